@@ -1,0 +1,15 @@
+# oneflow._C, the Python extension.
+
+oneflow_glob(python_sources oneflow/api/python)
+if(NOT python_sources OR NOT TARGET oneflow_core)
+  return()
+endif()
+
+# NO_EXTRAS leaves out link-time optimisation, which would recompile the module on every edit.
+pybind11_add_module(_C NO_EXTRAS ${python_sources})
+target_include_directories(_C SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_link_libraries(_C PRIVATE oneflow_core)
+set_target_properties(_C PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${ONEFLOW_PACKAGE_DIR}
+  INSTALL_RPATH $ORIGIN/lib)
+install(TARGETS _C LIBRARY DESTINATION oneflow)
