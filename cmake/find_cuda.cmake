@@ -11,13 +11,15 @@ set(CUDNN_ROOT "" CACHE PATH "Prefix of cuDNN 9, if it is not inside the toolkit
 set(CUDA_WHEEL_FOLDERS
   nvidia/cu13 nvidia/cudnn nvidia/cuda_runtime nvidia/cuda_nvcc nvidia/cublas nvidia/cuda_nvrtc)
 oneflow_site_paths(wheel_roots ${CUDA_WHEEL_FOLDERS} .)
+
+# Wheels come before the machine's toolkit, because they are what the package loads at run time.
 set(cuda_roots
-  ${CUDNN_ROOT} ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda ${wheel_roots})
+  ${CUDNN_ROOT} ${CUDAToolkit_ROOT} ${wheel_roots} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
 
 set(CUDA_MISSING)
 set(cuda_include_dirs)
 foreach(header cuda_runtime_api.h crt/host_defines.h cublasLt.h nvrtc.h cudnn.h cudnn_frontend.h)
-  string(MAKE_C_IDENTIFIER CUDA_DIR_OF_${header} variable)
+  string(MAKE_C_IDENTIFIER CUDA_INCLUDE_${header} variable)
   find_path(${variable} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include)
   if(${variable})
     list(APPEND cuda_include_dirs ${${variable}})
@@ -29,7 +31,7 @@ if(CUDA_MISSING)
   return()
 endif()
 
-file(STRINGS ${CUDA_DIR_OF_cuda_runtime_api_h}/cuda_runtime_api.h version_line
+file(STRINGS ${CUDA_INCLUDE_cuda_runtime_api_h}/cuda_runtime_api.h version_line
   REGEX "^#define CUDART_VERSION ")
 string(REGEX MATCH "[0-9]+" cuda_version "${version_line}")
 math(EXPR CUDA_MAJOR "${cuda_version} / 1000")
@@ -41,7 +43,7 @@ endif()
 set(cuda_library_files)
 foreach(library libcudart.so.${CUDA_MAJOR} libcublasLt.so.${CUDA_MAJOR} libnvrtc.so.${CUDA_MAJOR}
                 libcudnn.so.9)
-  string(MAKE_C_IDENTIFIER CUDA_PATH_OF_${library} variable)
+  string(MAKE_C_IDENTIFIER CUDA_LIBRARY_${library} variable)
   find_library(${variable} ${library} HINTS ${cuda_roots} PATH_SUFFIXES lib lib64)
   if(${variable})
     list(APPEND cuda_library_files ${${variable}})
