@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "oneflow/common/device.h"
+
+namespace oneflow {
+
+// A point in a stream's work. Any thread may use it.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual bool done() = 0;
+  virtual void synchronize() = 0;
+  // Both events were recorded with timing, on one device, and are done.
+  virtual double milliseconds_since(Event& start) = 0;
+};
+
+// What a kernel on an asynchronous stream leaves behind when it meets a bad index.
+struct FaultRecord {
+  int64_t value;
+  int64_t failed;  // non-zero once `value` is set
+};
+
+// Where such a stream's kernels record faults: see the note "Late errors" in vm/faults.h. Beside
+// the records, the device keeps one word with a bit per failed slot, for kernels to test.
+class FaultBoard {
+ public:
+  static constexpr int kSlots = 64;
+
+  virtual ~FaultBoard() = default;
+  // Any thread may read a slot once the kernel that was given it has finished.
+  virtual FaultRecord read(int slot) = 0;
+  // Clears the record of a failed slot now, and its bit in stream order.
+  virtual void reset(int slot) = 0;
+};
+
+enum class StreamRole : uint8_t { kCompute, kHostToDevice, kDeviceToHost };
+inline constexpr int kStreamRoleCount = 3;
+
+// An in-order queue of work on a device. One thread at a time launches on it.
+class Stream {
+ public:
+  Stream(Device device, StreamRole role) : device_(device), role_(role) {}
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  virtual ~Stream() = default;
+
+  Device device() const { return device_; }
+  StreamRole role() const { return role_; }
+  // For example "cpu", "cuda:0" or "cuda_h2d:0".
+  std::string name() const;
+
+  // Whether a launch returns before its work is done.
+  virtual bool is_async() const = 0;
+  // Prepares the calling thread to launch on this stream.
+  virtual void activate() {}
+  // Marks the work launched so far. Any thread may call it, also during a launch.
+  virtual std::shared_ptr<Event> record(bool timing) = 0;
+  // Makes later launches wait for an event. An asynchronous stream does so on the device.
+  virtual void wait(Event& event) = 0;
+  // Null on a stream whose kernels throw instead.
+  virtual FaultBoard* fault_board() { return nullptr; }
+
+ private:
+  Device device_;
+  StreamRole role_;
+};
+
+}  // namespace oneflow

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "oneflow/vm/kernel.h"
+
+namespace oneflow::kernels {
+
+struct MatmulAttrs {
+  bool allow_tf32 = false;
+};
+
+// Operands: the contiguous output [batch, m, n], a [batch, m, k], b [batch, k, n], and an optional
+// contiguous bias [n], all of one dtype: a float, or on the CPU also int64. Each matrix of a and b
+// is row-major (its last stride is 1, and the one before at least the length of a row) or
+// column-major (the reverse); that holds for axes of size 1 too. A batch stride may be 0.
+inline constexpr vm::KernelSpec kMatmul{"matmul"};
+
+}  // namespace oneflow::kernels

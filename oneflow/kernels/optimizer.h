@@ -1,0 +1,46 @@
+#pragma once
+
+// One optimizer step for many parameters of one floating dtype. The operands come in groups, one
+// per parameter. Those of a group are dense, with one order in memory, so each is a flat array of
+// numel() elements, which may be none. Arithmetic is in math_dtype(). Both kernels are guarded.
+
+#include "oneflow/vm/kernel.h"
+
+namespace oneflow::kernels {
+
+struct SgdAttrs {
+  double learning_rate = 0;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+};
+
+// Groups: parameter p, gradient g, optional momentum buffer m.
+//   g = (maximize ? -g : g) + weight_decay * p
+//   with a buffer: m = momentum * m + (1 - dampening) * g;  g = nesterov ? g + momentum * m : m
+//   p -= learning_rate * g
+inline constexpr vm::KernelSpec kSgd{"sgd",
+                                     {.layout = vm::LayoutRule::kFlatGroups, .group_size = 3}};
+
+struct AdamAttrs {
+  double step_size = 0;  // the learning rate / (1 - beta1^step)
+  double beta1 = 0;
+  double beta2 = 0;
+  double correction = 1;  // sqrt(1 - beta2^step)
+  double epsilon = 0;
+  double weight_decay = 0;  // Adam's
+  double shrink = 1;        // AdamW's 1 - learning rate * weight decay
+  bool maximize = false;
+};
+
+// Groups: parameter p, gradient g, first moment m, second moment v, optional maximum of v
+// (AMSGrad).
+//   g = (maximize ? -g : g) + weight_decay * p
+//   m += (1 - beta1) * (g - m);  v = beta2 * v + (1 - beta2) * g * g
+//   p = p * shrink - step_size * m / (sqrt(v, or its updated maximum) / correction + epsilon)
+inline constexpr vm::KernelSpec kAdam{"adam",
+                                      {.layout = vm::LayoutRule::kFlatGroups, .group_size = 5}};
+
+}  // namespace oneflow::kernels

@@ -1,0 +1,60 @@
+#pragma once
+
+// Kernels that work along axes. They take every dtype unless they say otherwise, accumulate 16-bit
+// floats in float, keep long sums accurate, and give the same bits on every run.
+
+#include <cstdint>
+
+#include "oneflow/vm/kernel.h"
+
+namespace oneflow::kernels {
+
+enum class ReduceOp : uint8_t { kSum, kProd, kMax, kMin };
+
+struct ReduceAttrs {
+  ReduceOp op{};
+  // A floating-point sum is divided by this before it is rounded to the output's dtype.
+  double divisor = 1;
+};
+
+// Operands: output, input, of one rank and with any strides. The axes on which the output has size
+// 1 are reduced. The output has the input's dtype, except that sums and products of integers and
+// bools are int64, and a sum of 16-bit floats may be float32. A NaN wins kMax and kMin.
+inline constexpr vm::KernelSpec kReduce{"reduce",
+                                        {.layout = vm::LayoutRule::kStrided, .light = true}};
+
+// The other kernels here see contiguous operands of shape [outer, length, inner], and work along
+// the middle axis.
+
+struct ArgReduceAttrs {
+  bool largest = true;
+};
+
+// Operands: values and int64 indices, both [outer, 1, inner], then the input. The first NaN wins,
+// or else the first of equal values.
+inline constexpr vm::KernelSpec kArgReduce{"arg_reduce", {.light = true}};
+
+struct ScanAttrs {
+  ReduceOp op{};  // kSum or kProd
+};
+
+// Operands: output, input, of one dtype: a float or int64. The scan is inclusive.
+inline constexpr vm::KernelSpec kScan{"scan", {.light = true}};
+
+struct SortAttrs {
+  bool descending = false;
+};
+
+// Operands: values, int64 indices, input; inner is 1. Stable in both directions; NaN is largest.
+inline constexpr vm::KernelSpec kSort{"sort", {.light = true}};
+
+struct SoftmaxAttrs {
+  bool log = false;
+};
+
+// Operands: output, input, of one floating dtype.
+inline constexpr vm::KernelSpec kSoftmax{"softmax", {.light = true}};
+// Operands: the input's gradient, the output's gradient, the output.
+inline constexpr vm::KernelSpec kSoftmaxGrad{"softmax_grad", {.light = true}};
+
+}  // namespace oneflow::kernels
