@@ -8,9 +8,8 @@ set(CUDAToolkit_ROOT "" CACHE PATH "Prefix of the CUDA toolkit")
 set(CUDNN_ROOT "" CACHE PATH "Prefix of cuDNN 9, if it is not inside the toolkit")
 
 # CUDA 13's wheels share one folder; CUDA 12's have one each.
-set(CUDA_WHEEL_FOLDERS
-  nvidia/cu13 nvidia/cudnn nvidia/cuda_runtime nvidia/cuda_nvcc nvidia/cublas nvidia/cuda_nvrtc)
-oneflow_site_paths(wheel_roots ${CUDA_WHEEL_FOLDERS} .)
+set(CUDA_WHEEL_FOLDERS nvidia/cu13 nvidia/cudnn nvidia/cuda_runtime nvidia/cublas nvidia/cuda_nvrtc)
+oneflow_site_paths(wheel_roots ${CUDA_WHEEL_FOLDERS} nvidia/cuda_nvcc nvidia/cuda_cccl .)
 
 # Wheels come before the machine's toolkit, because they are what the package loads at run time.
 set(cuda_roots
@@ -18,9 +17,10 @@ set(cuda_roots
 
 set(CUDA_MISSING)
 set(cuda_include_dirs)
-foreach(header cuda_runtime_api.h crt/host_defines.h cublasLt.h nvrtc.h cudnn.h cudnn_frontend.h)
+foreach(header cuda_runtime_api.h crt/host_defines.h nv/target cublasLt.h nvrtc.h cudnn.h
+               cudnn_frontend.h)
   string(MAKE_C_IDENTIFIER CUDA_INCLUDE_${header} variable)
-  find_path(${variable} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include)
+  find_path(${variable} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include include/cccl)
   if(${variable})
     list(APPEND cuda_include_dirs ${${variable}})
   else()

@@ -13,3 +13,10 @@ set_target_properties(_C PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${ONEFLOW_PACKAGE_DIR}
   INSTALL_RPATH $ORIGIN/lib)
 install(TARGETS _C LIBRARY DESTINATION oneflow)
+
+# What `import oneflow` needs, without the test binaries.
+add_custom_target(python_package)
+add_dependencies(python_package _C)
+if(TARGET oneflow_cuda)
+  add_dependencies(python_package oneflow_cuda)
+endif()
