@@ -1,0 +1,49 @@
+"""The measured process's side of harness.py. `flow` is the framework that the harness chose."""
+
+import importlib
+import json
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+__all__ = ["flow", "peak_memory", "reset_peak_memory", "serve"]
+
+# Workloads import this module before NumPy, so the time includes what the framework imports.
+_began = time.perf_counter()
+if TYPE_CHECKING:
+    import oneflow as flow
+else:
+    flow = importlib.import_module(os.environ["BENCHMARK_FRAMEWORK"])
+_import_seconds = time.perf_counter() - _began
+
+
+def reset_peak_memory(device: str) -> None:
+    if device == "cuda":
+        flow.cuda.synchronize()
+        flow.cuda.empty_cache()
+        flow.cuda.reset_peak_memory_stats()
+
+
+def peak_memory(device: str) -> int:
+    """Bytes: the allocator's peak on the GPU; the whole process's, since it began, on the CPU."""
+    if device == "cuda":
+        return flow.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def serve(measure: Callable[..., object]) -> None:
+    """Calls `measure` with the harness's settings and hands back what it returns."""
+    settings = json.loads(sys.argv[1])
+    if settings["device"] == "cuda" and not flow.cuda.is_available():
+        sys.exit(f"{flow.__name__} finds no GPU; use --device cpu")
+    result = {
+        "version": flow.__version__,
+        "import_seconds": _import_seconds,
+        "settings": settings,
+        "measured": measure(**settings),
+    }
+    Path(sys.argv[2]).write_text(json.dumps(result))
