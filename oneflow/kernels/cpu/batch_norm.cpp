@@ -1,0 +1,286 @@
+// Each direction reads its images twice: once for two sums per channel, and once to apply an affine
+// map per channel. The sums are in double and about a centre, which keeps the variance accurate.
+
+#include "oneflow/kernels/batch_norm.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "oneflow/common/strides.h"
+#include "oneflow/kernels/cpu/copy.h"
+#include "oneflow/kernels/cpu/fold.h"
+#include "oneflow/kernels/cpu/parallel.h"
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+// Images as [rows, channels, run]. For channels-last ones a row is a pixel, and the run is 1.
+struct Images {
+  explicit Images(std::span<const vm::Operand> operands, const vm::Operand& input)
+      : channels(input.shape[1]) {
+    const bool channels_last = std::ranges::all_of(operands, [&](const vm::Operand& operand) {
+      return !operand.present() || operand.rank() == 1 ||
+             is_channels_last(operand.shape, operand.strides);
+    });
+    rows = channels_last ? input.numel() / channels : input.shape[0];
+    run = input.numel() / (rows * channels);
+  }
+
+  int64_t numel() const { return rows * channels * run; }
+  double per_channel() const { return static_cast<double>(rows * run); }
+
+  int64_t channels;
+  int64_t rows;
+  int64_t run;
+};
+
+// With d = x - centre, the sums are those of d and d * d, or with a gradient g, of g and g * d.
+template <class T>
+struct Summands {
+  const T* x;
+  const T* g;
+  const T* centres;
+};
+
+template <bool kGrad, int kRows, class T>
+OF_INLINE void add_pixels(double* first, double* second, Summands<T> in, int64_t offset,
+                          int64_t channels) {
+#pragma omp simd
+  for (int64_t c = 0; c < channels; ++c) {
+    const double centre = in.centres[c];
+    double sum = first[c];
+    double product_sum = second[c];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      const int64_t i = offset + row * channels + c;
+      const double d = in.x[i] - centre;
+      const double factor = kGrad ? in.g[i] : d;
+      sum += factor;
+      product_sum += factor * d;
+    }
+    first[c] = sum;
+    second[c] = product_sum;
+  }
+}
+
+template <bool kGrad, class T>
+OF_VECTORISED void sum_pixels(double* first, double* second, Summands<T> in, int64_t channels,
+                              int64_t begin, int64_t end) {
+  std::fill_n(first, channels, 0.0);
+  std::fill_n(second, channels, 0.0);
+  int64_t row = begin;
+  for (; row + 4 <= end; row += 4)
+    add_pixels<kGrad, 4>(first, second, in, row * channels, channels);
+  for (; row < end; ++row) add_pixels<kGrad, 1>(first, second, in, row * channels, channels);
+}
+
+template <bool kGrad, class T>
+OF_VECTORISED void sum_runs(double* first, double* second, Summands<T> in, Images images,
+                            int64_t channel, int64_t begin, int64_t end) {
+  // The second fold over a piece finds it in the L1 cache.
+  constexpr int64_t kPiece = 2048;
+  const double centre = in.centres[channel];
+  double sum = 0;
+  double product_sum = 0;
+  for (int64_t row = begin; row < end; ++row) {
+    for (int64_t done = 0; done < images.run; done += kPiece) {
+      const int64_t offset = (row * images.channels + channel) * images.run + done;
+      const int64_t count = std::min(kPiece, images.run - done);
+      const auto d = [&](int64_t i) { return in.x[offset + i] - centre; };
+      const auto factor = [&](int64_t i) { return kGrad ? in.g[offset + i] : d(i); };
+      sum += fold<ReduceOp::kSum, double>(count, factor);
+      product_sum +=
+          fold<ReduceOp::kSum, double>(count, [&](int64_t i) { return factor(i) * d(i); });
+    }
+  }
+  first[channel] = sum;
+  second[channel] = product_sum;
+}
+
+struct ChannelSums {
+  const double* first;
+  const double* second;
+};
+
+template <bool kGrad, class T>
+ChannelSums sum_channels(vm::KernelContext& ctx, const Images& images, Summands<T> in) {
+  // A part has enough pixels to outweigh the cost of its own totals.
+  constexpr int64_t kPixelsPerPart = 64;
+  const int64_t channels = images.channels;
+  const bool pixels = images.run == 1;
+  const int64_t tasks = pixels ? 1 : channels;
+  const int64_t parts =
+      reduction_parts(tasks, images.rows / (pixels ? kPixelsPerPart : 1), images.numel());
+  // Parts start on separate cache lines.
+  const int64_t pitch = ceil_div(2 * channels, 8) * 8;
+  auto* sums = scratch_array<double>(ctx, parts * pitch);
+  parallel_for(parts * tasks, images.numel(), [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t part = item / tasks;
+      double* first = sums + part * pitch;
+      const int64_t top = part_begin(images.rows, parts, part);
+      const int64_t bottom = part_begin(images.rows, parts, part + 1);
+      if (pixels) {
+        sum_pixels<kGrad>(first, first + channels, in, channels, top, bottom);
+      } else {
+        sum_runs<kGrad>(first, first + channels, in, images, item % tasks, top, bottom);
+      }
+    }
+  });
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < 2 * channels; ++i) sums[i] += sums[part * pitch + i];
+  }
+  return {sums, sums + channels};
+}
+
+// out = (x - centre) * slope + shift, plus g * gain if there is a gradient g.
+template <class T>
+struct AffineMap {
+  AffineMap(vm::KernelContext& ctx, int64_t channels)
+      : slopes(scratch_array<T>(ctx, 3 * channels)),
+        shifts(slopes + channels),
+        gains(shifts + channels) {}
+
+  T* slopes;
+  T* shifts;
+  T* gains;
+};
+
+// The range counts pixels if the run is 1, and otherwise runs.
+template <bool kGrad, class T>
+OF_VECTORISED void map_range(T* out, Summands<T> in, AffineMap<T> map, Images images, int64_t begin,
+                             int64_t end) {
+  const auto value = [&](int64_t i, int64_t c) {
+    const T mapped = (in.x[i] - in.centres[c]) * map.slopes[c] + map.shifts[c];
+    return kGrad ? mapped + in.g[i] * map.gains[c] : mapped;
+  };
+  for (int64_t item = begin; item < end; ++item) {
+    if (images.run == 1) {
+      const int64_t offset = item * images.channels;
+#pragma omp simd
+      for (int64_t c = 0; c < images.channels; ++c) out[offset + c] = value(offset + c, c);
+    } else {
+      const int64_t c = item % images.channels;
+#pragma omp simd
+      for (int64_t i = item * images.run; i < (item + 1) * images.run; ++i) out[i] = value(i, c);
+    }
+  }
+}
+
+template <bool kGrad, class T>
+void map_images(T* out, Summands<T> in, AffineMap<T> map, const Images& images) {
+  const int64_t count = images.run == 1 ? images.rows : images.rows * images.channels;
+  parallel_for(count, images.numel(), [&](int64_t begin, int64_t end) {
+    map_range<kGrad>(out, in, map, images, begin, end);
+  });
+}
+
+template <class T>
+T* data_or_null(const vm::Operand& operand) {
+  return operand.present() ? operand.as<T>() : nullptr;
+}
+
+template <class T>
+void normalise(vm::KernelContext& ctx) {
+  const auto attrs = ctx.attrs<BatchNormAttrs>();
+  const Images images(ctx.operands, ctx.operands[3]);
+  const Staged output = Staged::output(ctx, ctx.operands[0]);
+  const Staged input = Staged::input(ctx, ctx.operands[3]);
+  T* means = ctx.operands[1].as<T>();
+  T* inverse_deviations = ctx.operands[2].as<T>();
+  const T* weight = data_or_null<T>(ctx.operands[4]);
+  const T* bias = data_or_null<T>(ctx.operands[5]);
+  T* running_means = data_or_null<T>(ctx.operands[6]);
+  T* running_variances = data_or_null<T>(ctx.operands[7]);
+  const AffineMap<T> map(ctx, images.channels);
+  const Summands<T> in{input.as<T>(), nullptr, means};
+
+  ChannelSums sums{};
+  if (attrs.training) {
+    // Any finite sample of a channel is near enough to its mean to serve as the centre.
+    for (int64_t c = 0; c < images.channels; ++c) {
+      const T sample = in.x[c * images.run];
+      means[c] = std::isfinite(sample) ? sample : 0;
+    }
+    sums = sum_channels<false>(ctx, images, in);
+  }
+  const double count = images.per_channel();
+  const auto blend = [&](T& running, double value) {
+    running = static_cast<T>((1 - attrs.momentum) * running + attrs.momentum * value);
+  };
+  for (int64_t c = 0; c < images.channels; ++c) {
+    double mean = 0;
+    double variance = 0;
+    if (attrs.training) {
+      const double drift = sums.first[c] / count;
+      mean = means[c] + drift;
+      variance = std::max(sums.second[c] / count - drift * drift, 0.0);
+      if (running_means != nullptr) blend(running_means[c], mean);
+      if (running_variances != nullptr) blend(running_variances[c], variance * count / (count - 1));
+    } else {
+      mean = running_means[c];
+      variance = running_variances[c];
+    }
+    const double inverse_deviation = 1 / std::sqrt(variance + attrs.epsilon);
+    const double slope = inverse_deviation * (weight != nullptr ? weight[c] : 1);
+    means[c] = static_cast<T>(mean);
+    inverse_deviations[c] = static_cast<T>(inverse_deviation);
+    map.slopes[c] = static_cast<T>(slope);
+    // The shift makes up for the rounding of the mean.
+    map.shifts[c] = static_cast<T>((bias != nullptr ? bias[c] : 0) + (means[c] - mean) * slope);
+  }
+  map_images<false>(output.as<T>(), in, map, images);
+  output.write_back();
+}
+
+template <class T>
+void differentiate(vm::KernelContext& ctx) {
+  const bool training = ctx.attrs<BatchNormAttrs>().training;
+  const Images images(ctx.operands, ctx.operands[4]);
+  const Staged input_grad = Staged::output(ctx, ctx.operands[0]);
+  const Staged grad = Staged::input(ctx, ctx.operands[3]);
+  const Staged input = Staged::input(ctx, ctx.operands[4]);
+  T* weight_grad = data_or_null<T>(ctx.operands[1]);
+  T* bias_grad = data_or_null<T>(ctx.operands[2]);
+  const T* inverse_deviations = ctx.operands[6].as<T>();
+  const T* weight = data_or_null<T>(ctx.operands[7]);
+  const AffineMap<T> map(ctx, images.channels);
+  const Summands<T> in{input.as<T>(), grad.as<T>(), ctx.operands[5].as<T>()};
+
+  const ChannelSums sums = sum_channels<true>(ctx, images, in);
+  const double share = 1 / images.per_channel();
+  for (int64_t c = 0; c < images.channels; ++c) {
+    const double inverse_deviation = inverse_deviations[c];
+    const double gain = inverse_deviation * (weight != nullptr ? weight[c] : 1);
+    const double correlation = sums.second[c] * inverse_deviation;
+    if (weight_grad != nullptr) weight_grad[c] = static_cast<T>(correlation);
+    if (bias_grad != nullptr) bias_grad[c] = static_cast<T>(sums.first[c]);
+    map.gains[c] = static_cast<T>(gain);
+    map.slopes[c] = static_cast<T>(-gain * correlation * inverse_deviation * share);
+    map.shifts[c] = static_cast<T>(-gain * sums.first[c] * share);
+  }
+  if (!ctx.operands[0].present()) return;
+  if (training) {
+    map_images<true>(input_grad.as<T>(), in, map, images);
+  } else {
+    // Fixed statistics leave only the gain, and the input must not matter even where it is NaN.
+    std::copy_n(map.gains, images.channels, map.slopes);
+    std::fill_n(map.shifts, images.channels, T{0});
+    map_images<false>(input_grad.as<T>(), {in.g, nullptr, map.shifts}, map, images);
+  }
+  input_grad.write_back();
+}
+
+void batch_norm(vm::KernelContext& ctx) {
+  visit_float_type(ctx.operands[3].dtype, [&]<class T>(T) { normalise<T>(ctx); });
+}
+
+void batch_norm_grad(vm::KernelContext& ctx) {
+  visit_float_type(ctx.operands[4].dtype, [&]<class T>(T) { differentiate<T>(ctx); });
+}
+
+const vm::KernelRegistration kForward{DeviceType::kCpu, kBatchNorm, batch_norm};
+const vm::KernelRegistration kBackward{DeviceType::kCpu, kBatchNormGrad, batch_norm_grad};
+
+}  // namespace
+}  // namespace oneflow::kernels::cpu

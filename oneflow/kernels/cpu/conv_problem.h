@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "oneflow/kernels/conv.h"
+
+namespace oneflow::kernels::cpu {
+
+// Which of a convolution's three tensors a kernel computes: the output, or one of two gradients.
+enum class ConvPass : uint8_t { kForward, kInputGrad, kWeightGrad };
+
+// Each tensor stands for itself or for its gradient, as the pass has it.
+struct ConvProblem {
+  ConvPass pass;
+  ConvAttrs attrs;
+  bool channels_last;
+  const vm::Operand& input;
+  const vm::Operand& weight;
+  const vm::Operand& output;
+};
+
+// For float32.
+void convolve_with_onednn(vm::KernelContext& ctx, const ConvProblem& problem);
+// For float64, which oneDNN lacks.
+void convolve_with_gemm(vm::KernelContext& ctx, const ConvProblem& problem);
+
+}  // namespace oneflow::kernels::cpu

@@ -1,0 +1,99 @@
+// Each task owns a block of c. It copies panels of a and b into the order in which the innermost
+// loop reads them, and that loop keeps a patch of c in registers.
+
+#include "oneflow/kernels/cpu/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/simd.h"
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+// A patch takes 12 of AVX2's 16 registers.
+constexpr int64_t kPatchRows = 6;
+constexpr int64_t kPatchColumns = 8;
+// The packed part of a (144 KiB) stays in the L2 cache, and one panel of b (12 KiB) in L1.
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kBlockDepth = 192;
+
+// Packs up to kWidth rows, column after column, with zeros for the missing ones.
+template <int64_t kWidth, class T>
+void pack_panel(T* panel, Matrix<T> source, int64_t rows, int64_t depth) {
+  for (int64_t step = 0; step < depth; ++step, panel += kWidth) {
+    if (rows >= kWidth) {
+      for (int64_t i = 0; i < kWidth; ++i) panel[i] = source.at(i, step);
+    } else {
+      for (int64_t i = 0; i < kWidth; ++i) panel[i] = i < rows ? source.at(i, step) : 0;
+    }
+  }
+}
+
+template <class T>
+OF_VECTORISED void multiply_panels(T* patch, const T* a, const T* b, int64_t depth) {
+  using Vector [[gnu::vector_size(32)]] = T;
+  Vector sums[kPatchRows][2] = {};
+  for (int64_t step = 0; step < depth; ++step, a += kPatchRows, b += kPatchColumns) {
+    Vector left;
+    Vector right;
+    std::memcpy(&left, b, sizeof(Vector));
+    std::memcpy(&right, b + kPatchColumns / 2, sizeof(Vector));
+#pragma GCC unroll 6
+    for (int64_t row = 0; row < kPatchRows; ++row) {
+      sums[row][0] += a[row] * left;
+      sums[row][1] += a[row] * right;
+    }
+  }
+  std::memcpy(patch, sums, sizeof(sums));
+}
+
+template <class T>
+void multiply_block(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate) {
+  alignas(64) T a_panels[kBlockRows * kBlockDepth];
+  alignas(64) T b_panel[kPatchColumns * kBlockDepth];
+  alignas(64) T patch[kPatchRows * kPatchColumns];
+  for (int64_t done = 0; done < size.k; done += kBlockDepth, accumulate = true) {
+    const int64_t depth = std::min(kBlockDepth, size.k - done);
+    for (int64_t row = 0; row < size.m; row += kPatchRows) {
+      pack_panel<kPatchRows>(a_panels + row * depth, a.from(row, done), size.m - row, depth);
+    }
+    for (int64_t column = 0; column < size.n; column += kPatchColumns) {
+      const int64_t columns = std::min(kPatchColumns, size.n - column);
+      pack_panel<kPatchColumns>(b_panel, b.from(done, column).transposed(), columns, depth);
+      for (int64_t row = 0; row < size.m; row += kPatchRows) {
+        multiply_panels(patch, a_panels + row * depth, b_panel, depth);
+        for (int64_t i = 0; i < std::min(kPatchRows, size.m - row); ++i) {
+          for (int64_t j = 0; j < columns; ++j) {
+            T& element = c.at(row + i, column + j);
+            element = (accumulate ? element : 0) + patch[i * kPatchColumns + j];
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void gemm(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate) {
+  const int64_t across = ceil_div(size.n, kBlockColumns);
+  const int64_t blocks = ceil_div(size.m, kBlockRows) * across;
+  parallel_for(blocks, size.m * size.n * size.k, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t row = block / across * kBlockRows;
+      const int64_t column = block % across * kBlockColumns;
+      const GemmSize part{std::min(kBlockRows, size.m - row),
+                          std::min(kBlockColumns, size.n - column), size.k};
+      multiply_block(c.from(row, column), a.from(row, 0), b.from(0, column), part, accumulate);
+    }
+  });
+}
+
+template void gemm(Matrix<double>, Matrix<double>, Matrix<double>, GemmSize, bool);
+template void gemm(Matrix<int64_t>, Matrix<int64_t>, Matrix<int64_t>, GemmSize, bool);
+
+}  // namespace oneflow::kernels::cpu

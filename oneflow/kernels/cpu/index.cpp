@@ -1,0 +1,223 @@
+#include "oneflow/kernels/index.h"
+
+#include <algorithm>
+
+#include "oneflow/kernels/cpu/loop_nest.h"
+#include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/simd.h"
+#include "oneflow/kernels/cpu/tile.h"
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+// Returns whether all indices were in [lowest, size).
+OF_VECTORISED bool wrap_indices(int64_t* out, const int64_t* in, int64_t count, int64_t lowest,
+                                int64_t size) {
+  int64_t bad = 0;
+#pragma omp simd reduction(| : bad)
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = in[i];
+    const bool valid = index >= lowest && index < size;
+    bad |= valid ? 0 : 1;
+    out[i] = valid ? (index < 0 ? index + size : index) : 0;
+  }
+  return bad == 0;
+}
+
+void check_index(vm::KernelContext& ctx) {
+  const auto range = ctx.attrs<vm::IndexRange>();
+  auto* out = ctx.operands[0].as<int64_t>();
+  const auto* in = ctx.operands[1].as<int64_t>();
+  const int64_t count = ctx.operands[0].numel();
+  parallel_for(count, count, [&](int64_t begin, int64_t end) {
+    if (wrap_indices(out + begin, in + begin, end - begin, range.allow_negative ? -range.size : 0,
+                     range.size)) {
+      return;
+    }
+    // Every thread that fails reports the same index, the first bad one.
+    throw range.error(*std::find_if(in, in + end, [&](int64_t i) { return !range.contains(i); }));
+  });
+}
+
+using Nest = LoopNest<2 + kMaxDims>;
+constexpr int kFirstIndex = 2;
+
+// A stretch of the innermost axis. Its element i is plain[i * plain_stride] in the operand that is
+// not indexed. In the other it is indexed[offsets[i]]. Without offsets, both are consecutive.
+struct Stretch {
+  void* plain;
+  void* indexed;
+  int64_t plain_stride;
+  const int64_t* offsets;
+  int64_t count;
+};
+using StretchLoop = void (*)(const Stretch&);
+
+// Calls move(plain element, indexed element) in order.
+template <class T, class Move>
+OF_INLINE void for_each_pair(Stretch stretch, const Move& move) {
+  T* plain = static_cast<T*>(stretch.plain);
+  T* indexed = static_cast<T*>(stretch.indexed);
+  if (stretch.offsets != nullptr) {
+    for (int64_t i = 0; i < stretch.count; ++i) {
+      move(plain[i * stretch.plain_stride], indexed[stretch.offsets[i]]);
+    }
+  } else {
+#pragma omp simd
+    for (int64_t i = 0; i < stretch.count; ++i) move(plain[i], indexed[i]);
+  }
+}
+
+template <class W>
+void read_stretch(const Stretch& stretch) {
+  for_each_pair<W>(stretch, [](W& plain, const W& indexed) { plain = indexed; });
+}
+
+template <class W>
+void write_stretch(const Stretch& stretch) {
+  for_each_pair<W>(stretch, [](const W& plain, W& indexed) { indexed = plain; });
+}
+
+template <class T>
+void add_stretch(const Stretch& stretch) {
+  for_each_pair<T>(stretch, [](const T& plain, T& indexed) {
+    if constexpr (std::is_class_v<T>) {
+      indexed = T(static_cast<float>(indexed) + static_cast<float>(plain));
+    } else {
+      indexed = static_cast<T>(indexed + plain);
+    }
+  });
+}
+
+// Visits the positions of a gather or a scatter in row-major order.
+class IndexWalk {
+ public:
+  IndexWalk(const vm::KernelContext& ctx, const Nest& nest, int indexed, StretchLoop loop)
+      : operands_(ctx.operands),
+        index_strides_(ctx.attrs<IndexAttrs>().index_strides),
+        outer_(nest),
+        inner_(outer_.take(0)),
+        rows_(outer_.take(0)),
+        indexed_(indexed),
+        plain_(1 - indexed),
+        loop_(loop),
+        steps_per_row_(ceil_div(inner_.size, kBlockElements)),
+        consecutive_(inner_.strides[0] == 1 && inner_.strides[1] == 1 &&
+                     std::all_of(inner_.strides.begin() + kFirstIndex, inner_.strides.end(),
+                                 [](int64_t stride) { return stride == 0; })) {}
+
+  int64_t steps() const { return outer_.count() * rows_.size * steps_per_row_; }
+
+  // Takes the steps [begin, end), with the operands moved on by `start`.
+  void run(int64_t begin, int64_t end, const Nest::Offsets& start = {}) const {
+    int64_t column = begin % steps_per_row_ * kBlockElements;
+    int64_t row = begin / steps_per_row_ % rows_.size;
+    int64_t plane = begin / steps_per_row_ / rows_.size;
+    Nest::Offsets origin = outer_.offsets(plane);
+    for (int64_t step = begin; step < end; ++step, column += kBlockElements) {
+      if (column >= inner_.size) {
+        column = 0;
+        ++row;
+      }
+      if (row == rows_.size) {
+        row = 0;
+        origin = outer_.offsets(++plane);
+      }
+      const auto address = [&](int i) {
+        return element_at(
+            operands_[i].data, operands_[i].dtype,
+            start[i] + origin[i] + row * rows_.strides[i] + column * inner_.strides[i]);
+      };
+      const int64_t count = std::min(kBlockElements, inner_.size - column);
+      // Where the indices select whole rows, the first element's offset serves for all.
+      const int64_t needed = consecutive_ ? 1 : count;
+      int64_t offsets[kBlockElements];
+      offsets[0] = 0;
+      for (int64_t i = 1; i < needed; ++i) offsets[i] = i * inner_.strides[indexed_];
+      for (int k = 0; k < index_strides_.size(); ++k) {
+        const auto* index = static_cast<const int64_t*>(address(kFirstIndex + k));
+        const int64_t stride = inner_.strides[kFirstIndex + k];
+        const int64_t scale = index_strides_[k];
+        for (int64_t i = 0; i < needed; ++i) offsets[i] += index[i * stride] * scale;
+      }
+      loop_({address(plain_),
+             element_at(address(indexed_), operands_[0].dtype, consecutive_ ? offsets[0] : 0),
+             inner_.strides[plain_], consecutive_ ? nullptr : offsets, count});
+    }
+  }
+
+ private:
+  std::span<const vm::Operand> operands_;
+  Dims index_strides_;
+  Nest outer_;
+  Nest::Axis inner_;
+  Nest::Axis rows_;
+  int indexed_;
+  int plain_;
+  StretchLoop loop_;
+  int64_t steps_per_row_;
+  bool consecutive_;
+};
+
+void gather(vm::KernelContext& ctx) {
+  StretchLoop loop = nullptr;
+  visit_word(item_size(ctx.operands[0].dtype), [&]<class W>(W) { loop = read_stretch<W>; });
+  Nest nest(ctx.operands);
+  nest.follow(0);
+  nest.coalesce();
+  const IndexWalk walk(ctx, nest, 1, loop);
+  parallel_for(walk.steps(), nest.count(),
+               [&](int64_t begin, int64_t end) { walk.run(begin, end); });
+}
+
+// An axis whose positions reach disjoint parts of the destination, so that threads may share it
+// out without changing the order in which any element is written; or -1.
+int disjoint_axis(const Nest& nest, const Dims& index_strides) {
+  // Threads that shared cache lines would only slow each other.
+  constexpr int64_t kMinSpan = 128;
+  for (int axis = nest.rank() - 1; axis >= 0; --axis) {
+    const int64_t stride = nest[axis].strides[0];
+    const int64_t span = stride * nest[axis].size;
+    const auto interleaves = [&](int64_t other) { return other >= stride && other < span; };
+    bool disjoint = span >= kMinSpan && std::ranges::none_of(index_strides, interleaves);
+    int64_t inner_reach = 0;
+    for (int other = 0; other < nest.rank(); ++other) {
+      const int64_t other_stride = nest[other].strides[0];
+      if (other != axis && interleaves(other_stride)) disjoint = false;
+      if (other_stride < stride) inner_reach += other_stride * (nest[other].size - 1);
+    }
+    if (disjoint && inner_reach < stride) return axis;
+  }
+  return -1;
+}
+
+void scatter(vm::KernelContext& ctx) {
+  const auto attrs = ctx.attrs<IndexAttrs>();
+  const DType dtype = ctx.operands[0].dtype;
+  StretchLoop loop = nullptr;
+  if (attrs.accumulate) {
+    visit_dtype(dtype, [&]<class T>(std::type_identity<T>) { loop = add_stretch<T>; });
+  } else {
+    visit_word(item_size(dtype), [&]<class W>(W) { loop = write_stretch<W>; });
+  }
+  Nest nest(ctx.operands);
+  nest.coalesce();
+  const int axis = disjoint_axis(nest, attrs.index_strides);
+  parallel_for(axis < 0 ? 1 : nest[axis].size, nest.count(), [&](int64_t begin, int64_t end) {
+    Nest share = nest;
+    Nest::Offsets start{};
+    if (axis >= 0) {
+      share[axis].size = end - begin;
+      for (size_t i = 0; i < start.size(); ++i) start[i] = begin * nest[axis].strides[i];
+    }
+    const IndexWalk walk(ctx, share, 0, loop);
+    walk.run(0, walk.steps(), start);
+  });
+}
+
+const vm::KernelRegistration kCheck{DeviceType::kCpu, kCheckIndex, check_index};
+const vm::KernelRegistration kRead{DeviceType::kCpu, kGather, gather};
+const vm::KernelRegistration kWrite{DeviceType::kCpu, kScatter, scatter};
+
+}  // namespace
+}  // namespace oneflow::kernels::cpu

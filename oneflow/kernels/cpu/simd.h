@@ -1,0 +1,74 @@
+#pragma once
+
+// What the vectorised loops share: dispatch on the instruction set, and the types they work in.
+
+#include <cstdint>
+#include <type_traits>
+
+#include "oneflow/common/dtype.h"
+
+// Compiles a function for AVX-512, for AVX2 with FMA and for the baseline; the loader picks one.
+// Only what is inlined into it gains, and it must not throw. Clang cannot clone templates.
+#if defined(__x86_64__) && !defined(__clang__)
+#define OF_VECTORISED [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
+#else
+#define OF_VECTORISED
+#endif
+
+#define OF_INLINE [[gnu::always_inline]] inline
+#define OF_INLINE_LAMBDA __attribute__((always_inline))
+
+namespace oneflow::kernels::cpu {
+
+// Arithmetic is compiled for three types only; the other dtypes are converted on the way.
+constexpr DType compute_dtype(DType dtype) {
+  return is_floating(dtype) ? math_dtype(dtype) : DType::kInt64;
+}
+
+template <class T>
+inline constexpr DType kDTypeOf = std::is_same_v<T, float>    ? DType::kFloat32
+                                  : std::is_same_v<T, double> ? DType::kFloat64
+                                                              : DType::kInt64;
+
+// The type in which many values of a compute type are summed.
+template <class T>
+using Accumulator = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+
+// Calls visitor(T{}) with the type T in which a floating `dtype` is computed.
+template <class Visitor>
+void visit_float_type(DType dtype, const Visitor& visitor) {
+  if (dtype == DType::kFloat64) {
+    visitor(double{});
+  } else {
+    visitor(float{});
+  }
+}
+
+// The same for any dtype.
+template <class Visitor>
+void visit_compute_type(DType dtype, const Visitor& visitor) {
+  if (is_floating(dtype)) {
+    visit_float_type(dtype, visitor);
+  } else {
+    visitor(int64_t{});
+  }
+}
+
+// Calls visitor(W{}) with the unsigned type W of `bytes` bytes, for code that only moves elements.
+template <class Visitor>
+void visit_word(size_t bytes, const Visitor& visitor) {
+  switch (bytes) {
+    case 1:
+      return visitor(uint8_t{});
+    case 2:
+      return visitor(uint16_t{});
+    case 4:
+      return visitor(uint32_t{});
+    default:
+      return visitor(uint64_t{});
+  }
+}
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace oneflow::kernels::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+// The math functions of pointwise_math.h, declared so that a vectorised loop calls glibc's libmvec.
+// glibc declares them like this only under -ffast-math.
+//
+// Note "Whole vectors": libmvec's results may differ in the last bit from libm's, which a loop's
+// scalar remainder would call. So that a result does not depend on an element's position, loops
+// that call these functions run over whole vectors only, and a remainder is padded.
+
+#include <cmath>
+
+#if defined(__x86_64__) && !defined(__clang__)
+#define OF_LIBMVEC [[gnu::simd("notinbranch")]]
+#else
+#define OF_LIBMVEC
+#endif
+
+// NOLINTBEGIN(readability-redundant-declaration,readability-named-parameter)
+#define OF_UNARY(name)                                 \
+  extern "C" OF_LIBMVEC float name##f(float) noexcept; \
+  extern "C" OF_LIBMVEC double name(double) noexcept;  \
+  namespace oneflow::math {                            \
+  using std::name;                                     \
+  }
+#define OF_BINARY(name)                                       \
+  extern "C" OF_LIBMVEC float name##f(float, float) noexcept; \
+  extern "C" OF_LIBMVEC double name(double, double) noexcept; \
+  namespace oneflow::math {                                   \
+  using std::name;                                            \
+  }
+OF_UNARY(exp)
+OF_UNARY(exp2)
+OF_UNARY(expm1)
+OF_UNARY(log)
+OF_UNARY(log2)
+OF_UNARY(log10)
+OF_UNARY(log1p)
+OF_UNARY(tan)
+OF_UNARY(asin)
+OF_UNARY(acos)
+OF_UNARY(atan)
+OF_UNARY(sinh)
+OF_UNARY(cosh)
+OF_UNARY(tanh)
+OF_UNARY(erf)
+OF_UNARY(erfc)
+OF_BINARY(atan2)
+OF_BINARY(pow)
+#undef OF_UNARY
+#undef OF_BINARY
+// NOLINTEND(readability-redundant-declaration,readability-named-parameter)
+
+namespace oneflow::math {
+
+// GCC merges its built-in sine and cosine of one angle into a call that it cannot vectorise.
+// Declared here, they are the same library functions but not built in.
+OF_LIBMVEC [[gnu::const]] float sin(float angle) noexcept __asm__("sinf");
+OF_LIBMVEC [[gnu::const]] double sin(double angle) noexcept __asm__("sin");
+OF_LIBMVEC [[gnu::const]] float cos(float angle) noexcept __asm__("cosf");
+OF_LIBMVEC [[gnu::const]] double cos(double angle) noexcept __asm__("cos");
+
+using std::ceil, std::fabs, std::floor, std::fmod, std::rint, std::sqrt, std::trunc;
+
+}  // namespace oneflow::math
+
+#undef OF_LIBMVEC
