@@ -25,15 +25,17 @@ OF_MATH bool is_finite(T a) {
   return !is_nan(a * T(0));
 }
 
-// A NaN in either argument wins.
+// A NaN in either argument wins. Written with ||, nested calls would not vectorise.
 template <class T>
 OF_MATH T larger(T a, T b) {
-  return a > b || is_nan(a) ? a : b;
+  const T ordered = a > b ? a : b;
+  return is_nan(a) ? a : ordered;
 }
 
 template <class T>
 OF_MATH T smaller(T a, T b) {
-  return a < b || is_nan(a) ? a : b;
+  const T ordered = a < b ? a : b;
+  return is_nan(a) ? a : ordered;
 }
 
 template <class T>
