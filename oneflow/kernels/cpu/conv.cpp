@@ -26,7 +26,7 @@ void convolve(vm::KernelContext& ctx) {
                             input.operand(), weight.operand(),       output.operand()};
   if (ctx.operands[0].dtype == DType::kFloat64) {
     convolve_with_gemm(ctx, problem);
-  } else {
+  } else if (!try_direct_weight_grad(ctx, problem)) {
     convolve_with_onednn(ctx, problem);
   }
   result.write_back();

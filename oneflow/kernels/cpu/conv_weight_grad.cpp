@@ -1,0 +1,258 @@
+// The weight gradient of a channels-last float32 convolution, as one matrix product:
+//
+//   dw[filter, tap and channel] = sum over output positions p of dy[p, filter] * x[p + tap,
+//   channel]
+//
+// Both factors and the result are used as they lie in memory. oneDNN 3.2 reaches half to two thirds
+// of this speed on strided and 1x1 convolutions, and its result must then be reordered.
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "oneflow/kernels/cpu/conv_problem.h"
+#include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/simd.h"
+
+#ifdef __x86_64__
+#define OF_AVX512 [[gnu::target("avx512f,fma")]]
+#else
+#define OF_AVX512
+#endif
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+// A patch of dw stays in 16 registers while a chunk of positions is summed into it. The chunk's
+// panel of x (32 KiB) stays in the L1 cache, and its block of dy (256 KiB) in L2.
+constexpr int64_t kPatchFilters = 8;
+constexpr int64_t kPanelChannels = 32;
+constexpr int64_t kChunkPositions = 256;
+constexpr int64_t kBlockFilters = 256;
+constexpr int64_t kLine = 16;  // the floats in a vector, and in a cache line
+
+using Vector [[gnu::vector_size(64)]] = float;
+
+// Memory that will be needed soon. Asking for it a little at a time hides its latency behind the
+// arithmetic.
+struct Upcoming {
+  const float* next = nullptr;
+  const float* end = nullptr;
+
+  // Returns the next `lines` cache lines, or once there are none left, `cached`.
+  const float* take(int64_t lines, const float* cached) {
+    return next < end ? std::exchange(next, next + lines * kLine) : cached;
+  }
+};
+
+OF_AVX512 void sum_patch(float* patch, int64_t patch_stride, bool accumulate, const float* dy,
+                         const float* x, int64_t positions, Upcoming (&upcoming)[2]) {
+  for (int64_t filter = 0; filter < kPatchFilters; ++filter) {
+    __builtin_prefetch(patch + filter * patch_stride, 1);
+    __builtin_prefetch(patch + filter * patch_stride + kLine, 1);
+  }
+  Vector sums[kPatchFilters][2] = {};
+  const auto add_position = [&]() OF_INLINE_LAMBDA {
+    Vector left;
+    Vector right;
+    std::memcpy(&left, x, sizeof(Vector));
+    std::memcpy(&right, x + kLine, sizeof(Vector));
+#pragma GCC unroll 8
+    for (int64_t filter = 0; filter < kPatchFilters; ++filter) {
+      sums[filter][0] += dy[filter] * left;
+      sums[filter][1] += dy[filter] * right;
+    }
+    dy += kPatchFilters;
+    x += kPanelChannels;
+  };
+  constexpr int64_t kPositionsPerRound = 4;
+  const int64_t rounds = positions / kPositionsPerRound;
+  const float* first = upcoming[0].take(rounds, x);
+  const float* second = upcoming[1].take(rounds, x);
+  for (int64_t round = 0; round < rounds; ++round) {
+    __builtin_prefetch(first + round * kLine, 0, 2);
+    __builtin_prefetch(second + round * kLine, 0, 2);
+    __builtin_prefetch(dy + 8 * kLine);
+    __builtin_prefetch(dy + 9 * kLine);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kPositionsPerRound; ++i) add_position();
+  }
+  for (int64_t i = 0; i < positions % kPositionsPerRound; ++i) add_position();
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < 2 * kPatchFilters; ++i) {
+    float* target = patch + i / 2 * patch_stride + i % 2 * kLine;
+    Vector total = {};
+    if (accumulate) std::memcpy(&total, target, sizeof(Vector));
+    total += sums[i / 2][i % 2];
+    std::memcpy(target, &total, sizeof(Vector));
+  }
+}
+
+// A cache line more than a chunk, so that the strips of a block fall into different cache sets.
+constexpr int64_t kStripPitch = (kChunkPositions + 2) * kPatchFilters;
+
+// Lays dy out as one strip per kPatchFilters filters.
+OF_AVX512 void pack_block(float* block, const float* dy, int64_t stride, int64_t positions,
+                          int64_t filters) {
+  for (int64_t p = 0; p < positions; ++p) {
+    for (int64_t strip = 0; strip < filters / kPatchFilters; ++strip) {
+      std::memcpy(block + strip * kStripPitch + p * kPatchFilters,
+                  dy + p * stride + strip * kPatchFilters, kPatchFilters * sizeof(float));
+    }
+  }
+}
+
+// A null pixel lies in the padding.
+OF_AVX512 void pack_panel(float* panel, const float* const* pixels, int64_t positions,
+                          int64_t channel) {
+  static constexpr float kZeros[kPanelChannels] = {};
+  for (int64_t p = 0; p < positions; ++p) {
+    const float* source = pixels[p] != nullptr ? pixels[p] + channel : kZeros;
+    for (int64_t i = 0; i < kPanelChannels; i += kLine) {
+      Vector values;
+      std::memcpy(&values, source + i, sizeof(Vector));
+      std::memcpy(panel + p * kPanelChannels + i, &values, sizeof(Vector));
+    }
+  }
+}
+
+class WeightGradient {
+ public:
+  explicit WeightGradient(const ConvProblem& problem)
+      : attrs_(problem.attrs),
+        x_(problem.input),
+        dy_(problem.output),
+        dw_(problem.weight),
+        channels_(dw_.shape[1]),
+        filters_(dw_.shape[0]),
+        columns_(dw_.numel() / filters_),
+        positions_(dy_.numel() / filters_) {}
+
+  void run(vm::KernelContext& ctx) const {
+    // A small dw gives the threads too little to share, so parts of the positions are summed
+    // separately.
+    constexpr int64_t kPartialElements = int64_t{1} << 18;
+    const int64_t size = dw_.numel();
+    const int64_t most_parts =
+        std::min(kPartialElements / size, positions_ / (4 * kChunkPositions));
+    const int64_t parts = std::max<int64_t>(most_parts & ~int64_t{1}, 1);
+    float* partials = parts > 1 ? scratch_array<float>(ctx, (parts - 1) * size) : nullptr;
+
+    const int64_t panels = columns_ / kPanelChannels;
+    const int64_t blocks = ceil_div(filters_, kBlockFilters);
+    const int64_t items = parts * blocks * panels;
+    const ThreadScratch<float> packed(ctx, items, kBlockFilters / kPatchFilters * kStripPitch);
+    parallel_for(items, size * positions_, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin / panels; task * panels < end; ++task) {
+        const int64_t part = task / blocks;
+        const int64_t first_filter = task % blocks * kBlockFilters;
+        sum_share(part == 0 ? dw_.as<float>() : partials + (part - 1) * size, packed.mine(),
+                  {part_begin(positions_, parts, part), part_begin(positions_, parts, part + 1)},
+                  {first_filter, std::min(first_filter + kBlockFilters, filters_)},
+                  {std::max<int64_t>(begin - task * panels, 0) * kPanelChannels,
+                   std::min(end - task * panels, panels) * kPanelChannels});
+      }
+    });
+    if (parts == 1) return;
+    parallel_for(size, size * parts, [&](int64_t begin, int64_t end) {
+      auto* dw = dw_.as<float>();
+      for (int64_t part = 0; part < parts - 1; ++part) {
+        for (int64_t i = begin; i < end; ++i) dw[i] += partials[part * size + i];
+      }
+    });
+  }
+
+ private:
+  struct Range {
+    int64_t begin;
+    int64_t end;
+
+    int64_t size() const { return end - begin; }
+  };
+
+  // The input pixel under `tap` for each of the output positions.
+  void locate(const float** pixels, Range positions, int64_t tap) const {
+    const int64_t height = x_.shape[2];
+    const int64_t width = x_.shape[3];
+    const int64_t down = tap / dw_.shape[3] * attrs_.dilation[0] - attrs_.padding[0];
+    const int64_t across = tap % dw_.shape[3] * attrs_.dilation[1] - attrs_.padding[1];
+    int64_t column = positions.begin % dy_.shape[3];
+    int64_t row = positions.begin / dy_.shape[3] % dy_.shape[2];
+    int64_t image = positions.begin / dy_.shape[3] / dy_.shape[2];
+    for (int64_t p = 0; p < positions.size(); ++p) {
+      const int64_t y = row * attrs_.stride[0] + down;
+      const int64_t x = column * attrs_.stride[1] + across;
+      const bool inside = y >= 0 && y < height && x >= 0 && x < width;
+      pixels[p] =
+          inside ? x_.as<float>() + ((image * height + y) * width + x) * channels_ : nullptr;
+      if (++column < dy_.shape[3]) continue;
+      column = 0;
+      if (++row < dy_.shape[2]) continue;
+      row = 0;
+      ++image;
+    }
+  }
+
+  // Roughly where in x an output position reads.
+  const float* input_near(int64_t position) const {
+    const double share = static_cast<double>(position) / static_cast<double>(positions_);
+    return x_.as<float>() + static_cast<int64_t>(share * static_cast<double>(x_.numel()));
+  }
+
+  void sum_share(float* dw, float* block, Range positions, Range filters, Range columns) const {
+    alignas(64) float panel[kChunkPositions * kPanelChannels];
+    const float* pixels[kChunkPositions];
+    const auto* dy = dy_.as<float>();
+    const int64_t step = ceil_div(positions.size(), ceil_div(positions.size(), kChunkPositions));
+    for (int64_t first = positions.begin; first < positions.end; first += step) {
+      const Range chunk{first, std::min(first + step, positions.end)};
+      const int64_t next_end = std::min(chunk.end + step, positions.end);
+      Upcoming upcoming[2] = {{dy + chunk.end * filters_, dy + next_end * filters_},
+                              {input_near(chunk.end), input_near(next_end)}};
+      pack_block(block, dy + first * filters_ + filters.begin, filters_, chunk.size(),
+                 filters.size());
+      for (int64_t column = columns.begin; column < columns.end; column += kPanelChannels) {
+        const int64_t channel = column % channels_;
+        if (channel == 0 || column == columns.begin) locate(pixels, chunk, column / channels_);
+        pack_panel(panel, pixels, chunk.size(), channel);
+        for (int64_t strip = 0; strip < filters.size() / kPatchFilters; ++strip) {
+          sum_patch(dw + (filters.begin + strip * kPatchFilters) * columns_ + column, columns_,
+                    first != positions.begin, block + strip * kStripPitch, panel, chunk.size(),
+                    upcoming);
+        }
+      }
+    }
+  }
+
+  const ConvAttrs& attrs_;
+  const vm::Operand& x_;
+  const vm::Operand& dy_;
+  const vm::Operand& dw_;
+  int64_t channels_;
+  int64_t filters_;
+  int64_t columns_;  // of dw: taps times channels
+  int64_t positions_;
+};
+
+bool has_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
+}  // namespace
+
+bool try_direct_weight_grad(vm::KernelContext& ctx, const ConvProblem& problem) {
+  const Dims& shape = problem.weight.shape;
+  if (problem.pass != ConvPass::kWeightGrad || !problem.channels_last || shape.size() != 4 ||
+      problem.attrs.groups != 1 || shape[0] % kPatchFilters != 0 ||
+      shape[1] % kPanelChannels != 0 || !has_avx512()) {
+    return false;
+  }
+  WeightGradient(problem).run(ctx);
+  return true;
+}
+
+}  // namespace oneflow::kernels::cpu
