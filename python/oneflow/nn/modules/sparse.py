@@ -1,0 +1,103 @@
+"""The embedding table. The file has PyTorch's name, which pickled models refer to."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from oneflow import _C
+from oneflow._C import Tensor, embedding
+from oneflow.nn import init
+from oneflow.nn.modules.module import Module
+from oneflow.nn.parameter import Parameter
+
+
+class Embedding(Module):
+    """Looks up rows of `weight`. Row `padding_idx` starts at zero and gets no gradient.
+
+    `max_norm`, `scale_grad_by_freq` and `sparse` are refused.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: _C.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if max_norm is not None or scale_grad_by_freq or sparse:
+            raise NotImplementedError(
+                "Embedding: max_norm, scale_grad_by_freq and sparse are not supported, but got "
+                f"{max_norm=}, {scale_grad_by_freq=}, {sparse=}"
+            )
+        if padding_idx is not None:
+            if not -num_embeddings <= padding_idx < num_embeddings:
+                raise AssertionError(
+                    f"Embedding: padding_idx {padding_idx} is outside the {num_embeddings} rows"
+                )
+            padding_idx %= num_embeddings
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.padding_idx = padding_idx
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
+        self.sparse = sparse
+
+        shape = (num_embeddings, embedding_dim)
+        if _weight is None:
+            self.weight = Parameter(_C.empty(shape, device=device, dtype=dtype), not _freeze)
+            self.reset_parameters()
+        elif tuple(_weight.shape) == shape:
+            self.weight = Parameter(_weight, not _freeze)
+        else:
+            raise AssertionError(
+                f"Embedding: the weight has shape {list(_weight.shape)}, not {list(shape)}"
+            )
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+    ) -> Self:
+        """Makes a layer whose weight shares memory with the matrix `embeddings`."""
+        if embeddings.dim() != 2:
+            raise AssertionError(
+                f"Embedding.from_pretrained: expected a matrix, but got {list(embeddings.shape)}"
+            )
+        rows, columns = embeddings.shape
+        options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
+        return cls(rows, columns, *options, _weight=embeddings, _freeze=freeze)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return embedding(
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+        )
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

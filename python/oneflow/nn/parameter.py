@@ -1,0 +1,61 @@
+"""Tensor subclasses that tell a module how to register an attribute."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._printing import format_tensor
+
+
+def _wrap(cls: type[Any], data: Tensor | None, requires_grad: bool) -> Any:
+    if data is None:
+        data = _C.empty(0)
+    elif not isinstance(data, Tensor):
+        raise TypeError(f"{cls.__name__}: data must be a Tensor, but is {type(data).__name__}")
+    return Tensor._make_subclass(cls, data, requires_grad)
+
+
+class _ModuleTensor(Tensor):
+    """Copying and pickling that keep the subclass and its attributes, and drop the gradient."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        result: Self = _wrap(type(self), self.detach().clone(), self.requires_grad)
+        memo[id(self)] = result
+        vars(result).update(copy.deepcopy(vars(self), memo))
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _wrap, (type(self), self.detach(), self.requires_grad), vars(self) or None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+class Parameter(_ModuleTensor):
+    """A leaf tensor that a module lists in `parameters()`. It shares memory with `data`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        parameter: Self = _wrap(cls, data, requires_grad)
+        return parameter
+
+    def __repr__(self) -> str:
+        name = "tensor" if type(self) is Parameter else None
+        return "Parameter containing:\n" + format_tensor(self, name)
+
+
+class Buffer(_ModuleTensor):
+    """A tensor that a module lists in `buffers()`, and in `state_dict()` if `persistent`."""
+
+    persistent = True
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
+        buffer: Self = _wrap(cls, data, isinstance(data, Tensor) and data.requires_grad)
+        if not persistent:
+            buffer.persistent = False
+        return buffer
+
+    def __repr__(self) -> str:
+        return format_tensor(self, "tensor")
