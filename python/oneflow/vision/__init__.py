@@ -1,0 +1,5 @@
+"""Computer vision."""
+
+from oneflow.vision import models
+
+__all__ = ["models"]
