@@ -1,0 +1,84 @@
+"""Checkpoints in PyTorch's zip format; docs/checkpoints.md describes it.
+
+The implementation is imported on first use, to keep `import oneflow` fast.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import IO, Any
+
+__all__ = ["load", "save"]
+
+File = str | os.PathLike[str] | IO[bytes]
+
+
+def _check_arguments(op: str, f: object, method: str, pickle_module: Any) -> None:
+    if isinstance(f, io.TextIOBase):
+        raise TypeError(f"{op}: the file is open in text mode; open it in binary mode")
+    if not isinstance(f, str | os.PathLike) and not hasattr(f, method):
+        raise AttributeError(
+            f"{op}: expected a path or a file with a {method} method, but got {type(f).__name__}"
+        )
+    if pickle_module is not None and getattr(pickle_module, "__name__", None) != "pickle":
+        raise NotImplementedError(f"{op}: pickle_module must be pickle, but is {pickle_module!r}")
+
+
+def save(
+    obj: object,
+    f: File,
+    pickle_module: Any = None,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
+    """Writes `obj` to a path or a binary file, in a form that PyTorch loads too.
+
+    Tensors keep their strides and their sharing, so a view saves its whole storage. A path is
+    replaced atomically: if saving fails or is killed, the old file is still whole.
+    """
+    from oneflow.serialization._atomic import atomic_write
+    from oneflow.serialization._saving import write_checkpoint
+
+    _check_arguments("save", f, "write", pickle_module)
+    if not _use_new_zipfile_serialization:
+        raise NotImplementedError("save: only the zip format is supported")
+    if 0 <= pickle_protocol < 2:
+        raise ValueError(f"save: pickle_protocol must be 2 or more, but is {pickle_protocol}")
+    if isinstance(f, str | os.PathLike):
+        with atomic_write(os.fsdecode(f)) as file:
+            write_checkpoint(obj, file, pickle_protocol)
+    else:
+        write_checkpoint(obj, f, pickle_protocol)
+        if hasattr(f, "flush"):
+            f.flush()
+
+
+def load(
+    f: File,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """Reads what `save` or PyTorch wrote, from a path or a binary file.
+
+    Tensors return to the device that they were saved from, unless `map_location` says otherwise.
+    It is a device, a dict from saved device names to new ones, or a function of a storage's bytes
+    on the CPU and its saved device name, which returns them moved, or None.
+
+    Only tensors and plain data are accepted, and the file can run no code, unless `weights_only`
+    is False. `mmap` is a speed hint with no effect: every record is read and checksummed.
+    """
+    from oneflow.serialization._loading import read_checkpoint
+
+    _check_arguments("load", f, "read", pickle_module)
+    restricted = weights_only is None or bool(weights_only)
+    if restricted and pickle_load_args:
+        raise TypeError(f"load: the arguments {list(pickle_load_args)} need weights_only=False")
+    if isinstance(f, str | os.PathLike):
+        with open(f, "rb") as file:
+            return read_checkpoint(file, map_location, restricted, pickle_load_args)
+    return read_checkpoint(f, map_location, restricted, pickle_load_args)

@@ -1,0 +1,126 @@
+"""Writes an object as a pickle in PyTorch's vocabulary, followed by its tensors' storages."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections import OrderedDict
+from typing import IO, Any, NamedTuple
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow.nn.parameter import Buffer, Parameter
+from oneflow.serialization import _names as names
+from oneflow.serialization._zip_writer import ALIGNMENT, ZipWriter
+
+_ROOT = "archive"
+_CLASS_NAMES: dict[type, str] = {
+    Tensor: names.TENSOR,
+    Parameter: names.PARAMETER,
+    _C.Size: names.SIZE,
+    _C.device: names.DEVICE,
+}
+
+
+class _Global(NamedTuple):
+    """Pickled as a reference to `name`, which need not be importable here."""
+
+    name: str
+
+    def __call__(self) -> None:
+        raise TypeError(f"{self.name} is only a name; pickle requires it to look callable")
+
+
+class _Storage(NamedTuple):
+    key: str
+    data: Tensor
+    # The dtype under which the file declares it. None is plain bytes.
+    dtype: _C.dtype | None
+
+
+# The pickler written in C imports every global to check it, so this extends the Python one.
+class _Pickler(pickle._Pickler):
+    def __init__(self, file: IO[bytes], protocol: int) -> None:
+        super().__init__(file, protocol)
+        self.storages: dict[int, _Storage] = {}
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        base: Any = super()
+        if type(obj) is _Global:
+            module, _, name = obj.name.rpartition(".")
+            vars(self)["write"](pickle.GLOBAL + f"{module}\n{name}\n".encode())
+        elif isinstance(obj, _C.dtype):
+            self.save(_Global(names.DTYPES[obj]))
+        elif isinstance(obj, type) and obj in _CLASS_NAMES:
+            self.save(_Global(_CLASS_NAMES[obj]))
+        else:
+            base.save(obj, save_persistent_id)
+
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) is not _Storage:
+            return None
+        kind = names.UNTYPED_STORAGE if obj.dtype is None else names.STORAGE_CLASSES[obj.dtype]
+        count = obj.data.numel() // (1 if obj.dtype is None else obj.dtype.itemsize)
+        return "storage", _Global(kind), obj.key, str(obj.data.device), count
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Parameter):
+            return self._reduce_parameter(obj)
+        if isinstance(obj, Tensor):
+            return self._reduce_tensor(obj)
+        if isinstance(obj, _C.Size):
+            return _Global(names.SIZE), (tuple(obj),)
+        if isinstance(obj, _C.device):
+            return _Global(names.DEVICE), (obj.type,) if obj.index is None else (
+                obj.type,
+                obj.index,
+            )
+        if type(obj) is bytes and not obj:
+            # Pickle's own spelling, bytes(), is one that PyTorch's weights_only refuses.
+            return _Global("_codecs.encode"), ("", "latin1")
+        return NotImplemented
+
+    def _storage_of(self, tensor: Tensor) -> _Storage:
+        identity = _C.storage_id(tensor)
+        if identity not in self.storages:
+            # Holding the bytes also keeps the identity from being reused.
+            data = _C.storage_bytes(tensor)
+            dtype = None if data.numel() % tensor.dtype.itemsize else tensor.dtype
+            self.storages[identity] = _Storage(str(len(self.storages)), data, dtype)
+        return self.storages[identity]
+
+    def _reduce_tensor(self, tensor: Tensor) -> tuple[Any, ...]:
+        storage = self._storage_of(tensor)
+        geometry = (tensor.storage_offset(), tuple(tensor.shape), tuple(tensor.stride()))
+        args: tuple[Any, ...] = (storage, *geometry, tensor.requires_grad, OrderedDict())
+        rebuild = _Global(names.REBUILD_TENSOR)
+        if storage.dtype != tensor.dtype:
+            rebuild, args = _Global(names.REBUILD_TENSOR_AS), (*args, tensor.dtype)
+        attributes = getattr(tensor, "__dict__", {})
+        kind = Tensor if type(tensor) is Buffer else type(tensor)
+        if attributes or kind is not Tensor:
+            return _Global(names.REBUILD_FROM_TYPE), (rebuild, kind, args, attributes)
+        return rebuild, args
+
+    @staticmethod
+    def _reduce_parameter(parameter: Parameter) -> tuple[Any, ...]:
+        args: tuple[Any, ...] = (parameter.detach(), parameter.requires_grad, OrderedDict())
+        if vars(parameter):
+            return _Global(names.REBUILD_PARAMETER_WITH_STATE), (*args, vars(parameter))
+        return _Global(names.REBUILD_PARAMETER), args
+
+
+def write_checkpoint(obj: object, file: IO[bytes], protocol: int) -> None:
+    description = io.BytesIO()
+    pickler = _Pickler(description, protocol)
+    pickler.dump(obj)
+
+    archive = ZipWriter(file)
+    archive.add(f"{_ROOT}/data.pkl", description.getbuffer())
+    archive.add(f"{_ROOT}/.storage_alignment", str(ALIGNMENT).encode())
+    archive.add(f"{_ROOT}/byteorder", b"little")
+    for storage in pickler.storages.values():
+        # One at a time, so that a model on a GPU never has to fit in host memory.
+        archive.add(f"{_ROOT}/data/{storage.key}", memoryview(storage.data.cpu().numpy()))
+    archive.add(f"{_ROOT}/version", f"{names.FORMAT_VERSION}\n".encode())
+    archive.finish()
