@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "oneflow/device/cuda/driver.h"
+#include "oneflow/device/cuda/fault_board.h"
+#include "oneflow/device/stream.h"
+
+namespace oneflow::cuda {
+
+// What it takes from CUDA is never given back: a stream lasts as long as the process, and at exit
+// the driver may already be gone.
+class CudaStream final : public Stream {
+ public:
+  CudaStream(int index, StreamRole role);
+
+  bool is_async() const override { return true; }
+  void activate() override;
+  std::shared_ptr<Event> record(bool timing) override;
+  void wait(Event& event) override;
+  CudaFaultBoard* fault_board() override { return fault_board_ ? &*fault_board_ : nullptr; }
+
+  cudaStream_t handle() const { return handle_; }
+  int multiprocessors() const { return multiprocessors_; }
+  // The compute capability, for example 90.
+  int architecture() const { return architecture_; }
+
+  // The stream's one T, made as T(stream) on first use: a library's handle, or a cache. Only the
+  // launching thread calls this, so a T needs no lock.
+  template <class T>
+  T& local() {
+    static const int slot = next_local_slot();
+    if (locals_[slot] == nullptr) locals_[slot] = new T(*this);
+    return *static_cast<T*>(locals_[slot]);
+  }
+
+ private:
+  static constexpr int kMaxLocals = 16;
+  static int next_local_slot();
+
+  cudaStream_t handle_ = nullptr;
+  int multiprocessors_;
+  int architecture_;
+  std::optional<CudaFaultBoard> fault_board_;
+  std::array<void*, kMaxLocals> locals_{};
+};
+
+}  // namespace oneflow::cuda
