@@ -1,0 +1,145 @@
+#include "oneflow/kernels/batch_norm.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "oneflow/common/strides.h"
+#include "oneflow/kernels/cuda/catalog.h"
+
+namespace oneflow::cuda {
+namespace {
+
+// A block reads a strip of neighbouring channels, between a sector and a cache line wide.
+constexpr int kNarrowestStripBytes = 32;
+constexpr int kWidestStripBytes = 128;
+// Up to this many rows for each thread take less time than a second launch.
+constexpr int64_t kStepsWorthOneLaunch = 32;
+constexpr int64_t kFewestStepsPerSplit = 4;
+// As in the kernels' launch bounds, so that the whole grid runs at once.
+constexpr int kBlocksPerMultiprocessor = 2;
+
+// How the images are shared out among blocks: see device/batch_norm.cuh.
+class ChannelPlan {
+ public:
+  // `aligned` says that every image operand is. Without `sums`, more blocks need no more launches.
+  ChannelPlan(vm::KernelContext& context, const vm::Operand& input, bool aligned, bool sums)
+      : context_(context), dtype_(input.dtype), sums_(sums) {
+    const int64_t channels = input.shape[1];
+    const int64_t samples = input.numel() / channels;
+    const int64_t pixels = samples / input.shape[0];
+    channels_last_ = pixels == 1 || !is_contiguous(input.shape, input.strides);
+    const bool packed = aligned && (channels_last_ ? channels : pixels) % pack_width(dtype_) == 0;
+    width_ = packed ? pack_width(dtype_) : 1;
+    grid_.channels = channels;
+    grid_.samples = samples;
+    grid_.rows = channels_last_ ? samples : samples / width_;
+    if (!channels_last_) grid_.plane = Divisor::of(pixels / width_);
+    share_out(stream_of(context).multiprocessors());
+    if (sums && grid_.splits > 1) {
+      grid_.partials =
+          context.scratch(grid_.splits * channels * kPartialValues * item_size(math_dtype(dtype_)));
+    }
+  }
+
+  const ChannelGrid& grid() const { return grid_; }
+
+  // Without `maps`, the second pass only finishes the sums.
+  template <class Params>
+  void launch(const catalog::BatchNormKernel<Params>& kernel, const Params& params,
+              bool maps) const {
+    const auto run = [&](BatchNormPhase phase, int splits) {
+      kernel.launch(context_, {strips(grid_.team.stride), splits}, params, dtype_, width_,
+                    channels_last_, phase);
+    };
+    if (!sums_) {
+      run(kMapOnly, grid_.splits);
+    } else if (grid_.splits == 1) {
+      run(kBothPasses, 1);
+    } else {
+      run(kFirstPass, grid_.splits);
+      run(kSecondPass, maps ? grid_.splits : 1);
+    }
+  }
+
+ private:
+  int64_t columns() const { return channels_last_ ? grid_.channels / width_ : grid_.channels; }
+  int64_t strips(int teams) const { return ceil_div(columns(), teams); }
+  int64_t steps(int teams) const { return ceil_div(grid_.rows, kThreads / teams); }
+
+  // How many teams side by side make a strip of this many bytes.
+  int teams_for(int strip_bytes) const {
+    if (!channels_last_) return 1;
+    const int64_t wanted = std::min<int64_t>(strip_bytes / (width_ * item_size(dtype_)), kWarpSize);
+    return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min(wanted, columns()))));
+  }
+
+  void share_out(int multiprocessors) {
+    const int fewest = teams_for(kNarrowestStripBytes);
+    int teams = teams_for(kWidestStripBytes);
+    int64_t splits = 1;
+    if (sums_ && steps(fewest) <= kStepsWorthOneLaunch) {
+      // Narrower strips are the only way to more blocks.
+      while (teams > fewest && strips(teams) < multiprocessors) teams /= 2;
+    } else {
+      splits = std::min(kBlocksPerMultiprocessor * multiprocessors / strips(teams),
+                        ceil_div(steps(teams), kFewestStepsPerSplit));
+    }
+    grid_.team = {kThreads / teams, teams};
+    grid_.splits = static_cast<int>(std::max<int64_t>(splits, 1));
+  }
+
+  vm::KernelContext& context_;
+  DType dtype_;
+  bool sums_;
+  bool channels_last_;
+  int width_;
+  ChannelGrid grid_{};
+};
+
+void batch_norm(vm::KernelContext& context) {
+  const auto attrs = context.attrs<kernels::BatchNormAttrs>();
+  const auto operands = context.operands;
+  const vm::Operand& input = operands[3];
+  const ChannelPlan plan(context, input, is_aligned(operands[0].data) && is_aligned(input.data),
+                         attrs.training);
+  const BatchNormParams params{.grid = plan.grid(),
+                               .output = operands[0].data,
+                               .mean = operands[1].data,
+                               .inverse_deviation = operands[2].data,
+                               .input = input.data,
+                               .weight = data_or_null(operands[4]),
+                               .bias = data_or_null(operands[5]),
+                               .running_mean = data_or_null(operands[6]),
+                               .running_variance = data_or_null(operands[7]),
+                               .epsilon = attrs.epsilon,
+                               .momentum = attrs.momentum,
+                               .guard = guard_of(context)};
+  plan.launch(catalog::kBatchNorm, params, true);
+}
+
+void batch_norm_grad(vm::KernelContext& context) {
+  const bool training = context.attrs<kernels::BatchNormAttrs>().training;
+  const auto operands = context.operands;
+  const vm::Operand& input = operands[4];
+  const bool aligned = is_aligned(data_or_null(operands[0])) && is_aligned(operands[3].data) &&
+                       is_aligned(input.data);
+  const ChannelPlan plan(context, input, aligned,
+                         training || operands[1].present() || operands[2].present());
+  const BatchNormGradParams params{.grid = plan.grid(),
+                                   .input_grad = data_or_null(operands[0]),
+                                   .weight_grad = data_or_null(operands[1]),
+                                   .bias_grad = data_or_null(operands[2]),
+                                   .output_grad = operands[3].data,
+                                   .input = input.data,
+                                   .mean = operands[5].data,
+                                   .inverse_deviation = operands[6].data,
+                                   .weight = data_or_null(operands[7]),
+                                   .training = training};
+  plan.launch(catalog::kBatchNormGrad, params, operands[0].present());
+}
+
+const vm::KernelRegistration forward(DeviceType::kCuda, kernels::kBatchNorm, batch_norm);
+const vm::KernelRegistration backward(DeviceType::kCuda, kernels::kBatchNormGrad, batch_norm_grad);
+
+}  // namespace
+}  // namespace oneflow::cuda

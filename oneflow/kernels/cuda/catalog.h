@@ -1,0 +1,62 @@
+#pragma once
+
+// Every kernel of device/, except the pointwise ones, which pointwise_source.h names. The host code
+// launches them through this list, and the tests compile them through it.
+
+#include "oneflow/kernels/cuda/device/batch_norm.cuh"
+#include "oneflow/kernels/cuda/device/generate.cuh"
+#include "oneflow/kernels/cuda/device/index.cuh"
+#include "oneflow/kernels/cuda/device/optimizer.cuh"
+#include "oneflow/kernels/cuda/device/pool.cuh"
+#include "oneflow/kernels/cuda/device/reduce.cuh"
+#include "oneflow/kernels/cuda/device/scan.cuh"
+#include "oneflow/kernels/cuda/device/softmax.cuh"
+#include "oneflow/kernels/cuda/device/sort.cuh"
+#include "oneflow/kernels/cuda/launcher.h"
+
+namespace oneflow::cuda::catalog {
+
+// Arguments: dtype, pack width, channels-last, BatchNormPhase.
+template <class Params>
+using BatchNormKernel = KernelTemplate<Params, DType, int, bool, int>;
+inline constexpr BatchNormKernel<BatchNormParams> kBatchNorm{"batch_norm.cuh", "batch_norm"};
+inline constexpr BatchNormKernel<BatchNormGradParams> kBatchNormGrad{"batch_norm.cuh",
+                                                                     "batch_norm_grad"};
+
+inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "arange"};
+// Arguments: the output's dtype, the samples' dtype, random::Distribution.
+inline constexpr KernelTemplate<RandomParams, DType, DType, int> kRandom{"generate.cuh",
+                                                                         "fill_random"};
+
+inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};
+inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "check_index"};
+// Arguments: dtype, the number of indices and, for a scatter, whether it accumulates.
+inline constexpr KernelTemplate<IndexParams, DType, int> kGather{"index.cuh", "gather"};
+inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.cuh", "scatter"};
+
+inline constexpr KernelTemplate<SgdParams, DType> kSgd{"optimizer.cuh", "sgd"};
+inline constexpr KernelTemplate<AdamParams, DType> kAdam{"optimizer.cuh", "adam"};
+
+// Arguments: dtype, pack width.
+using PoolKernel = KernelTemplate<PoolParams, DType, int>;
+inline constexpr PoolKernel kMaxPool{"pool.cuh", "max_pool"};
+inline constexpr PoolKernel kMaxPoolGrad{"pool.cuh", "max_pool_grad"};
+inline constexpr PoolKernel kAvgPool{"pool.cuh", "avg_pool"};
+inline constexpr PoolKernel kAvgPoolGrad{"pool.cuh", "avg_pool_grad"};
+
+// Arguments: the output's dtype, the input's, ReduceOp, pack width, whether packs lie across runs.
+inline constexpr KernelTemplate<ReduceParams, DType, DType, int, int, bool> kReduce{"reduce.cuh",
+                                                                                    "reduce"};
+inline constexpr KernelTemplate<ArgReduceParams, DType> kArgReduce{"reduce.cuh", "arg_reduce"};
+
+// Arguments: dtype, ReduceOp.
+inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
+
+// Arguments: dtype, pack width, logarithmic.
+using SoftmaxKernel = KernelTemplate<SoftmaxParams, DType, int, bool>;
+inline constexpr SoftmaxKernel kSoftmax{"softmax.cuh", "softmax"};
+inline constexpr SoftmaxKernel kSoftmaxGrad{"softmax.cuh", "softmax_grad"};
+
+inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
+
+}  // namespace oneflow::cuda::catalog

@@ -1,0 +1,182 @@
+#include "oneflow/kernels/conv.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "oneflow/common/strides.h"
+#include "oneflow/kernels/cuda/cudnn_plan.h"
+#include "oneflow/kernels/cuda/launcher.h"
+#include "oneflow/kernels/cuda/plan_cache.h"
+#include "oneflow/kernels/cuda/pointwise.h"
+
+namespace oneflow::cuda {
+namespace {
+
+// A plan may use this much workspace, plus so many times the size of its tensors: enough for the
+// engines that pad or transpose them, and too little for those that unfold the input.
+constexpr size_t kWorkspaceBase = 64 << 20;
+constexpr size_t kWorkspacePerTensorByte = 2;
+constexpr uintptr_t kBestAlignment = 32;
+// Most engines count elements in 32 bits.
+constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
+
+// Indexed by ConvTensor.
+using Tensors = std::array<vm::Operand, kConvTensors>;
+
+size_t bytes_of(const vm::Operand& tensor) { return tensor.numel() * item_size(tensor.dtype); }
+
+bool all_channels_last(const Tensors& tensors) {
+  return std::ranges::all_of(tensors, [](const vm::Operand& tensor) {
+    return is_channels_last(tensor.shape, tensor.strides);
+  });
+}
+
+ConvProblem problem_of(const kernels::ConvAttrs& attrs, const Tensors& tensors, ConvTensor result,
+                       bool channels_last) {
+  ConvProblem problem{};
+  problem.rank = static_cast<uint8_t>(tensors[result].rank());
+  problem.result = result;
+  problem.dtype = tensors[result].dtype;
+  problem.channels_last = channels_last;
+  if (problem.dtype == DType::kFloat32 && !attrs.allow_tf32) {
+    problem.flags |= ConvProblem::kNoTensorCores;
+  }
+  if (attrs.deterministic) problem.flags |= ConvProblem::kDeterministic;
+  for (int k = 0; k < kConvTensors; ++k) {
+    std::ranges::copy(tensors[k].shape, problem.shapes[k]);
+    problem.alignments[k] = static_cast<uint8_t>(alignment_of(tensors[k].data, kBestAlignment));
+  }
+  std::copy_n(attrs.stride, problem.rank - 2, problem.stride);
+  std::copy_n(attrs.padding, problem.rank - 2, problem.padding);
+  std::copy_n(attrs.dilation, problem.rank - 2, problem.dilation);
+  return problem;
+}
+
+class Convolver {
+ public:
+  explicit Convolver(CudaStream& stream) : cudnn_(stream) {}
+
+  // Returns false, having done nothing, if cuDNN has no plan for the tensors as they are.
+  bool convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor result,
+                bool channels_last) {
+    const ConvProblem problem =
+        problem_of(context.attrs<kernels::ConvAttrs>(), tensors, result, channels_last);
+    Choice& choice = choices_.find(problem, [&] {
+      size_t limit = kWorkspaceBase;
+      for (const vm::Operand& tensor : tensors) limit += kWorkspacePerTensorByte * bytes_of(tensor);
+      return Choice{cudnn_.choose(problem, limit, {}), limit, {}};
+    });
+    while (choice.plan) {
+      void* workspace = take_workspace(context, problem, *choice.plan, choice.refused);
+      if (cudnn_.execute(*choice.plan, {tensors[0].data, tensors[1].data, tensors[2].data},
+                         workspace)) {
+        return true;
+      }
+      choice.refused.push_back(choice.plan->name);
+      choice.plan = cudnn_.choose(problem, choice.workspace_limit, choice.refused);
+    }
+    return false;
+  }
+
+ private:
+  struct Choice {
+    std::optional<ConvPlan> plan;
+    size_t workspace_limit;
+    std::vector<std::string> refused;  // plans that built, and then would not run
+  };
+
+  // When memory is short, replaces the plan for good by one that needs less.
+  void* take_workspace(vm::KernelContext& context, const ConvProblem& problem, ConvPlan& plan,
+                       const std::vector<std::string>& refused) const {
+    while (plan.workspace_bytes > 0) {
+      try {
+        return context.scratch(plan.workspace_bytes);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kOutOfMemory) throw;
+        std::optional<ConvPlan> smaller = cudnn_.choose(problem, plan.workspace_bytes / 2, refused);
+        if (!smaller || smaller->workspace_bytes >= plan.workspace_bytes) throw;
+        plan = std::move(*smaller);
+      }
+    }
+    return nullptr;
+  }
+
+  Cudnn cudnn_;
+  PlanCache<ConvProblem, Choice> choices_;
+};
+
+vm::Operand scratch_like(vm::KernelContext& context, vm::Operand tensor) {
+  tensor.data = context.scratch(bytes_of(tensor));
+  return tensor;
+}
+
+// Contiguous, aligned tensors are what every engine of last resort accepts.
+void convolve_copies(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  Tensors copies = tensors;
+  for (int k = 0; k < kConvTensors; ++k) {
+    const vm::Operand& tensor = tensors[k];
+    if (is_contiguous(tensor.shape, tensor.strides) && is_aligned(tensor.data)) continue;
+    copies[k] = scratch_like(context, tensor);
+    copies[k].strides = contiguous_strides(tensor.shape);
+    if (k != result) copy_elements(context, copies[k], tensor);
+  }
+  OF_CHECK(stream_of(context).local<Convolver>().convolve(context, copies, result, false),
+           "cuDNN has no algorithm for the input ", tensors[kConvInput].shape, " and the weight ",
+           tensors[kConvWeight].shape, " in ", tensors[result].dtype,
+           "; GLOG_v=1 shows its reasons");
+  if (copies[result].data != tensors[result].data) {
+    copy_elements(context, tensors[result], copies[result]);
+  }
+}
+
+void convolve_whole(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  // cuDNN's float64 engines are made for contiguous tensors.
+  if (tensors[result].dtype == DType::kFloat64 ||
+      !stream_of(context).local<Convolver>().convolve(context, tensors, result,
+                                                      all_channels_last(tensors))) {
+    convolve_copies(context, tensors, result);
+  }
+}
+
+void convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  const int64_t batch = tensors[kConvInput].shape[0];
+  const int64_t largest = std::max(tensors[kConvInput].numel(), tensors[kConvOutput].numel());
+  if (largest <= kMostElements || batch == 1) return convolve_whole(context, tensors, result);
+
+  // The batch goes in parts. Their weight gradients add up.
+  const int64_t step = std::max<int64_t>(kMostElements / (largest / batch), 1);
+  const vm::Operand& weight = tensors[kConvWeight];
+  const vm::Operand later = result == kConvWeight ? scratch_like(context, weight) : weight;
+  for (int64_t first = 0; first < batch; first += step) {
+    const int64_t count = std::min(step, batch - first);
+    convolve_whole(context,
+                   {batch_slice(tensors[kConvInput], first, count), first == 0 ? weight : later,
+                    batch_slice(tensors[kConvOutput], first, count)},
+                   result);
+    if (result == kConvWeight && first > 0) add_elements(context, weight, later);
+  }
+}
+
+void conv(vm::KernelContext& context) {
+  const auto operands = context.operands;
+  convolve(context, {operands[1], operands[2], operands[0]}, kConvOutput);
+}
+
+void conv_input_grad(vm::KernelContext& context) {
+  const auto operands = context.operands;
+  convolve(context, {operands[0], operands[2], operands[1]}, kConvInput);
+}
+
+void conv_weight_grad(vm::KernelContext& context) {
+  const auto operands = context.operands;
+  convolve(context, {operands[2], operands[0], operands[1]}, kConvWeight);
+}
+
+const vm::KernelRegistration forward(DeviceType::kCuda, kernels::kConv, conv);
+const vm::KernelRegistration to_input(DeviceType::kCuda, kernels::kConvInputGrad, conv_input_grad);
+const vm::KernelRegistration to_weight(DeviceType::kCuda, kernels::kConvWeightGrad,
+                                       conv_weight_grad);
+
+}  // namespace
+}  // namespace oneflow::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+// Convolution plans from cuDNN. Only cudnn_plan.cpp includes cudnn-frontend, which is slow to
+// compile.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "oneflow/common/dtype.h"
+#include "oneflow/device/cuda/stream.h"
+
+struct cudnnContext;
+
+namespace oneflow::cuda {
+
+// The three tensors of a convolution, or their gradients. Each kernel computes one of them.
+enum ConvTensor : uint8_t { kConvInput, kConvWeight, kConvOutput };
+inline constexpr int kConvTensors = 3;
+
+// All that the choice of a plan depends on. Unused entries are 0.
+struct ConvProblem {
+  int64_t shapes[kConvTensors][5];
+  int64_t stride[3];
+  int64_t padding[3];
+  int64_t dilation[3];
+  std::array<uint8_t, kConvTensors> alignments;
+  uint8_t rank;
+  ConvTensor result;
+  DType dtype;
+  bool channels_last;
+  enum Flags : uint8_t { kNoTensorCores = 1, kDeterministic = 2 };
+  uint8_t flags;
+};
+
+struct ConvPlan {
+  std::shared_ptr<void> descriptor;
+  size_t workspace_bytes;
+  std::string name;
+};
+
+class Cudnn {
+ public:
+  explicit Cudnn(CudaStream& stream);
+
+  // The plan that the heuristics rank first among those that build, are not named in `refused` and
+  // fit `workspace_limit`. If none fits, the one that needs the least workspace.
+  std::optional<ConvPlan> choose(const ConvProblem& problem, size_t workspace_limit,
+                                 const std::vector<std::string>& refused) const;
+
+  // Returns false, having launched nothing, if the plan turns out not to support its problem.
+  bool execute(const ConvPlan& plan, std::array<void*, kConvTensors> tensors,
+               void* workspace) const;
+
+ private:
+  cudnnContext* handle_ = nullptr;
+};
+
+}  // namespace oneflow::cuda

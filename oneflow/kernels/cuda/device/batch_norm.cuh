@@ -1,0 +1,343 @@
+#pragma once
+
+// Batch normalisation and its gradient. Each makes two passes over the images: one that sums per
+// channel, and one that maps elements. Forward that is two reads and a write; backward, four reads
+// and a write. Pointwise work fuses into the `fetch` and `use` functions of the two passes.
+//
+// If one block takes all the rows of its channels, one launch makes both passes. Otherwise the
+// first launch leaves each block's sums in scratch memory, and in the second every block combines
+// those of its channels for itself, in the same order. No block waits for another and nothing is
+// atomic, so every run gives the same bits.
+
+#include "oneflow/kernels/cuda/device/team.cuh"
+#ifdef __CUDACC_RTC__
+#include "oneflow/kernels/cuda/device/elements.cuh"
+#endif
+
+namespace oneflow::cuda {
+
+enum BatchNormPhase : int {
+  kBothPasses,
+  kFirstPass,
+  kSecondPass,
+  kMapOnly,  // no sums are needed: the statistics are the running ones
+};
+
+// The most values that a block leaves in scratch memory for each of its channels.
+inline constexpr int kPartialValues = 3;
+
+// A row is one pack of a team's channels: in a channels-last image the neighbouring channels of one
+// pixel, and in a contiguous one neighbouring pixels of one channel.
+struct ChannelGrid {
+  Long channels;
+  Long rows;
+  Long samples;   // elements per channel
+  Divisor plane;  // rows per image; only for contiguous images
+  Team team;      // spans the block
+  int splits;     // how many blocks share a channel's rows in the first pass
+  void* partials;
+};
+
+struct BatchNormParams {
+  ChannelGrid grid;
+  void* output;
+  void* mean;
+  void* inverse_deviation;
+  const void* input;
+  const void* weight;
+  const void* bias;
+  void* running_mean;
+  void* running_variance;
+  double epsilon;
+  double momentum;
+  Guard guard;
+};
+
+struct BatchNormGradParams {
+  ChannelGrid grid;
+  void* input_grad;
+  void* weight_grad;
+  void* bias_grad;
+  const void* output_grad;
+  const void* input;
+  const void* mean;
+  const void* inverse_deviation;
+  const void* weight;
+  bool training;
+};
+
+#ifdef __CUDACC_RTC__
+
+// One thread's share of the images: kOwned channels, and every so many of their rows.
+template <int kWidth, bool kChannelsLast>
+struct ChannelWalk {
+  static constexpr int kOwned = kChannelsLast ? kWidth : 1;
+
+  const ChannelGrid& grid;
+  Long channel;
+  Long first_row;
+  Long rows;  // 0 past the last channel; such a thread stays for the block's barriers
+
+  OF_DEVICE explicit ChannelWalk(const ChannelGrid& whole)
+      : grid(whole),
+        channel(whole.team.index() * kOwned),
+        first_row(Long(blockIdx.y) * whole.team.size + whole.team.member()),
+        rows(channel < whole.channels ? whole.rows : 0) {}
+
+  // True in one thread of the grid for each channel.
+  OF_DEVICE bool leads() const { return rows != 0 && first_row == 0; }
+
+  OF_DEVICE Long offset(Long row) const {
+    if constexpr (kChannelsLast) {
+      return row * grid.channels + channel;
+    } else {
+      const Long within = grid.plane.split(row);
+      return ((row * grid.channels + channel) * grid.plane.value + within) * kWidth;
+    }
+  }
+
+  // Reads the thread's channels of an optional per-channel array.
+  template <class A>
+  OF_DEVICE void read_channels(const void* array, A fallback, A (&values)[kOwned]) const {
+    unrolled<kOwned>([&](int c) {
+      values[c] = array != nullptr && rows != 0 ? read<A>(array, channel + c) : fallback;
+    });
+  }
+
+  // Calls use(offset, fetch(offset)) for each row, with kInFlight fetches under way at a time. A
+  // second launch goes backwards, starting with what the first has left in the L2 cache.
+  template <int kInFlight, bool kBackwards, class Fetch, class Use>
+  OF_DEVICE void for_rows(Fetch fetch, Use use) const {
+    const Long step = Long(gridDim.y) * grid.team.size;
+    const auto at = [&](Long row) { return offset(kBackwards ? rows - 1 - row : row); };
+#pragma unroll 1
+    for (Long row = first_row; row < rows; row += step * kInFlight) {
+      decltype(fetch(row)) held[kInFlight];
+      unrolled<kInFlight>([&](int k) {
+        if (row + k * step < rows) held[k] = fetch(at(row + k * step));
+      });
+      unrolled<kInFlight>([&](int k) {
+        if (row + k * step < rows) use(at(row + k * step), held[k]);
+      });
+    }
+  }
+
+  // The channels' sums over all rows, given a function that sums the thread's own. In the first
+  // pass it gives only the block's, and leaves them for the second.
+  template <int kPhase, class Sums, class SumOwnRows>
+  OF_DEVICE Sums total(SumOwnRows sum_own_rows) const {
+    static_assert(sizeof(Sums) <= kPartialValues * kOwned * sizeof(typename Sums::Value));
+    Sums* partials = static_cast<Sums*>(grid.partials) + channel / kOwned;
+    const Long split_stride = grid.channels / kOwned;
+    Sums sums{};
+    if constexpr (kPhase == kSecondPass) {
+      const int splits = rows != 0 ? grid.splits : 0;
+#pragma unroll 2
+      for (int split = grid.team.member(); split < splits; split += grid.team.size) {
+        sums = sums + partials[split * split_stride];
+      }
+    } else {
+      sums = sum_own_rows();
+    }
+    sums = grid.team.reduce(sums, [](const Sums& a, const Sums& b) { return a + b; });
+    if (kPhase == kFirstPass && rows != 0 && grid.team.member() == 0) {
+      partials[blockIdx.y * split_stride] = sums;
+    }
+    return sums;
+  }
+};
+
+// The mean of some samples and the sum of their squared distances from it. Two such sets merge
+// without cancellation (Chan, Golub and LeVeque, 1979).
+template <class A, int kOwned>
+struct Moments {
+  using Value = A;
+  A count;
+  A mean[kOwned];
+  A spread[kOwned];
+
+  OF_DEVICE Moments operator+(const Moments& other) const {
+    Moments merged;
+    merged.count = count + other.count;
+    const A share = other.count > A(0) ? other.count / merged.count : A(0);
+    unrolled<kOwned>([&](int c) {
+      const A gap = other.mean[c] - mean[c];
+      merged.mean[c] = fma(gap, share, mean[c]);
+      merged.spread[c] = fma(gap * (count * share), gap, spread[c] + other.spread[c]);
+    });
+    return merged;
+  }
+};
+
+// Sums are taken around the thread's first sample, so a mean far from 0 costs no precision.
+template <class T, int kWidth, bool kChannelsLast>
+OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const void* input) {
+  using A = Math<T>;
+  constexpr int kOwned = ChannelWalk<kWidth, kChannelsLast>::kOwned;
+  Moments<A, kOwned> moments{};
+  if (walk.first_row >= walk.rows) return moments;
+
+  const auto fetch = [&](Long offset) { return load<T, kWidth>(input, offset); };
+  const Pack<T, kWidth> origin = fetch(walk.offset(walk.first_row));
+  A sum[kOwned] = {};
+  A squares[kOwned] = {};
+  walk.template for_rows<8, false>(fetch, [&](Long, const Pack<T, kWidth>& x) {
+    moments.count += A(kWidth / kOwned);
+    unrolled<kWidth>([&](int lane) {
+      const int c = lane % kOwned;
+      const A distance = cast<A>(x[lane]) - cast<A>(origin[c]);
+      sum[c] += distance;
+      squares[c] = fma(distance, distance, squares[c]);
+    });
+  });
+  const A share = A(1) / moments.count;
+  unrolled<kOwned>([&](int c) {
+    const A drift = sum[c] * share;
+    moments.mean[c] = cast<A>(origin[c]) + drift;
+    moments.spread[c] = math::larger(fma(-drift, sum[c], squares[c]), A(0));
+  });
+  return moments;
+}
+
+template <class A, int kOwned>
+OF_DEVICE void blend_into(void* running, Long channel, A momentum, const A (&fresh)[kOwned]) {
+  if (running == nullptr) return;
+  A old[kOwned];
+  unrolled<kOwned>([&](int c) { old[c] = read<A>(running, channel + c); });
+  unrolled<kOwned>([&](int c) {
+    write<A>(running, channel + c, (A(1) - momentum) * old[c] + momentum * fresh[c]);
+  });
+}
+
+template <class T, int kWidth, bool kChannelsLast, int kPhase>
+__global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormParams p) {
+  using A = Math<T>;
+  using Walk = ChannelWalk<kWidth, kChannelsLast>;
+  constexpr int kOwned = Walk::kOwned;
+  const Walk walk(p.grid);
+  // Read before the sums, which then hide the latency.
+  A scale[kOwned], bias[kOwned];
+  walk.read_channels(p.weight, A(1), scale);
+  walk.read_channels(p.bias, A(0), bias);
+
+  A mean[kOwned], variance[kOwned];
+  if constexpr (kPhase == kMapOnly) {
+    walk.read_channels(p.running_mean, A(0), mean);
+    walk.read_channels(p.running_variance, A(1), variance);
+  } else {
+    const auto moments = walk.template total<kPhase, Moments<A, kOwned>>(
+        [&] { return own_moments<T>(walk, p.input); });
+    unrolled<kOwned>([&](int c) {
+      mean[c] = moments.mean[c];
+      variance[c] = moments.spread[c] / A(p.grid.samples);
+    });
+  }
+  if (kPhase == kFirstPass) return;
+
+  unrolled<kOwned>([&](int c) {
+    const A inverse_deviation = A(1) / sqrt(variance[c] + A(p.epsilon));
+    scale[c] *= inverse_deviation;
+    if (!walk.leads()) return;
+    write<A>(p.mean, walk.channel + c, mean[c]);
+    write<A>(p.inverse_deviation, walk.channel + c, inverse_deviation);
+  });
+  walk.template for_rows<8, kPhase == kSecondPass>(
+      [&](Long offset) { return load<T, kWidth>(p.input, offset); },
+      [&](Long offset, Pack<T, kWidth> x) {
+        unrolled<kWidth>([&](int lane) {
+          const int c = lane % kOwned;
+          x[lane] = cast<T>(fma(cast<A>(x[lane]) - mean[c], scale[c], bias[c]));
+        });
+        store(p.output, offset, x);
+      });
+
+  if (kPhase == kMapOnly || !walk.leads() || p.guard.tripped()) return;
+  unrolled<kOwned>([&](int c) { variance[c] *= A(p.grid.samples) / A(p.grid.samples - 1); });
+  blend_into(p.running_mean, walk.channel, A(p.momentum), mean);
+  blend_into(p.running_variance, walk.channel, A(p.momentum), variance);
+}
+
+// The sums of the output's gradient, and of its product with the centred input.
+template <class A, int kOwned>
+struct GradSums {
+  using Value = A;
+  A plain[kOwned];
+  A weighted[kOwned];
+
+  OF_DEVICE GradSums operator+(GradSums other) const {
+    unrolled<kOwned>([&](int c) {
+      other.plain[c] += plain[c];
+      other.weighted[c] += weighted[c];
+    });
+    return other;
+  }
+};
+
+template <class T, int kWidth>
+struct GradRow {
+  Pack<T, kWidth> grad;
+  Pack<T, kWidth> input;
+};
+
+template <class T, int kWidth, bool kChannelsLast, int kPhase>
+__global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNormGradParams p) {
+  using A = Math<T>;
+  using Walk = ChannelWalk<kWidth, kChannelsLast>;
+  using Row = GradRow<T, kWidth>;
+  constexpr int kOwned = Walk::kOwned;
+  using Sums = GradSums<A, kOwned>;
+  const Walk walk(p.grid);
+  A mean[kOwned], inverse_deviation[kOwned], scale[kOwned];
+  walk.read_channels(p.mean, A(0), mean);
+  walk.read_channels(p.inverse_deviation, A(1), inverse_deviation);
+  walk.read_channels(p.weight, A(1), scale);
+  const auto fetch = [&](Long offset) {
+    return Row{load<T, kWidth>(p.output_grad, offset), load<T, kWidth>(p.input, offset)};
+  };
+
+  Sums sums{};
+  if constexpr (kPhase != kMapOnly) {
+    sums = walk.template total<kPhase, Sums>([&] {
+      Sums own{};
+      walk.template for_rows<4, false>(fetch, [&](Long, const Row& row) {
+        unrolled<kWidth>([&](int lane) {
+          const int c = lane % kOwned;
+          const A grad = cast<A>(row.grad[lane]);
+          own.plain[c] += grad;
+          own.weighted[c] = fma(grad, cast<A>(row.input[lane]) - mean[c], own.weighted[c]);
+        });
+      });
+      return own;
+    });
+  }
+  if (kPhase == kFirstPass) return;
+
+  // In training the statistics depend on the input too, which takes from the gradient its mean and
+  // its component along the centred input.
+  A grad_mean[kOwned], slope[kOwned];
+  const A share = A(1) / A(p.grid.samples);
+  unrolled<kOwned>([&](int c) {
+    const A weight_grad = sums.weighted[c] * inverse_deviation[c];
+    grad_mean[c] = sums.plain[c] * share;
+    slope[c] = weight_grad * share * inverse_deviation[c];
+    scale[c] *= inverse_deviation[c];
+    if (!walk.leads()) return;
+    if (p.weight_grad != nullptr) write<A>(p.weight_grad, walk.channel + c, weight_grad);
+    if (p.bias_grad != nullptr) write<A>(p.bias_grad, walk.channel + c, sums.plain[c]);
+  });
+  if (p.input_grad == nullptr) return;
+  const bool training = kPhase != kMapOnly && p.training;
+  walk.template for_rows<4, kPhase == kSecondPass>(fetch, [&](Long offset, Row row) {
+    unrolled<kWidth>([&](int lane) {
+      const int c = lane % kOwned;
+      A grad = cast<A>(row.grad[lane]);
+      if (training) grad = fma(mean[c] - cast<A>(row.input[lane]), slope[c], grad - grad_mean[c]);
+      row.grad[lane] = cast<T>(grad * scale[c]);
+    });
+    store(p.input_grad, offset, row.grad);
+  });
+}
+
+#endif
+
+}  // namespace oneflow::cuda

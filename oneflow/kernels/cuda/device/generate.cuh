@@ -1,0 +1,63 @@
+#pragma once
+
+// Kernels that only write: each value comes from its position.
+
+#include "oneflow/kernels/cuda/device/launch.cuh"
+#include "oneflow/kernels/philox.h"
+#ifdef __CUDACC_RTC__
+#include "oneflow/kernels/cuda/device/elements.cuh"
+#endif
+
+namespace oneflow::cuda {
+
+struct ArangeParams {
+  void* output;
+  Long count;
+  bool whole;
+  Long whole_start;
+  Long whole_step;
+  double start;
+  double step;
+};
+
+struct RandomParams {
+  void* output;
+  Long count;
+  random::Draw draw;
+};
+
+#ifdef __CUDACC_RTC__
+
+template <class T>
+OF_KERNEL arange(OF_PARAMS ArangeParams p) {
+  const Long i = global_thread();
+  if (i >= p.count) return;
+  if (p.whole) {
+    write<T>(p.output, i, p.whole_start + i * p.whole_step);
+  } else {
+    write<T>(p.output, i, p.start + double(i) * p.step);
+  }
+}
+
+// A thread turns one Philox block into its two or four neighbouring values of type Sample.
+template <class T, class Sample, int kDistribution>
+OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
+  constexpr auto kKind = random::Distribution(kDistribution);
+  constexpr int kLanes = random::kLanes<Sample>;
+  const Long first = global_thread() * kLanes;
+  if (first >= p.count) return;
+  Sample samples[kLanes];
+  math::sample<kKind>(p.draw, global_thread(), samples);
+  unrolled<kLanes>([&](int lane) {
+    T value = cast<T>(samples[lane]);
+    if constexpr (kKind == random::Distribution::kUniform) {
+      const T upper = cast<T>(Sample(p.draw.b));
+      if (cast<Sample>(value) >= cast<Sample>(upper)) value = cast<T>(Sample(p.draw.a));
+    }
+    if (first + lane < p.count) static_cast<T*>(p.output)[first + lane] = value;
+  });
+}
+
+#endif
+
+}  // namespace oneflow::cuda

@@ -1,0 +1,130 @@
+#pragma once
+
+// Index checks, gathers and scatters, one element per thread. Threads follow the order in memory of
+// the operand that is not indexed, so at least that side is coalesced.
+
+#include "oneflow/kernels/cuda/device/launch.cuh"
+#ifdef __CUDACC_RTC__
+#include "oneflow/kernels/cuda/device/elements.cuh"
+#endif
+
+namespace oneflow::cuda {
+
+inline constexpr int kMaxIndices = 12;
+
+struct ClearFaultsParams {
+  unsigned long long* failed_bits;
+  unsigned long long mask;
+};
+
+struct CheckIndexParams {
+  Long* output;
+  const Long* input;
+  Long count;
+  Long lowest;
+  Long size;
+  unsigned long long* failed_bits;
+  unsigned long long own_bit;
+  Long* record;  // a FaultRecord: the value, then the flag
+};
+
+struct IndexParams {
+  void* plain;  // a gather's output, or a scatter's values
+  void* indexed;
+  const Long* indices[kMaxIndices];
+  Long index_strides[kMaxIndices];
+  Long count;
+  Guard guard;
+  Layout<2 + kMaxIndices> layout;  // operands in the order above
+};
+
+#ifdef __CUDACC_RTC__
+
+OF_KERNEL clear_faults(OF_PARAMS ClearFaultsParams p) {
+  if (global_thread() == 0) *p.failed_bits &= ~p.mask;
+}
+
+// Of the threads that meet a bad index, only the one that sets the bit writes the record.
+OF_KERNEL check_index(OF_PARAMS CheckIndexParams p) {
+  const Long i = global_thread();
+  if (i >= p.count) return;
+  const Long index = p.input[i];
+  if (index >= p.lowest && index < p.size) {
+    p.output[i] = index < 0 ? index + p.size : index;
+    return;
+  }
+  p.output[i] = 0;
+  if ((atomicOr(p.failed_bits, p.own_bit) & p.own_bit) == 0) {
+    p.record[0] = index;
+    __threadfence_system();
+    p.record[1] = 1;
+  }
+}
+
+struct IndexedPair {
+  Long plain;
+  Long indexed;
+};
+
+template <int kIndices>
+OF_DEVICE IndexedPair follow_indices(const IndexParams& p, Long position) {
+  Long offsets[2 + kIndices];
+  p.layout.locate(position, offsets);
+  unrolled<kIndices>(
+      [&](int k) { offsets[1] += p.indices[k][offsets[2 + k]] * p.index_strides[k]; });
+  return {offsets[0], offsets[1]};
+}
+
+template <class T>
+OF_DEVICE void add_atomically(T* address, T value) {
+  if constexpr (kSame<T, bool>) {
+    // All the threads that write store the same value.
+    if (value) *address = true;
+  } else if constexpr (kSame<T, Long>) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(address), (unsigned long long)value);
+  } else if constexpr (sizeof(T) >= 4) {
+    atomicAdd(address, value);
+  } else {
+    // Swaps the aligned word around the element. Its other bytes are written back as they were.
+    const unsigned long long byte = reinterpret_cast<unsigned long long>(address);
+    unsigned* word = reinterpret_cast<unsigned*>(byte & ~3ULL);
+    const unsigned shift = 8 * unsigned(byte & 3);
+    const unsigned mask = ((1U << 8 * sizeof(T)) - 1) << shift;
+    unsigned seen = *word;
+    unsigned expected;
+    do {
+      expected = seen;
+      unsigned bits = (expected & mask) >> shift;
+      T element;
+      memcpy(&element, &bits, sizeof(T));
+      element = cast<T>(cast<Math<T>>(element) + cast<Math<T>>(value));
+      memcpy(&bits, &element, sizeof(T));
+      seen = atomicCAS(word, expected, (expected & ~mask) | bits << shift);
+    } while (seen != expected);
+  }
+}
+
+template <class T, int kIndices>
+OF_KERNEL gather(OF_PARAMS IndexParams p) {
+  if (global_thread() >= p.count) return;
+  const IndexedPair at = follow_indices<kIndices>(p, global_thread());
+  static_cast<T*>(p.plain)[at.plain] = static_cast<const T*>(p.indexed)[at.indexed];
+}
+
+// Without kAccumulate, threads that share a destination race, and one whole element wins.
+template <class T, int kIndices, bool kAccumulate>
+OF_KERNEL scatter(OF_PARAMS IndexParams p) {
+  if (global_thread() >= p.count || p.guard.tripped()) return;
+  const IndexedPair at = follow_indices<kIndices>(p, global_thread());
+  const T value = static_cast<const T*>(p.plain)[at.plain];
+  T* destination = static_cast<T*>(p.indexed) + at.indexed;
+  if constexpr (kAccumulate) {
+    add_atomically(destination, value);
+  } else {
+    *destination = value;
+  }
+}
+
+#endif
+
+}  // namespace oneflow::cuda

@@ -1,0 +1,96 @@
+#include "oneflow/kernels/index.h"
+
+#include <cstddef>
+
+#include "oneflow/kernels/cuda/axes.h"
+#include "oneflow/kernels/cuda/catalog.h"
+
+namespace oneflow::cuda {
+namespace {
+
+static_assert(kMaxIndices == kMaxDims);
+static_assert(offsetof(FaultRecord, value) == 0 && offsetof(FaultRecord, failed) == sizeof(Long));
+
+void check_index(vm::KernelContext& context) {
+  CudaFaultBoard* board = stream_of(context).fault_board();
+  OF_ASSERT(board != nullptr && context.fault_slot >= 0);
+  if (const uint64_t stale = board->stale_bits(); stale != 0) {
+    catalog::kClearFaults.launch(context, {}, {board->failed_bits(), stale});
+    board->mark_cleared(stale);
+  }
+  const auto range = context.attrs<vm::IndexRange>();
+  const CheckIndexParams params{
+      .output = context.operands[0].as<Long>(),
+      .input = context.operands[1].as<Long>(),
+      .count = context.operands[1].numel(),
+      .lowest = range.allow_negative ? -range.size : 0,
+      .size = range.size,
+      .failed_bits = board->failed_bits(),
+      .own_bit = 1ULL << context.fault_slot,
+      .record = reinterpret_cast<Long*>(board->device_record(context.fault_slot))};
+  catalog::kCheckIndex.launch(context, grid_for(params.count), params);
+}
+
+// Moving an element needs only its size, so dtypes of one size share a kernel.
+DType carrier_of(DType dtype) {
+  switch (item_size(dtype)) {
+    case 1:
+      return DType::kInt8;
+    case 2:
+      return DType::kInt16;
+    case 4:
+      return DType::kInt32;
+    default:
+      return DType::kInt64;
+  }
+}
+
+int index_count(const vm::KernelContext& context) {
+  return static_cast<int>(context.operands.size()) - 2;
+}
+
+IndexParams index_params(vm::KernelContext& context, const vm::Operand& plain,
+                         const vm::Operand& indexed) {
+  const auto attrs = context.attrs<kernels::IndexAttrs>();
+  const auto indices = context.operands.subspan(2);
+  IndexParams params{};
+  params.plain = plain.data;
+  params.indexed = indexed.data;
+  params.count = plain.numel();
+  params.guard = guard_of(context);
+  for (int k = 0; k < index_count(context); ++k) {
+    params.indices[k] = indices[k].as<Long>();
+    params.index_strides[k] = attrs.index_strides[k];
+  }
+  Axes<2 + kMaxIndices> axes;
+  for (int axis = 0; axis < plain.rank(); ++axis) {
+    decltype(axes)::Strides strides{plain.strides[axis], indexed.strides[axis]};
+    for (int k = 0; k < index_count(context); ++k) strides[2 + k] = indices[k].strides[axis];
+    axes.add(plain.shape[axis], strides);
+  }
+  axes.coalesce();
+  axes.describe(params.layout);
+  return params;
+}
+
+void gather(vm::KernelContext& context) {
+  const IndexParams params = index_params(context, context.operands[0], context.operands[1]);
+  catalog::kGather.launch(context, grid_for(params.count), params,
+                          carrier_of(context.operands[0].dtype), index_count(context));
+}
+
+void scatter(vm::KernelContext& context) {
+  const IndexParams params = index_params(context, context.operands[1], context.operands[0]);
+  const bool accumulate = context.attrs<kernels::IndexAttrs>().accumulate;
+  const DType dtype = context.operands[0].dtype;
+  catalog::kScatter.launch(context, grid_for(params.count), params,
+                           accumulate ? dtype : carrier_of(dtype), index_count(context),
+                           accumulate);
+}
+
+const vm::KernelRegistration check_kernel(DeviceType::kCuda, kernels::kCheckIndex, check_index);
+const vm::KernelRegistration gather_kernel(DeviceType::kCuda, kernels::kGather, gather);
+const vm::KernelRegistration scatter_kernel(DeviceType::kCuda, kernels::kScatter, scatter);
+
+}  // namespace
+}  // namespace oneflow::cuda

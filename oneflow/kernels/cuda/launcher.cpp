@@ -1,0 +1,65 @@
+#include "oneflow/kernels/cuda/launcher.h"
+
+#include <limits>
+#include <optional>
+
+#include "oneflow/common/logging.h"
+#include "oneflow/kernels/cuda/disk_cache.h"
+
+namespace oneflow::cuda {
+namespace {
+
+// The kernel's symbol, a null byte, and its module's image.
+std::string symbol_and_image(const KernelCode& code, int architecture) {
+  const DiskCache cache = DiskCache::from_environment();
+  const std::string key = compilation_key(code, architecture);
+  if (std::optional<std::string> found = cache.find(key)) return std::move(*found);
+  OF_LOG(kLogSetup, "compiling ", code.name, " for sm_", architecture);
+  const CompiledModule module = compile({&code, 1}, architecture);
+  std::string entry = module.symbols.front() + '\0' + module.image;
+  cache.store(key, entry);
+  return entry;
+}
+
+}  // namespace
+
+Guard guard_of(vm::KernelContext& context) {
+  if (context.guard == 0) return {};
+  const CudaFaultBoard* board = stream_of(context).fault_board();
+  OF_ASSERT(board != nullptr);
+  return {board->failed_bits(), context.guard & ~board->stale_bits()};
+}
+
+// The module stays loaded for good: there are only so many variants.
+CUfunction Launcher::load(const KernelCode& code) const {
+  const std::string entry = symbol_and_image(code, stream_.architecture());
+  // A copy, because the image must be aligned.
+  const std::string image = entry.substr(entry.find('\0') + 1);
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  check(driver().load_module(&module, image.data()), "load a kernel");
+  check(driver().get_function(&function, module, entry.c_str()), "load a kernel");
+  return function;
+}
+
+void Launcher::enqueue(CUfunction function, Grid grid, const void* params) const {
+  OF_ASSERT(grid.x <= std::numeric_limits<int32_t>::max());
+  void* arguments[] = {const_cast<void*>(params)};
+  check(driver().launch_kernel(function, static_cast<unsigned>(grid.x), grid.y, 1, kThreads, 1, 1,
+                               0, stream_.handle(), arguments, nullptr),
+        "launch a kernel");
+}
+
+std::string spell(DType dtype) {
+  constexpr const char* kNames[kDTypeCount] = {
+      "bool",  "unsigned char", "signed char",         "short",
+      "int",   "long long",     "oneflow::cuda::Half", "oneflow::cuda::BFloat16",
+      "float", "double"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::string spell(bool flag) { return flag ? "true" : "false"; }
+
+std::string spell(int number) { return std::to_string(number); }
+
+}  // namespace oneflow::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+// Pointwise work that is part of another kernel. The operands have one shape, and it is unguarded.
+
+#include "oneflow/vm/kernel.h"
+
+namespace oneflow::cuda {
+
+void copy_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
+void add_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
+
+}  // namespace oneflow::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "oneflow/kernels/reduce.h"
+
+namespace oneflow::cuda {
+
+// What kernels::kReduce does, as part of another kernel.
+void reduce_elements(vm::KernelContext& context, const vm::Operand& output,
+                     const vm::Operand& input, kernels::ReduceAttrs attrs);
+
+}  // namespace oneflow::cuda

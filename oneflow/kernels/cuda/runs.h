@@ -1,0 +1,23 @@
+#pragma once
+
+// Shares runs of elements out among teams and blocks: see device/team.cuh.
+
+#include <cstdint>
+
+#include "oneflow/kernels/cuda/device/team.cuh"
+#include "oneflow/kernels/cuda/launcher.h"
+
+namespace oneflow::cuda {
+
+// One team for each run. `adjacent` says that a run's elements are neighbours in memory.
+Runs whole_runs(int64_t count, int64_t length, bool adjacent);
+
+// The same, but cut into chunks where the runs are too few to fill the device, or so long that one
+// thread's sum would lose precision.
+Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream& stream);
+
+inline Grid grid_for(const Runs& runs) {
+  return {ceil_div(runs.count, kThreads / runs.team.size), runs.chunks};
+}
+
+}  // namespace oneflow::cuda
