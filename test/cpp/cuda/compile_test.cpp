@@ -1,0 +1,198 @@
+// Compiles the kernels under the names by which the host code asks for them. It needs no GPU.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "oneflow/kernels/cuda/catalog.h"
+#include "oneflow/kernels/cuda/pointwise_source.h"
+#include "oneflow/kernels/reduce.h"
+
+namespace oneflow::cuda {
+namespace {
+
+using enum DType;
+using kernels::PointwiseOp;
+using kernels::TypeRule;
+using Kernels = std::vector<KernelCode>;
+using Path = PointwiseWalk::Path;
+
+constexpr int kHopper = 90;
+// It lacks the bfloat16 conversion, and so takes other branches.
+constexpr int kTuring = 75;
+constexpr DType kFloats[] = {kFloat16, kBFloat16, kFloat32, kFloat64};
+constexpr DType kAll[] = {kBool,  kUInt8,   kInt8,     kInt16,   kInt32,
+                          kInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
+
+void expect_compiles(const Kernels& kernels, int architecture = kHopper) {
+  const CompiledModule module = compile(kernels, architecture);
+  EXPECT_TRUE(module.image.starts_with("\177ELF"));
+  ASSERT_EQ(module.symbols.size(), kernels.size());
+  for (const std::string& symbol : module.symbols) {
+    EXPECT_NE(module.image.find(symbol), std::string::npos) << symbol;
+  }
+}
+
+KernelCode pointwise(PointwiseOp op, DType dtype, DType output, const std::vector<DType>& inputs,
+                     PointwiseWalk walk, uint8_t immediate_mask = 0) {
+  kernels::PointwiseAttrs attrs;
+  attrs.op = op;
+  attrs.dtype = dtype;
+  attrs.immediate_mask = immediate_mask;
+  return pointwise_code(single_op_chain(attrs, output, inputs), walk);
+}
+
+TEST(CudaCompile, EveryPointwiseOpInEveryFormulaType) {
+  Kernels kernels;
+  for (size_t op = 0; op < kernels::kPointwiseTable.size(); ++op) {
+    const kernels::PointwiseInfo& info = kernels::kPointwiseTable[op];
+    for (const DType dtype : {kInt32, kFloat32, kFloat64}) {
+      if (info.rule == (is_floating(dtype) ? TypeRule::kBitwise : TypeRule::kFloat)) continue;
+      kernels.push_back(pointwise(static_cast<PointwiseOp>(op), dtype,
+                                  info.rule == TypeRule::kPredicate ? kBool : dtype,
+                                  std::vector(info.arity, dtype), {}));
+    }
+  }
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, EveryCast) {
+  Kernels kernels;
+  for (const DType from : kAll) {
+    for (const DType to : kAll) {
+      const auto width = static_cast<uint8_t>(std::min(pack_width(from), pack_width(to)));
+      kernels.push_back(pointwise(PointwiseOp::copy, to, to, {from}, {Path::kDense, width}));
+    }
+  }
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, EveryPointwiseWalk) {
+  Kernels kernels;
+  for (const DType t : {kBool, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64}) {
+    const auto width = static_cast<uint8_t>(pack_width(t));
+    for (const Path path : {Path::kDense, Path::kStrided}) {
+      kernels.push_back(pointwise(PointwiseOp::copy, t, t, {}, {path, width}, 0b1));
+      kernels.push_back(pointwise(PointwiseOp::add_scaled, t, t, {t, t}, {path, width, 2}, 0b100));
+    }
+    kernels.push_back(pointwise(PointwiseOp::where, t, t, {kBool, t, t}, {Path::kStrided}));
+    kernels.push_back(pointwise(PointwiseOp::copy, t, t, {t}, {Path::kTiled}));
+  }
+  expect_compiles(kernels, kTuring);
+}
+
+TEST(CudaCompile, AChainOfPointwiseOps) {
+  using Kind = PointwiseChain::Value::Kind;
+  const PointwiseChain chain{
+      {kBFloat16, kFloat32},
+      {{PointwiseOp::mul, kBFloat16, kBFloat16, {{{Kind::kInput, 0}, {Kind::kImmediate, 0}}}},
+       {PointwiseOp::add, kFloat32, kFloat32, {{{Kind::kStep, 0}, {Kind::kInput, 1}}}},
+       {PointwiseOp::relu, kFloat32, kFloat32, {{{Kind::kStep, 1}}}}}};
+  expect_compiles({pointwise_code(chain, {Path::kDense, 4})});
+}
+
+TEST(CudaCompile, BatchNorm) {
+  Kernels kernels;
+  const auto add = [&](DType dtype, int width, bool channels_last, int phase) {
+    kernels.push_back(catalog::kBatchNorm.code(dtype, width, channels_last, phase));
+    kernels.push_back(catalog::kBatchNormGrad.code(dtype, width, channels_last, phase));
+  };
+  for (const int phase : {kBothPasses, kFirstPass, kSecondPass, kMapOnly}) {
+    add(kFloat32, 4, true, phase);
+  }
+  add(kBFloat16, 8, true, kSecondPass);
+  add(kFloat16, 8, false, kBothPasses);
+  add(kFloat64, 2, true, kBothPasses);
+  add(kFloat32, 1, true, kFirstPass);
+  add(kFloat32, 1, false, kSecondPass);
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
+  Kernels kernels;
+  for (const DType dtype : {kBFloat16, kFloat32, kFloat64}) {
+    for (const int width : {1, pack_width(dtype)}) {
+      for (const auto* kernel : {&catalog::kMaxPool, &catalog::kMaxPoolGrad, &catalog::kAvgPool,
+                                 &catalog::kAvgPoolGrad}) {
+        kernels.push_back(kernel->code(dtype, width));
+      }
+      kernels.push_back(catalog::kSoftmax.code(dtype, width, width == 1));
+      kernels.push_back(catalog::kSoftmaxGrad.code(dtype, width, width == 1));
+    }
+    kernels.push_back(catalog::kSgd.code(dtype));
+    kernels.push_back(catalog::kAdam.code(dtype));
+  }
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, KernelsAlongAxes) {
+  using enum kernels::ReduceOp;
+  const auto number = [](kernels::ReduceOp op) { return static_cast<int>(op); };
+  Kernels kernels;
+  for (const DType dtype : {kBool, kInt16, kInt64, kFloat16, kFloat32, kFloat64}) {
+    const DType wide = is_floating(dtype) ? math_dtype(dtype) : kInt64;
+    const int width = std::min(pack_width(dtype), 8);
+    kernels.push_back(catalog::kReduce.code(wide, dtype, number(kSum), width, true));
+    kernels.push_back(catalog::kReduce.code(wide, dtype, number(kProd), 1, false));
+    kernels.push_back(catalog::kReduce.code(dtype, dtype, number(kMax), width, false));
+    kernels.push_back(catalog::kReduce.code(dtype, wide, number(kMin), 1, false));
+    kernels.push_back(catalog::kArgReduce.code(dtype));
+    kernels.push_back(catalog::kSort.code(dtype));
+  }
+  for (const DType dtype : {kInt64, kBFloat16, kFloat32, kFloat64}) {
+    kernels.push_back(catalog::kScan.code(dtype, number(kSum)));
+    kernels.push_back(catalog::kScan.code(dtype, number(kProd)));
+  }
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, Indexing) {
+  Kernels kernels{catalog::kClearFaults.code(), catalog::kCheckIndex.code(),
+                  catalog::kGather.code(kInt8, 1), catalog::kGather.code(kInt64, kMaxIndices),
+                  catalog::kScatter.code(kInt16, 2, false)};
+  for (const DType dtype : kAll) kernels.push_back(catalog::kScatter.code(dtype, 1, true));
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, Generators) {
+  using enum random::Distribution;
+  Kernels kernels;
+  for (const DType dtype : kAll) {
+    kernels.push_back(catalog::kArange.code(dtype));
+    kernels.push_back(catalog::kRandom.code(dtype, kFloat32, static_cast<int>(kBernoulli)));
+    kernels.push_back(catalog::kRandom.code(dtype, kInt64, static_cast<int>(kInteger)));
+  }
+  for (const DType dtype : kFloats) {
+    kernels.push_back(catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kUniform)));
+    kernels.push_back(catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kNormal)));
+  }
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, ADeviceNewerThanTheCompilerGetsPtx) {
+  const CompiledModule module = compile(Kernels{catalog::kCheckIndex.code()}, 990);
+  EXPECT_THAT(module.image, testing::HasSubstr(".entry " + module.symbols.front()));
+}
+
+TEST(CudaCompile, AnErrorCarriesTheCompilersLog) {
+  const Kernels kernels{{"sort.cuh", "sort_groups<no_such_type>", ""}};
+  EXPECT_THAT([&] { compile(kernels, kHopper); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("\"no_such_type\" is undefined")));
+}
+
+TEST(CudaCompile, TheKeyTellsKernelsAndArchitecturesApart) {
+  const auto add = [](uint8_t immediate_mask) {
+    return pointwise(PointwiseOp::add, kFloat32, kFloat32, {kFloat32}, {}, immediate_mask);
+  };
+  const std::set<std::string> keys{
+      compilation_key(add(1), kHopper), compilation_key(add(2), kHopper),
+      compilation_key(add(1), kTuring), compilation_key(catalog::kSort.code(kFloat32), kHopper),
+      compilation_key(catalog::kSort.code(kFloat64), kHopper)};
+  EXPECT_EQ(keys.size(), 5);
+}
+
+}  // namespace
+}  // namespace oneflow::cuda
