@@ -63,8 +63,7 @@ OF_VECTORISED void draw_groups(T* values, random::Draw draw, int64_t first_block
   const int64_t blocks = groups * kBlocksPerGroup;
 #pragma omp simd
   for (int64_t i = 0; i < blocks; ++i) {
-    math::sample<kDistribution>(draw, static_cast<random::Wide>(first_block + i),
-                                values + i * random::kLanes<T>);
+    math::sample<kDistribution>(draw, first_block + i, values + i * random::kLanes<T>);
   }
 }
 
