@@ -159,8 +159,10 @@ OF_KERNEL max_pool_grad(OF_PARAMS PoolParams p) {
     for (int x = columns.begin; x < columns.end; ++x) {
       const auto where = load<int, kWidth>(p.indices, site.source(y, x));
       const auto grad = load<T, kWidth>(p.source, site.source(y, x));
+      // A branch here would make the gradient's load wait for the indices'.
       unrolled<kWidth>([&](int lane) {
-        if (where[lane] == own) total[lane] += cast<A>(grad[lane]);
+        const A share = cast<A>(grad[lane]);
+        total[lane] += where[lane] == own ? share : A(0);
       });
     }
   }
