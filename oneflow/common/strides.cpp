@@ -26,14 +26,14 @@ Dims axes_by_stride(const Dims& shape, const Dims& strides) {
   return axes;
 }
 
-bool same_strides(const Dims& shape, const Dims& a, const Dims& b) {
+}  // namespace
+
+bool same_order(const Dims& shape, const Dims& a, const Dims& b) {
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != 1 && a[axis] != b[axis]) return shape.product() == 0;
   }
   return true;
 }
-
-}  // namespace
 
 Dims contiguous_strides(const Dims& shape) {
   Dims strides = shape;
@@ -78,12 +78,12 @@ bool is_contiguous(const Dims& shape, const Dims& strides) {
 }
 
 bool is_channels_last(const Dims& shape, const Dims& strides) {
-  return shape.size() >= 2 && same_strides(shape, strides, channels_last_strides(shape));
+  return shape.size() >= 2 && same_order(shape, strides, channels_last_strides(shape));
 }
 
 bool is_dense(const Dims& shape, const Dims& strides) {
   return is_contiguous(shape, strides) ||
-         same_strides(shape, strides, dense_strides_like(shape, strides));
+         same_order(shape, strides, dense_strides_like(shape, strides));
 }
 
 int64_t extent(const Dims& shape, const Dims& strides) {

@@ -16,7 +16,8 @@ Dims channels_last_strides(const Dims& shape);
 // Dense strides whose axes are ordered in memory as those of `like` are.
 Dims dense_strides_like(const Dims& shape, const Dims& like);
 
-// These three ignore the strides of axes of size 1, and hold for an empty shape.
+// These four ignore the strides of axes of size 1, and hold for an empty shape.
+bool same_order(const Dims& shape, const Dims& a, const Dims& b);
 bool is_contiguous(const Dims& shape, const Dims& strides);
 bool is_channels_last(const Dims& shape, const Dims& strides);
 // Contiguous in some order of the axes: no gaps and no element twice.

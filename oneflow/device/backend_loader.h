@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oneflow/device/backend.h"
+
+namespace oneflow {
+
+struct LoadedBackend {
+  Backend* backend = nullptr;  // null if CUDA cannot be used
+  int device_count = 0;
+  std::string problem;  // why not
+};
+
+// The CUDA major versions for which a back end lies beside this library, newest first.
+std::vector<int> built_cuda_versions();
+
+// Loads the newest of them that works with this machine's driver and libraries.
+LoadedBackend load_cuda_backend();
+
+}  // namespace oneflow
