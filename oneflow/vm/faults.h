@@ -1,0 +1,116 @@
+#pragma once
+
+// Note: Late errors.
+//
+// An instruction fails after the call that submitted it has returned: it throws at launch (no
+// memory), or its kernel records a bad index on the device. Either way a Fault is logged, and the
+// next call that waits raises it. Until then the queue runs on, and each storage's Health keeps
+// wrong numbers from being seen:
+//
+// - An instruction that reads a faulty storage is skipped, and what it would have written becomes
+//   faulty too.
+// - A storage that held a value before the user's call keeps that value, and is healthy again once
+//   the error has been raised. So a failed step leaves the parameters as they were. Any other stays
+//   unreadable until it is overwritten whole.
+//
+// A fault on the device is not known when the instructions after it launch. So each index check
+// takes a slot of the stream's FaultBoard, a Health lists the unsettled checks that its storage
+// depends on, and kernels that overwrite older values test those slots first
+// (KernelContext::guard).
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "oneflow/common/error.h"
+#include "oneflow/vm/kernel.h"
+#include "oneflow/vm/origin.h"
+#include "oneflow/vm/timeline.h"
+
+namespace oneflow::vm {
+
+struct Fault {
+  Fault(Error cause, const Origin& source) : error(std::move(cause)), origin(source) {}
+  // Names the op and the user's line, then appends `advice`.
+  [[noreturn]] void raise(const std::string& advice) const;
+
+  Error error;
+  Origin origin;
+  std::atomic<bool> raised = false;
+};
+using FaultRef = std::shared_ptr<Fault>;
+
+// The faults that the user has not yet been told of.
+class FaultLog {
+ public:
+  FaultRef add(Error error, const Origin& origin);
+  bool empty() const { return empty_.load(std::memory_order_acquire); }
+  // Empties the log and marks its faults as raised. They are in the order of the user's calls.
+  std::vector<FaultRef> take();
+
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+  std::vector<FaultRef> faults_;
+  std::atomic<bool> empty_ = true;
+};
+
+class CheckLedger;
+
+struct Health {
+  FaultRef fault;
+  bool keeps_value = false;  // whether the storage outlives `fault` with its old value
+
+  // Sets of the ledger's slots, which stood for the 64 checks up to `newest_check`. A failure in
+  // `ruining` leaves no value; one that is only in `skipping` leaves the old one.
+  CheckLedger* ledger = nullptr;
+  uint64_t newest_check = 0;
+  uint64_t ruining = 0;
+  uint64_t skipping = 0;
+
+  bool in_doubt() const { return fault != nullptr || ledger != nullptr; }
+  // The health as it is now: without faults that have healed, and with settled checks folded in. It
+  // waits for the checks to settle unless they are those of `own`, the caller's stream.
+  Health assess(const CheckLedger* own) const;
+};
+
+// The index checks of one asynchronous stream. Checks count from 1; check n has slot n % 64.
+class CheckLedger {
+ public:
+  CheckLedger(FaultBoard& board, Timeline& timeline, FaultLog& log)
+      : board_(board), timeline_(timeline), log_(log) {}
+
+  // Gives a slot to the check at `index` in the stream, waiting for one if all are taken.
+  int open(uint64_t index, const Origin& origin, IndexRange range);
+  uint64_t newest() const { return opened_; }
+  // Logs the faults of the checks that are known to be complete.
+  void collect();
+  // Removes the settled checks from `health`, and turns a failed one into its fault.
+  void fold_into(Health& health, bool wait);
+
+ private:
+  struct Check {
+    uint64_t index = 0;
+    Origin origin;
+    IndexRange range;
+    bool failed = false;
+  };
+  void settle(uint64_t check);
+
+  FaultBoard& board_;
+  Timeline& timeline_;
+  FaultLog& log_;
+  std::mutex mutex_;
+  std::atomic<uint64_t> opened_ = 0;
+  std::atomic<uint64_t> settled_ = 0;
+  std::array<Check, FaultBoard::kSlots> checks_;
+  std::map<uint64_t, FaultRef> failures_;
+};
+
+}  // namespace oneflow::vm

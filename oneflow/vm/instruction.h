@@ -1,0 +1,49 @@
+#pragma once
+
+#include <iosfwd>
+#include <vector>
+
+#include "oneflow/vm/kernel.h"
+#include "oneflow/vm/origin.h"
+#include "oneflow/vm/storage.h"
+
+namespace oneflow::vm {
+
+// The VM carries these out itself.
+// Binds the memory of its one operand.
+inline constexpr KernelSpec kAllocate{"Allocate", {.light = true}};
+// Returns the memory of `released`, once no stream can be using it.
+inline constexpr KernelSpec kReleaseTensor{"ReleaseTensor"};
+// Records an event, so that a later wait for earlier work need not wait for what follows. If it has
+// an operand, the event has timing and is left in that storage.
+inline constexpr KernelSpec kRecordEvent{"RecordEvent"};
+// Changes the order in which its one operand's storage keeps its elements. That changes no value,
+// so it runs whatever the storage's health. The kernel is the layout pass's.
+inline constexpr KernelSpec kRearrange{"Rearrange", {.light = true}};
+
+struct RearrangeAttrs {
+  HiddenLayout from;  // exactly one of the two is active
+  HiddenLayout to;
+};
+
+// One unit of work, as plain data: no closures, and nothing that it owns but its lists.
+struct Instruction {
+  const KernelSpec* kernel = nullptr;
+  Attributes attributes;
+  std::vector<Operand> operands;
+
+  // The rest is filled in on submission.
+  Storage* released = nullptr;
+  Origin origin;
+  uint64_t order = 0;           // its place among the instructions of all streams
+  std::vector<Position> waits;  // what it needs from other streams
+
+  bool is(const KernelSpec& spec) const { return kernel->id == spec.id; }
+};
+
+std::ostream& operator<<(std::ostream& out, const Instruction& instruction);
+
+// Whether the operand reaches every byte of its storage.
+bool covers_storage(const Operand& operand);
+
+}  // namespace oneflow::vm

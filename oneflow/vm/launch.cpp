@@ -1,0 +1,144 @@
+#include "oneflow/vm/launch.h"
+
+#include "oneflow/vm/virtual_machine.h"
+#include "oneflow/vm/worker.h"
+
+namespace oneflow::vm {
+namespace {
+
+bool writes(const Operand& operand) { return operand.present() && operand.access != Access::kRead; }
+
+bool replaces_all(const Operand& operand) {
+  return operand.access == Access::kWrite && covers_storage(operand) &&
+         operand.storage->stranded_at == 0;
+}
+
+}  // namespace
+
+Launch::Launch(Worker& worker, Instruction& instruction, uint64_t index)
+    : KernelContext(worker.stream(), instruction.operands, instruction.attributes),
+      worker_(worker),
+      instruction_(instruction),
+      index_(index) {}
+
+Launch::~Launch() {
+  for (const auto& [block, bytes] : scratch_) worker_.allocator().free(block, bytes);
+}
+
+void Launch::run() {
+  if (instruction_.is(kRearrange)) {
+    rearrange();
+    return;
+  }
+  if (const FaultRef fault = assess_inputs()) {
+    skip(fault);
+    return;
+  }
+  if (instruction_.kernel->traits.checks_indices && worker_.ledger() != nullptr) {
+    fault_slot = worker_.ledger()->open(index_, instruction_.origin, attrs<IndexRange>());
+    unsettled_ |= uint64_t{1} << fault_slot;
+  }
+  for (Operand& operand : instruction_.operands) {
+    if (!operand.present()) continue;
+    Storage& storage = *operand.storage;
+    if (storage.data == nullptr && storage.bytes != 0) {
+      storage.data = allocate(*storage.allocator, storage.bytes, storage.device);
+    }
+    operand.data = static_cast<char*>(storage.data) + operand.offset * item_size(operand.dtype);
+    if (unsettled_ != 0 && writes(operand) && overwrites_old_value(operand)) guard = unsettled_;
+  }
+  run_kernel();
+  update_health();
+}
+
+void Launch::rearrange() {
+  Operand& operand = instruction_.operands[0];
+  Storage& storage = *operand.storage;
+  if (storage.data == nullptr || storage.stranded_at != 0) return;
+  operand.data = storage.data;
+  try {
+    run_kernel();
+  } catch (const std::exception&) {
+    // Inline, the error reaches the layout pass before it notes the new layout.
+    if (index_ != 0) {
+      storage.stranded_layout = attrs<RearrangeAttrs>().from;
+      storage.stranded_at = instruction_.order;
+    }
+    throw;
+  }
+}
+
+void Launch::run_kernel() {
+  if (instruction_.is(kAllocate)) return;
+  if (instruction_.is(kRecordEvent)) {
+    if (!operands.empty()) operands[0].storage->event = stream.record(true);
+    return;
+  }
+  find_kernel(stream.device().type, *instruction_.kernel)(*this);
+}
+
+bool Launch::overwrites_old_value(const Operand& operand) const {
+  const Storage& storage = *operand.storage;
+  if (storage.created_in_call == instruction_.origin.call || storage.data == nullptr) return false;
+  if (!storage.health.in_doubt()) return true;
+  const Health health = storage.health.assess(worker_.ledger());
+  return health.fault == nullptr || health.keeps_value;
+}
+
+FaultRef Launch::assess_inputs() {
+  for (const Operand& operand : operands) {
+    if (!operand.present() || !operand.storage->health.in_doubt() || replaces_all(operand))
+      continue;
+    const Health health = operand.storage->health.assess(worker_.ledger());
+    if (health.fault != nullptr) return health.fault;
+    unsettled_ |= health.ruining | health.skipping;
+  }
+  return nullptr;
+}
+
+void Launch::update_health() {
+  for (const Operand& operand : operands) {
+    if (!writes(operand) || (unsettled_ == 0 && !operand.storage->health.in_doubt())) continue;
+    Health health;
+    if (unsettled_ != 0) {
+      health.ledger = worker_.ledger();
+      health.newest_check = health.ledger->newest();
+      health.skipping = unsettled_;
+      if (!overwrites_old_value(operand)) {
+        health.ruining = unsettled_;
+      } else if (operand.storage->health.ledger == health.ledger && !replaces_all(operand)) {
+        health.ruining = operand.storage->health.ruining & unsettled_;
+      }
+    }
+    operand.storage->health = std::move(health);
+  }
+}
+
+void Launch::skip(const FaultRef& fault) {
+  FaultRef unraised = fault;
+  for (const Operand& operand : operands) {
+    if (!writes(operand)) continue;
+    const bool keeps_value = overwrites_old_value(operand);
+    Health& health = operand.storage->health;
+    health = health.assess(worker_.ledger());
+    // An error that has been raised already must be raised again, or the skip would go unnoticed.
+    if (keeps_value && unraised->raised) {
+      unraised = worker_.machine().faults().add(fault->error, fault->origin);
+    }
+    health.fault = keeps_value ? unraised : fault;
+    health.keeps_value = keeps_value;
+  }
+}
+
+void* Launch::scratch(size_t bytes) {
+  void* block = allocate(worker_.allocator(), bytes, stream.device());
+  scratch_.emplace_back(block, bytes);
+  return block;
+}
+
+void* Launch::allocate(Allocator& allocator, size_t bytes, Device device) {
+  const Stream* pool = stream.is_async() && device == stream.device() ? &stream : nullptr;
+  return worker_.machine().allocate(allocator, bytes, pool, instruction_.order);
+}
+
+}  // namespace oneflow::vm

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "oneflow/vm/instruction.h"
+
+namespace oneflow::vm {
+
+// Carries out one instruction: binds its memory, runs its kernel, and passes the health of what it
+// reads on to what it writes (see the note "Late errors" in faults.h).
+class Launch final : public KernelContext {
+ public:
+  // `index` is the instruction's place in the worker's stream, or 0 if it runs inline.
+  Launch(Worker& worker, Instruction& instruction, uint64_t index);
+  ~Launch() override;
+
+  // Skips the kernel if an input is faulty. Throws if the launch fails.
+  void run();
+  // Marks what the instruction would have written.
+  void skip(const FaultRef& fault);
+
+  void* scratch(size_t bytes) override;
+
+ private:
+  bool overwrites_old_value(const Operand& operand) const;
+  FaultRef assess_inputs();
+  void rearrange();
+  void run_kernel();
+  void update_health();
+  void* allocate(Allocator& allocator, size_t bytes, Device device);
+
+  Worker& worker_;
+  Instruction& instruction_;
+  uint64_t index_;
+  uint64_t unsettled_ = 0;  // the slots of the checks that the results depend on
+  std::vector<std::pair<void*, size_t>> scratch_;
+};
+
+}  // namespace oneflow::vm

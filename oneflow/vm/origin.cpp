@@ -1,0 +1,28 @@
+#include "oneflow/vm/origin.h"
+
+#include <atomic>
+
+namespace oneflow::vm {
+namespace {
+
+thread_local Origin this_thread_origin;
+std::atomic<uint64_t> calls = 0;
+
+}  // namespace
+
+OpScope::OpScope(const char* name) : current_(this_thread_origin), outer_(current_) {
+  current_.op = name;
+  if (current_.call == 0) current_.call = calls.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+uint64_t current_call() { return this_thread_origin.call; }
+
+Origin current_origin(bool locate) {
+  Origin& origin = this_thread_origin;
+  if (locate && origin.call != 0 && origin.location.code == nullptr) {
+    origin.location = host_program().current_location();
+  }
+  return origin;
+}
+
+}  // namespace oneflow::vm

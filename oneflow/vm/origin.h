@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "oneflow/device/host_program.h"
+
+namespace oneflow::vm {
+
+// Which call of the user's an instruction came from.
+struct Origin {
+  const char* op = nullptr;
+  // Numbers the user's calls; 0 outside any.
+  uint64_t call = 0;
+  SourceLocation location;
+};
+
+// Names the op that this thread is running. Nested scopes belong to the outermost one's call.
+class OpScope {
+ public:
+  // `name` must last as long as the process.
+  explicit OpScope(const char* name);
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+  ~OpScope() { current_ = outer_; }
+
+ private:
+  Origin& current_;
+  Origin outer_;
+};
+
+uint64_t current_call();
+// The location is looked up only if `locate`, and then once per scope.
+Origin current_origin(bool locate);
+
+}  // namespace oneflow::vm

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "oneflow/vm/storage.h"
+
+namespace oneflow::vm {
+
+// Note: Release.
+//
+// A ReleaseTensor instruction runs on the storage's home stream, whose pool the block belongs to.
+// If only that stream used the block, it is free at once: stream order protects it. Otherwise it
+// waits here until the other streams have passed their last use, and nothing else waits for it. If
+// too much piles up, the home stream is ordered behind the oldest one's users instead (soft sync),
+// which bounds how far a copy stream runs ahead of compute.
+class Releases {
+ public:
+  // `held_host_bytes` counts host memory that the user has dropped and the VM has not yet freed.
+  Releases(Worker& home, std::atomic<size_t>& held_host_bytes)
+      : home_(home), held_host_bytes_(held_host_bytes) {}
+
+  // These two are for the home stream's thread.
+  void add(std::unique_ptr<Storage> storage);
+  void free_finished();
+  // Blocks until those released before the given instruction are free. Any thread may call it.
+  void free_all(uint64_t before);
+
+  bool empty() const { return empty_.load(std::memory_order_relaxed); }
+
+ private:
+  std::unique_ptr<Storage> take_oldest();
+  void free(std::unique_ptr<Storage> storage);
+
+  Worker& home_;
+  std::atomic<size_t>& held_host_bytes_;
+  std::mutex mutex_;
+  std::deque<std::unique_ptr<Storage>> waiting_;
+  size_t waiting_bytes_ = 0;
+  std::atomic<bool> empty_ = true;
+};
+
+// Returns a storage's memory to its allocator.
+void free_memory(Storage& storage);
+
+}  // namespace oneflow::vm

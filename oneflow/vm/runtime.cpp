@@ -1,0 +1,116 @@
+#include "oneflow/vm/runtime.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "oneflow/common/logging.h"
+#include "oneflow/device/cpu/cpu_stream.h"
+
+namespace oneflow::vm {
+namespace {
+
+thread_local int8_t current_cuda_index = 0;
+
+Options options_from_environment() {
+  return {.sync_on_release = !env_flag("ONEFLOW_DEBUG_SKIP_RELEASE_SYNC", false)};
+}
+
+}  // namespace
+
+Runtime& Runtime::get() {
+  static Runtime& runtime = *new Runtime();
+  return runtime;
+}
+
+Runtime::Runtime()
+    : machine_(std::make_unique<CpuStream>(), host_allocator_, options_from_environment()) {
+  pthread_atfork([] { get().machine_.before_fork(); }, [] { get().machine_.after_fork(false); },
+                 [] {
+                   get().machine_.after_fork(true);
+                   use_one_cpu_thread_from_now_on();
+                 });
+}
+
+int Runtime::cuda_device_count() {
+  if (!cuda_) cuda_ = machine_.is_forked_child() ? LoadedBackend{} : load_cuda_backend();
+  return cuda_->device_count;
+}
+
+Backend& Runtime::cuda() {
+  OF_CHECK(!machine_.is_forked_child(),
+           "CUDA cannot be used in a forked process. Start the process with multiprocessing's "
+           "'spawn' method instead");
+  OF_CHECK(cuda_device_count() > 0, "CUDA is not available: ", cuda_->problem);
+  return *cuda_->backend;
+}
+
+bool Runtime::cuda_is_initialized() const {
+  return std::any_of(gpus_.begin(), gpus_.end(),
+                     [](const Gpu& gpu) { return gpu.allocator != nullptr; });
+}
+
+Device Runtime::resolve(Device device) {
+  if (device.is_cpu()) return Device{};
+  cuda();
+  if (device.index < 0) device.index = current_cuda_index;
+  OF_CHECK(device.index < cuda_device_count(), "there is no device ", device,
+           ": this process sees ", cuda_device_count(), " GPU(s)");
+  return device;
+}
+
+Device Runtime::current_cuda_device() { return resolve({DeviceType::kCuda}); }
+
+void Runtime::set_current_cuda_device(Device device) { current_cuda_index = resolve(device).index; }
+
+DeviceProperties Runtime::cuda_properties(Device device) {
+  return cuda().properties(resolve(device).index);
+}
+
+Allocator& Runtime::allocator(Device device) {
+  if (device.is_cpu()) return host_allocator_;
+  Backend& backend = cuda();
+  auto& allocator = gpus_[device.index].allocator;
+  if (allocator == nullptr) {
+    allocator = std::make_unique<CachingAllocator>(concat(device),
+                                                   backend.make_device_memory(device.index));
+  }
+  return *allocator;
+}
+
+Worker& Runtime::worker(Device device, StreamRole role) {
+  if (device.is_cpu()) return machine_.host_worker();
+  Backend& backend = cuda();
+  Worker*& worker = gpus_[device.index].workers[static_cast<size_t>(role)];
+  if (worker == nullptr) {
+    worker = &machine_.add_stream(backend.make_stream(device.index, role), allocator(device));
+  }
+  return *worker;
+}
+
+Allocator& Runtime::pinned_allocator() {
+  Backend& backend = cuda();
+  if (pinned_allocator_ == nullptr) {
+    pinned_allocator_ = std::make_unique<CachingAllocator>(
+        "pinned host memory", backend.make_pinned_memory(current_cuda_index));
+  }
+  return *pinned_allocator_;
+}
+
+bool Runtime::is_pinned(const Storage& storage) const {
+  return storage.allocator != nullptr && storage.allocator == pinned_allocator_.get();
+}
+
+void Runtime::empty_caches() {
+  machine_.settle_memory(Device{});
+  host_allocator_.empty_cache();
+  if (machine_.is_forked_child()) return;
+  if (pinned_allocator_ != nullptr) pinned_allocator_->empty_cache();
+  for (int index = 0; index < kMaxDevices; ++index) {
+    if (gpus_[index].allocator == nullptr) continue;
+    machine_.settle_memory(Device::cuda(index));
+    gpus_[index].allocator->empty_cache();
+  }
+}
+
+}  // namespace oneflow::vm

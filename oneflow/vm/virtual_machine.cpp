@@ -1,0 +1,334 @@
+#include "oneflow/vm/virtual_machine.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "oneflow/common/logging.h"
+#include "oneflow/vm/launch.h"
+
+namespace oneflow::vm {
+namespace {
+
+constexpr auto kInterruptInterval = std::chrono::milliseconds(50);
+constexpr auto kPollInterval = std::chrono::microseconds(200);
+
+bool known_complete(Position position) {
+  return position.worker == nullptr || position.worker->timeline().completed() >= position.index;
+}
+
+// Visits the instructions that must be complete before the storage is accessed in this way.
+template <class Visitor>
+void for_each_conflict(const Storage& storage, Access access, Visitor visit) {
+  if (access != Access::kRead) {
+    storage.for_each_use(visit);
+  } else if (storage.last_write.worker != nullptr) {
+    visit(storage.last_write);
+  }
+}
+
+bool is_idle(const Storage& storage, Access access) {
+  bool idle = true;
+  for_each_conflict(storage, access, [&](Position use) { idle = idle && known_complete(use); });
+  return idle;
+}
+
+// Repeats `try_wait`, which blocks for a short time, until it succeeds or the user interrupts.
+template <class TryWait>
+void wait_interruptibly(TryWait try_wait) {
+  bool done = false;
+  while (true) {
+    host_program().block([&] { done = try_wait(); });
+    if (done) return;
+    host_program().check_interrupt();
+  }
+}
+
+void wait_launched(Position position) {
+  Timeline& timeline = position.worker->timeline();
+  if (timeline.launched() >= position.index) return;
+  wait_interruptibly(
+      [&] { return timeline.wait_launched_for(position.index, kInterruptInterval); });
+}
+
+void wait_complete(Position position, bool interruptible) {
+  if (known_complete(position)) return;
+  if (interruptible) wait_launched(position);
+  if (known_complete(position)) return;
+  host_program().block([&] { position.worker->timeline().wait_complete(position.index); });
+}
+
+void finish(Worker& worker) { worker.timeline().wait_complete(worker.submitted()); }
+
+void keep_latest(std::vector<Position>& positions, Position position) {
+  for (Position& known : positions) {
+    if (known.worker != position.worker) continue;
+    known.index = std::max(known.index, position.index);
+    return;
+  }
+  positions.push_back(position);
+}
+
+}  // namespace
+
+VirtualMachine::VirtualMachine(std::unique_ptr<Stream> host_stream, Allocator& host_allocator,
+                               Options options)
+    : options_(options) {
+  add_stream(std::move(host_stream), host_allocator);
+}
+
+VirtualMachine::~VirtualMachine() {
+  for (const auto& worker : workers()) worker->stop();
+  for (const auto& worker : workers()) finish(*worker);
+  reclaim_before(next_order_);
+}
+
+Worker& VirtualMachine::add_stream(std::unique_ptr<Stream> stream, Allocator& allocator) {
+  OF_CHECK(count_ < kMaxStreams, "a process has at most ", kMaxStreams, " streams");
+  workers_[count_] = std::make_unique<Worker>(*this, std::move(stream), allocator);
+  return *workers_[count_++];
+}
+
+StorageRef VirtualMachine::make_storage(Device device, Allocator& allocator, size_t bytes) {
+  allocator.promise(bytes);
+  auto storage = std::make_unique<Storage>();
+  storage->device = device;
+  storage->bytes = bytes;
+  storage->allocator = &allocator;
+  storage->created_in_call = current_call();
+  return adopt(std::move(storage));
+}
+
+StorageRef VirtualMachine::borrow_storage(Device device, void* data, size_t bytes,
+                                          std::shared_ptr<void> lender) {
+  auto storage = std::make_unique<Storage>();
+  storage->device = device;
+  storage->bytes = bytes;
+  storage->data = data;
+  storage->lender = std::move(lender);
+  storage->address_taken = true;
+  return adopt(std::move(storage));
+}
+
+StorageRef VirtualMachine::adopt(std::unique_ptr<Storage> storage) {
+  return {storage.release(),
+          [this](Storage* dropped) { release(std::unique_ptr<Storage>(dropped)); }};
+}
+
+void* VirtualMachine::bind_now(Storage& storage) {
+  OF_ASSERT(storage.device.is_cpu() && storage.home == nullptr);
+  if (storage.bytes != 0)
+    storage.data = allocate(*storage.allocator, storage.bytes, nullptr, next_order_);
+  return storage.data;
+}
+
+void VirtualMachine::release(std::unique_ptr<Storage> storage) {
+  // Ops on borrowed memory are complete when they return. The lender is dropped last, because that
+  // may run any code.
+  const std::shared_ptr<void> lender = std::move(storage->lender);
+  if (storage->allocator != nullptr) storage->allocator->retract(storage->bytes);
+  if (forked_child_) {
+    if (storage->allocator == &host_worker().allocator()) free_memory(*storage);
+    return;
+  }
+  // Host memory and memory that was never bound do not belong to a stream's pool.
+  if (storage->home == nullptr || (storage->device.is_cpu() && is_idle(*storage, Access::kWrite))) {
+    free_memory(*storage);
+    return;
+  }
+  std::erase_if(storage->other_uses, known_complete);
+  if (storage->device.is_cpu()) held_host_bytes_ += storage->bytes;
+  Instruction instruction;
+  instruction.kernel = &kReleaseTensor;
+  instruction.order = storage->release_order = next_order_++;
+  Worker& home = *storage->home;
+  instruction.released = storage.release();
+  home.push(std::move(instruction));
+}
+
+void VirtualMachine::throttle(Worker& worker) {
+  const uint64_t submitted = worker.submitted();
+  // The worker's progress is on a cache line that it keeps writing, so look at it only now and
+  // then.
+  if (submitted >= worker.next_throttle_check) {
+    const uint64_t limit = options_.max_queued_instructions;
+    if (submitted - worker.timeline().launched() >= limit)
+      wait_launched({&worker, submitted - limit / 2});
+    worker.next_throttle_check = worker.timeline().launched() + limit;
+  }
+  if (held_host_bytes_.load(std::memory_order_relaxed) > options_.max_held_host_bytes &&
+      !forked_child_) {
+    wait_interruptibly([&] {
+      std::this_thread::sleep_for(kPollInterval);
+      return held_host_bytes_ <= options_.max_held_host_bytes || !faults_.empty();
+    });
+  }
+}
+
+bool VirtualMachine::can_run_inline(Worker& worker, const Instruction& instruction) const {
+  if (!instruction.kernel->traits.light || worker.stream().is_async()) return false;
+  return std::all_of(
+      instruction.operands.begin(), instruction.operands.end(), [&](const Operand& operand) {
+        return !operand.present() || (operand.numel() <= options_.max_inline_elements &&
+                                      is_idle(*operand.storage, operand.access));
+      });
+}
+
+Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
+  instruction.order = next_order_++;
+  if (forked_child_ || can_run_inline(worker, instruction)) {
+    instruction.origin = current_origin(false);
+    OF_LOG(kLogInstructions, worker.stream().name(), " inline ", instruction);
+    if (forked_child_) worker.stream().activate();
+    Launch(worker, instruction, 0).run();
+    return {};
+  }
+  instruction.origin = current_origin(true);
+  const Position position{&worker, worker.submitted() + 1};
+  for (const Operand& operand : instruction.operands) {
+    if (operand.present()) track(position, operand, instruction.waits);
+  }
+  worker.push(std::move(instruction));
+  return position;
+}
+
+void VirtualMachine::track(Position position, const Operand& operand,
+                           std::vector<Position>& waits) {
+  Storage& storage = *operand.storage;
+  Access access = operand.access;
+  if (storage.home == nullptr) {
+    storage.home = storage.device == position.worker->stream().device() || !storage.device.is_cpu()
+                       ? position.worker
+                       : &host_worker();
+    // Binding the memory changes the storage as a write does.
+    if (storage.data == nullptr) access = Access::kWrite;
+  }
+  for_each_conflict(storage, access, [&](Position use) {
+    if (use.worker != position.worker && !known_complete(use)) keep_latest(waits, use);
+  });
+  if (access != Access::kRead) {
+    // Whoever follows this write also follows all that it waited for.
+    storage.last_write = position;
+    storage.home_use = {};
+    storage.other_uses.clear();
+  }
+  if (position.worker == storage.home) {
+    storage.home_use = position;
+  } else {
+    keep_latest(storage.other_uses, position);
+  }
+}
+
+void VirtualMachine::wait_for(Storage& storage, Access access) {
+  if (!is_idle(storage, access)) {
+    std::vector<Position> conflicts;
+    for_each_conflict(storage, access, [&](Position use) { conflicts.push_back(use); });
+    for (Position use : conflicts) wait_complete(use, true);
+    // Other threads may have submitted more meanwhile. They cannot during this second wait.
+    for_each_conflict(storage, access,
+                      [](Position use) { use.worker->timeline().wait_complete(use.index); });
+  }
+  const FaultRef fault = storage.health.in_doubt() ? storage.health.assess(nullptr).fault : nullptr;
+  raise_late_errors();
+  if (fault != nullptr)
+    fault->raise("\n  This tensor has no value, because it depends on that call.");
+}
+
+void VirtualMachine::wait_for(Position position, bool interruptible) {
+  wait_complete(position, interruptible);
+  raise_late_errors();
+}
+
+void VirtualMachine::synchronize(Device device) {
+  for (const auto& worker : workers()) {
+    if (worker->stream().device() == device)
+      wait_complete({worker.get(), worker->submitted()}, true);
+  }
+  raise_late_errors();
+}
+
+void VirtualMachine::settle_memory(Device device) {
+  if (forked_child_) return;
+  for (const auto& worker : workers()) {
+    if (worker->stream().device() != device) continue;
+    const uint64_t order = next_order_;
+    wait_launched({worker.get(), worker->submitted()});
+    if (!worker->releases().empty())
+      host_program().block([&] { worker->releases().free_all(order); });
+  }
+}
+
+void VirtualMachine::raise_late_errors() {
+  const auto live = workers().first(forked_child_ ? 1 : workers().size());
+  for (const auto& worker : live) {
+    if (worker->ledger() != nullptr) worker->ledger()->collect();
+  }
+  if (faults_.empty()) return;
+
+  // Everything that was submitted in ignorance of the error is dealt with first, and its own errors
+  // are raised with this one, so that the user goes on from a clean state.
+  for (const auto& worker : live) {
+    try {
+      finish(*worker);
+      if (worker->ledger() != nullptr) worker->ledger()->collect();
+    } catch (const Error& error) {
+      OF_LOG(kLogSetup, worker->stream().name(), " is broken: ", error.what());
+    }
+  }
+  errors_raised_before_ = next_order_;
+  const std::vector<FaultRef> faults = faults_.take();
+  std::string advice = "\n  Ops run behind the program, so this is raised by a later call.";
+  if (faults.size() > 1) advice += concat(' ', faults.size() - 1, " more failed after it.");
+  faults.front()->raise(advice);
+}
+
+void* VirtualMachine::allocate(Allocator& allocator, size_t bytes, const Stream* pool,
+                               uint64_t order) {
+  try {
+    return allocator.allocate(bytes, pool);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOutOfMemory || forked_child_) throw;
+  }
+  reclaim_before(order);
+  return allocator.allocate(bytes, pool);
+}
+
+// This cannot deadlock: it waits only for instructions that are earlier than the caller's.
+void VirtualMachine::reclaim_before(uint64_t order) {
+  for (const auto& worker : workers()) {
+    while (!worker->has_reached(order)) std::this_thread::sleep_for(kPollInterval);
+    worker->releases().free_all(order);
+  }
+}
+
+void VirtualMachine::abandon() {
+  if (forked_child_) return;
+  for (const auto& worker : workers()) worker->abandon();
+  for (const auto& worker : workers()) worker->stop();
+}
+
+void VirtualMachine::before_fork() {
+  if (forked_child_) return;
+  // The streams that touch host memory.
+  for (const auto& worker : workers()) {
+    if (worker->stream().is_async() && worker->stream().role() == StreamRole::kCompute) continue;
+    try {
+      finish(*worker);
+    } catch (const Error& error) {
+      faults_.add(error, {});
+    }
+  }
+  faults_.lock();
+  host_worker().allocator().lock();
+}
+
+void VirtualMachine::after_fork(bool in_child) {
+  if (forked_child_) return;
+  host_worker().allocator().unlock();
+  faults_.unlock();
+  forked_child_ = in_child;
+  // The parent raises its own errors.
+  if (in_child) faults_.take();
+}
+
+}  // namespace oneflow::vm

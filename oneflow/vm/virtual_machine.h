@@ -1,0 +1,103 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include "oneflow/vm/instruction.h"
+#include "oneflow/vm/worker.h"
+
+namespace oneflow::vm {
+
+struct Options {
+  // Back-pressure: submitting waits while a stream has this many instructions yet to launch,
+  uint64_t max_queued_instructions = 4096;
+  // or while the queues keep this much host memory alive that the user has dropped.
+  size_t max_held_host_bytes = size_t{1} << 30;
+  // A light CPU kernel with no operand larger than this may run on the calling thread.
+  int64_t max_inline_elements = 16384;
+  // Only for the test that shows why release must follow every stream's last use.
+  bool sync_on_release = true;
+};
+
+// Schedules instructions onto streams, so that the results are those of running them in the order
+// of submission.
+//
+// Note: Soft sync. A storage remembers the last instruction that wrote it, and each stream's last
+// use since. On submission, an instruction notes those that conflict with it on other streams. Its
+// stream then waits for them on the device; neither the submitting thread nor the host waits.
+//
+// The submitting side is used by one thread at a time (in Python, the one that holds the GIL).
+// Another may take over during HostProgram::block, which only throttle() and the waits call.
+class VirtualMachine {
+ public:
+  // The first stream is the host's: a synchronous one, which releases host memory.
+  VirtualMachine(std::unique_ptr<Stream> host_stream, Allocator& host_allocator, Options options);
+  ~VirtualMachine();
+
+  Worker& add_stream(std::unique_ptr<Stream> stream, Allocator& allocator);
+  Worker& host_worker() { return *workers_[0]; }
+  std::span<const std::unique_ptr<Worker>> workers() const { return {workers_.data(), count_}; }
+
+  StorageRef make_storage(Device device, Allocator& allocator, size_t bytes);
+  // The VM treats borrowed memory as shared.
+  StorageRef borrow_storage(Device device, void* data, size_t bytes, std::shared_ptr<void> lender);
+  // Binds a new host storage on this thread, for the caller to fill.
+  void* bind_now(Storage& storage);
+
+  // Waits until there is room for more work on the stream.
+  void throttle(Worker& worker);
+  // Returns the instruction's position, which has no worker if it has run inline already.
+  Position submit(Worker& worker, Instruction&& instruction);
+
+  // These waits raise late errors.
+  // Until the caller may read the storage's memory (kRead) or also write it. Throws if it is
+  // faulty.
+  void wait_for(Storage& storage, Access access);
+  // Until the instruction is complete. An interrupt does not end the wait unless `interruptible`.
+  void wait_for(Position position, bool interruptible = true);
+  // Until every stream of the device has finished.
+  void synchronize(Device device);
+  // Every error of an instruction with a lower Instruction::order has been raised.
+  uint64_t errors_raised_before() const { return errors_raised_before_; }
+
+  // Until the allocators show the effect of everything submitted for the device.
+  void settle_memory(Device device);
+
+  // Drops the queued work and ends the threads, for a process that is about to exit.
+  void abandon();
+  // Around fork(). The child runs everything inline on the host stream.
+  void before_fork();
+  void after_fork(bool in_child);
+  bool is_forked_child() const { return forked_child_; }
+
+  // For the workers.
+  // If memory is short, waits for what the instructions before `order` release, and tries again.
+  void* allocate(Allocator& allocator, size_t bytes, const Stream* pool, uint64_t order);
+  FaultLog& faults() { return faults_; }
+  const Options& options() const { return options_; }
+  std::atomic<size_t>& held_host_bytes() { return held_host_bytes_; }
+
+ private:
+  static constexpr size_t kMaxStreams = 1024;
+
+  StorageRef adopt(std::unique_ptr<Storage> storage);
+  void release(std::unique_ptr<Storage> storage);
+  bool can_run_inline(Worker& worker, const Instruction& instruction) const;
+  void track(Position position, const Operand& operand, std::vector<Position>& waits);
+  void reclaim_before(uint64_t order);
+  void raise_late_errors();
+
+  Options options_;
+  FaultLog faults_;
+  std::atomic<size_t> held_host_bytes_ = 0;
+  // Only grows, and never moves, because the workers walk it.
+  std::array<std::unique_ptr<Worker>, kMaxStreams> workers_;
+  std::atomic<size_t> count_ = 0;
+  uint64_t next_order_ = 1;
+  uint64_t errors_raised_before_ = 0;
+  bool forked_child_ = false;
+};
+
+}  // namespace oneflow::vm
