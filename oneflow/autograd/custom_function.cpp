@@ -1,0 +1,56 @@
+#include "oneflow/autograd/custom_function.h"
+
+#include <algorithm>
+#include <set>
+
+#include "oneflow/ops/view.h"
+
+namespace oneflow::autograd {
+namespace {
+
+bool contains(const TensorList& tensors, const Tensor& tensor) {
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [&](const Tensor& other) { return other.is_same(tensor); });
+}
+
+// Instructions keep the name of the node that submitted them, and may outlive it.
+const char* intern(const std::string& name) {
+  static auto& names = *new std::set<std::string>();
+  return names.insert(name).first->c_str();
+}
+
+}  // namespace
+
+TensorList record_custom(CustomCall call) {
+  for (const Tensor& tensor : call.dirty) {
+    OF_CHECK(contains(call.inputs, tensor) && contains(call.outputs, tensor),
+             "a tensor that is marked dirty must be both an input and an output");
+    ops::begin_in_place(tensor, true);
+  }
+  TensorList differentiable;
+  for (Tensor& output : call.outputs) {
+    if (!output.defined() || contains(call.non_differentiable, output)) {
+      if (output.defined() && output.requires_grad()) output = ops::detach(output);
+      differentiable.emplace_back();
+      continue;
+    }
+    if (!contains(call.dirty, output)) {
+      if (contains(call.inputs, output) || output.requires_grad() ||
+          contains(differentiable, output)) {
+        output = ops::make_view(output, output.shape(), output.strides(), output.data().offset);
+      }
+      if (output->base.defined()) output->view_kind = ViewKind::kCustom;
+    }
+    differentiable.push_back(output);
+  }
+  const std::shared_ptr<Node> node = ops::record(intern(call.name), call.inputs, differentiable,
+                                                 call.saved, std::move(call.backward));
+  node->always_runs = true;
+  for (size_t slot = 0; slot < call.outputs.size(); ++slot) {
+    const Tensor& output = call.outputs[slot];
+    if (output.defined()) node->outputs[slot] = {output.shape(), output.dtype(), output.device()};
+  }
+  return std::move(call.outputs);
+}
+
+}  // namespace oneflow::autograd

@@ -1,0 +1,309 @@
+#include "oneflow/autograd/engine.h"
+
+#include <algorithm>
+#include <limits>
+#include <queue>
+#include <unordered_map>
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/tensor/dispatch.h"
+#include "oneflow/vm/origin.h"
+
+namespace oneflow::autograd {
+namespace {
+
+using ops::operator+;
+
+void run_hooks(const Hooks& hooks, TensorList& values, const TensorList& context = {}) {
+  // A hook may add or remove hooks, even itself.
+  for (const std::shared_ptr<Hook>& hook : Hooks(hooks)) {
+    if (const auto call = hook->call) call(values, context);
+  }
+}
+
+// Runs hooks that each see one gradient, and may replace it with a like one.
+void run_tensor_hooks(const Hooks& hooks, TensorList& grads) {
+  for (const std::shared_ptr<Hook>& hook : Hooks(hooks)) {
+    Tensor& grad = grads[hook->slot];
+    const auto call = hook->call;
+    if (!call || !grad.defined()) continue;
+    TensorList values{grad};
+    call(values, {});
+    const Tensor& given = values[0];
+    OF_CHECK(given.shape() == grad.shape() && given.dtype() == grad.dtype() &&
+                 given.device() == grad.device(),
+             "a hook was given a ", grad.dtype(), grad.shape(), " gradient on ", grad.device(),
+             " but returned a ", given.dtype(), given.shape(), " one on ", given.device());
+    grad = given;
+  }
+}
+
+// Sums and casts a gradient to match the tensor that it is for.
+Tensor conform(Tensor grad, const Edge& edge) {
+  const Node& node = *edge.node;
+  // A leaf's data may have been replaced since the node was made.
+  const Node::Output wanted =
+      node.leaf.defined() ? Node::Output{node.leaf.shape(), node.leaf.dtype(), node.leaf.device()}
+                          : node.outputs[edge.slot];
+  if (grad.shape() != wanted.shape) {
+    const int lead = grad.rank() - wanted.shape.size();
+    bool broadcasts = lead >= 0;
+    for (int axis = 0; broadcasts && axis < wanted.shape.size(); ++axis) {
+      broadcasts = wanted.shape[axis] == 1 || wanted.shape[axis] == grad.shape()[lead + axis];
+    }
+    OF_CHECK(broadcasts, "returned an invalid gradient: its shape is ", grad.shape(),
+             ", but the input's is ", wanted.shape);
+    grad = ops::sum_to_size(grad, wanted.shape);
+  }
+  grad = ops::to_dtype(grad, wanted.dtype);
+  return grad.device() == wanted.device ? grad : ops::to_device(grad, wanted.device);
+}
+
+bool can_overwrite(const Tensor& grad) {
+  return !grad_enabled() && grad.is_sole_owner() && grad.is_dense();
+}
+
+void add_to(Tensor& total, const Tensor& grad) {
+  if (!total.defined()) {
+    total = grad;
+  } else if (can_overwrite(total)) {
+    ops::add_(total, grad);
+  } else {
+    total = can_overwrite(grad) ? ops::add_(grad, total) : total + grad;
+  }
+}
+
+// A new `grad` has the tensor's strides, and is the incoming gradient itself if nobody else has
+// that.
+void accumulate_into(const Tensor& tensor, const Tensor& grad) {
+  Tensor& total = tensor->grad;
+  if (total.defined()) {
+    total = grad_enabled() ? total + grad : ops::add_(total, grad);
+    return;
+  }
+  const Dims strides = tensor.is_dense() ? tensor.strides() : contiguous_strides(tensor.shape());
+  if (can_overwrite(grad) && same_order(grad.shape(), grad.strides(), strides)) {
+    total = alias(grad, grad.shape(), strides, grad.data().offset);
+  } else {
+    total = ops::clone_with_strides(grad, strides);
+  }
+}
+
+class Pass {
+ public:
+  Pass(const TensorList& inputs, bool accumulates, PassOptions options)
+      : inputs_(inputs), accumulates_(accumulates), options_(options), captured_(inputs.size()) {}
+
+  TensorList run(const TensorList& roots, const TensorList& seeds);
+
+ private:
+  struct Task {
+    std::shared_ptr<Node> node;
+    TensorList grads;
+    int waiting_for = 0;  // edges that have yet to deliver
+    bool runs = true;     // whether its own backward is needed
+    bool needed = true;   // whether its gradients are
+  };
+  struct RunsLater {
+    static uint64_t priority(const Task* task) {
+      return task->node->leaf.defined() ? std::numeric_limits<uint64_t>::max()
+                                        : task->node->sequence;
+    }
+    bool operator()(const Task* a, const Task* b) const { return priority(a) < priority(b); }
+  };
+
+  static Tensor seed_for(const Tensor& root, const Tensor& seed);
+  void discover(const std::vector<Edge>& starts);
+  void decide_need(Task& task);
+  void deliver(const Edge& edge, Tensor grad);
+  void execute(Task& task);
+  void observe(Task& task);
+  TensorList call_backward(Task& task);
+
+  const TensorList& inputs_;
+  const bool accumulates_;
+  const PassOptions options_;
+  // The slots of each node that are among `inputs_`, with their places there.
+  std::unordered_multimap<const Node*, std::pair<uint32_t, size_t>> targets_;
+  TensorList captured_;
+  std::unordered_map<const Node*, Task> tasks_;
+  std::priority_queue<Task*, std::vector<Task*>, RunsLater> ready_;
+  std::vector<bool> wanted_;
+};
+
+Tensor Pass::seed_for(const Tensor& root, const Tensor& seed) {
+  if (!seed.defined()) {
+    OF_CHECK(root.numel() == 1,
+             "grad can be implicitly created only for scalar outputs, but the shape is ",
+             root.shape());
+    return ops::full_on(root, root.shape(), 1);
+  }
+  OF_CHECK(seed.shape() == root.shape(), "the gradient has shape ", seed.shape(),
+           ", but the output has shape ", root.shape());
+  return seed;
+}
+
+TensorList Pass::run(const TensorList& roots, const TensorList& seeds) {
+  OF_CHECK(roots.size() == seeds.size(), "got ", roots.size(), " outputs but ", seeds.size(),
+           " gradients");
+  std::vector<Edge> starts;
+  for (const Tensor& root : roots) {
+    starts.push_back(ops::gradient_edge(root));
+    OF_CHECK(starts.back().node != nullptr, "element ", starts.size() - 1,
+             " of tensors does not require grad and does not have a grad_fn");
+    mark_progress(root.device());
+  }
+  std::vector<Edge> ends;
+  for (const Tensor& input : inputs_) {
+    const Edge& edge = ends.emplace_back(ops::gradient_edge(input));
+    OF_CHECK(edge.node != nullptr, "input ", ends.size() - 1, " does not require grad");
+    targets_.emplace(edge.node.get(), std::pair(edge.slot, ends.size() - 1));
+    if (accumulates_) ops::retain_grad(input);
+  }
+  discover(starts);
+
+  const GradMode mode(options_.create_graph);
+  TensorList first_grads;
+  for (size_t i = 0; i < roots.size(); ++i) first_grads.push_back(seed_for(roots[i], seeds[i]));
+  for (size_t i = 0; i < roots.size(); ++i) deliver(starts[i], std::move(first_grads[i]));
+  while (!ready_.empty()) {
+    Task& task = *ready_.top();
+    ready_.pop();
+    execute(task);
+  }
+  return std::move(captured_);
+}
+
+// A depth-first walk with its own stack, because a graph can be deeper than the thread's.
+void Pass::discover(const std::vector<Edge>& starts) {
+  std::vector<std::pair<Task*, size_t>> path;
+  const auto reach = [&](const Edge& edge) {
+    Task& task = tasks_[edge.node.get()];
+    ++task.waiting_for;
+    if (task.node != nullptr) return;
+    task.node = edge.node;
+    task.grads.resize(edge.node->outputs.size());
+    path.emplace_back(&task, 0);
+  };
+  for (const Edge& start : starts) {
+    reach(start);
+    while (!path.empty()) {
+      Task& task = *path.back().first;
+      const size_t next = path.back().second++;
+      if (next == task.node->inputs.size()) {
+        if (!inputs_.empty()) decide_need(task);
+        path.pop_back();
+      } else if (task.node->inputs[next].node != nullptr) {
+        reach(task.node->inputs[next]);
+      }
+    }
+  }
+}
+
+void Pass::decide_need(Task& task) {
+  const Node& node = *task.node;
+  const bool is_target = targets_.contains(&node);
+  const auto leads_to_target = [&](const Edge& edge) {
+    return edge.node != nullptr && tasks_.at(edge.node.get()).needed;
+  };
+  task.runs = node.leaf.defined()
+                  ? is_target && accumulates_
+                  : std::any_of(node.inputs.begin(), node.inputs.end(), leads_to_target);
+  task.needed = task.runs || is_target;
+}
+
+void Pass::deliver(const Edge& edge, Tensor grad) {
+  if (edge.node == nullptr) return;
+  Task& task = tasks_.at(edge.node.get());
+  if (!task.needed) return;
+  if (grad.defined()) add_to(task.grads[edge.slot], conform(std::move(grad), edge));
+  if (--task.waiting_for == 0) ready_.push(&task);
+}
+
+// Shows the gradients of a node's outputs to everything that has asked for them.
+void Pass::observe(Task& task) {
+  Node& node = *task.node;
+  if (node.leaf.defined()) run_tensor_hooks(node.leaf->leaf->on_grad, task.grads);
+  if (node.hooks != nullptr) {
+    run_tensor_hooks(node.hooks->on_tensor, task.grads);
+    for (const std::weak_ptr<TensorImpl>& retainer : node.hooks->retainers) {
+      const Tensor tensor(retainer.lock());
+      if (!tensor.defined() || tensor->grad_fn != task.node ||
+          !task.grads[tensor->output_slot].defined())
+        continue;
+      const Tensor& grad = task.grads[tensor->output_slot];
+      tensor->grad = tensor->grad.defined() ? tensor->grad + grad : ops::clone(grad);
+    }
+  }
+  const auto [first, last] = targets_.equal_range(&node);
+  for (auto target = first; target != last && !accumulates_; ++target) {
+    captured_[target->second.second] = task.grads[target->second.first];
+  }
+}
+
+TensorList Pass::call_backward(Task& task) {
+  Node& node = *task.node;
+  const auto is_defined = [](const Tensor& grad) { return grad.defined(); };
+  if (!node.always_runs && std::none_of(task.grads.begin(), task.grads.end(), is_defined))
+    return TensorList(node.inputs.size());
+  if (node.leaf.defined()) {
+    if (!node.leaf->requires_grad) return {};
+    accumulate_into(node.leaf, task.grads[0]);
+    if (!node.leaf->leaf->after_accumulate.empty()) {
+      TensorList leaf{node.leaf};
+      run_hooks(node.leaf->leaf->after_accumulate, leaf);
+    }
+    return {};
+  }
+  wanted_.clear();
+  for (const Edge& edge : node.inputs)
+    wanted_.push_back(edge.node != nullptr && tasks_.at(edge.node.get()).needed);
+  Backward step(task.node, task.grads, wanted_);
+  node.backward(step);
+  return std::move(step.results);
+}
+
+void Pass::execute(Task& task) {
+  Node& node = *task.node;
+  const vm::OpScope scope(node.name);
+  try {
+    observe(task);
+    if (!task.runs) return;
+    if (node.hooks != nullptr) run_hooks(node.hooks->before, task.grads);
+    for (uint32_t slot = 0; node.hooks != nullptr && slot < task.grads.size(); ++slot) {
+      if (task.grads[slot].defined())
+        task.grads[slot] = conform(std::move(task.grads[slot]), {task.node, slot});
+    }
+    TensorList results = call_backward(task);
+    if (node.hooks != nullptr) run_hooks(node.hooks->after, results, task.grads);
+    task.grads.clear();
+    if (!options_.retain_graph && !node.saved.empty()) {
+      node.saved_freed = true;
+      node.saved.clear();
+    }
+    for (size_t i = 0; i < node.inputs.size(); ++i) deliver(node.inputs[i], std::move(results[i]));
+  } catch (const Error& error) {
+    if (error.is_late()) throw;
+    throw Error(error.kind(), concat(node.name, ": ", error.what()));
+  }
+}
+
+}  // namespace
+
+void backward(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
+              PassOptions options) {
+  Pass(inputs, true, options).run(roots, seeds);
+}
+
+TensorList grad(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
+                PassOptions options) {
+  OF_CHECK(!inputs.empty(), "expected at least one input");
+  return Pass(inputs, false, options).run(roots, seeds);
+}
+
+}  // namespace oneflow::autograd

@@ -1,0 +1,345 @@
+// The Python forms of the pointwise ops: those that come straight from kernels/pointwise.def, those
+// that choose among its entries by their arguments, and the operators.
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <string_view>
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/registry.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::kMaxPointwiseArgs;
+using Op = PointwiseOp;
+
+// An entry of the table with its arguments, which can be run out of place or in place.
+struct Call {
+  Call(Op call_op, std::initializer_list<Arg> call_args) : op(call_op), count(call_args.size()) {
+    std::copy(call_args.begin(), call_args.end(), args.begin());
+  }
+  Tensor run() const { return pointwise(op, {args.data(), count}); }
+  Tensor run_into(const Tensor& target) const {
+    return pointwise_into(target, op, {args.data(), count});
+  }
+
+  Op op;
+  std::array<Arg, kMaxPointwiseArgs> args;
+  size_t count;
+};
+
+// Turns a function that chooses a Call into the op and its in-place form.
+template <auto kChoose>
+struct FormsOf;
+
+template <class First, class... Rest, Call (*kChoose)(First, Rest...)>
+struct FormsOf<kChoose> {
+  static Tensor fresh(First first, Rest... rest) { return kChoose(first, rest...).run(); }
+  static Tensor in_place(const Tensor& self, Rest... rest) {
+    return kChoose(self, rest...).run_into(self);
+  }
+};
+
+void check_factor(Scalar factor, Args operands) {
+  OF_CHECK(!factor.is_floating() || is_floating(result_type(operands)),
+           "for integer tensors the factor must be an integer, but it is ", factor);
+}
+
+Call add(const Arg& input, const Arg& other, Scalar alpha) {
+  if (alpha.dtype() == DType::kInt64 && alpha.to_int() == 1) return {Op::add, {input, other}};
+  check_factor(alpha, {input, other});
+  if (result_type({input, other}) == DType::kBool) alpha = alpha.to_bool();
+  return {Op::add_scaled, {input, other, alpha}};
+}
+
+Call sub(const Arg& input, const Arg& other, Scalar alpha) {
+  for (const Arg* arg : {&input, &other}) {
+    OF_CHECK((arg->is_tensor() ? arg->tensor.dtype() : arg->scalar.dtype()) != DType::kBool,
+             "subtraction is not supported with a bool tensor. Use ~ to invert a mask, or ^");
+  }
+  if (alpha.dtype() == DType::kInt64 && alpha.to_int() == 1) return {Op::sub, {input, other}};
+  return add(input, other,
+             alpha.is_floating() ? Scalar(-alpha.to_double()) : Scalar(-alpha.to_int()));
+}
+
+Call div(const Arg& input, const Arg& other, const std::optional<std::string>& rounding) {
+  if (!rounding) return {Op::true_divide, {input, other}};
+  OF_CHECK(rounding == "floor" || rounding == "trunc",
+           "rounding_mode must be None, 'trunc' or 'floor', but is '", *rounding, "'");
+  return {rounding == "floor" ? Op::floor_divide : Op::trunc_divide, {input, other}};
+}
+
+Call power(const Arg& base, const Arg& exponent) {
+  if (exponent.is_tensor() || !base.is_tensor()) return {Op::pow, {base, exponent}};
+  const double value = exponent.scalar.to_double();
+  if (!is_floating(base.tensor.dtype())) {
+    OF_CHECK(exponent.scalar.is_floating() || value >= 0,
+             "integers cannot be raised to negative integer powers");
+    return {Op::pow, {base, exponent}};
+  }
+  if (value == 1) return {Op::copy, {base}};
+  if (value == 2) return {Op::square, {base}};
+  if (value == 0.5) return {Op::sqrt, {base}};
+  if (value == -0.5) return {Op::rsqrt, {base}};
+  if (value == -1) return {Op::reciprocal, {base}};
+  return {Op::pow, {base, exponent}};
+}
+
+Call addcmul(const Tensor& input, const Tensor& first, const Tensor& second, Scalar value) {
+  return {Op::addcmul,
+          {input, first, second,
+           is_floating(result_type({input, first, second})) ? value : value.to_int()}};
+}
+
+Call addcdiv(const Tensor& input, const Tensor& first, const Tensor& second, Scalar value) {
+  OF_CHECK(is_floating(first.dtype()) || is_floating(second.dtype()),
+           "integer division is not supported here");
+  return {Op::addcdiv, {input, first, second, value}};
+}
+
+Call clamp(const Tensor& input, const std::optional<Arg>& min, const std::optional<Arg>& max) {
+  if (min && max) return {Op::clamp, {input, *min, *max}};
+  if (min) return {Op::clamp_min, {input, *min}};
+  OF_CHECK(max, "at least one of min and max must be given");
+  return {Op::clamp_max, {input, *max}};
+}
+
+Call round(const Tensor& input, int64_t decimals) {
+  if (decimals == 0) return {Op::round, {input}};
+  check_floating(input);
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  const Tensor wide = to_dtype(input, math_dtype(input.dtype()));
+  const Tensor result =
+      decimals > 0 ? pw::round(wide * scale) / scale : pw::round(wide / scale) * scale;
+  return {Op::copy, {to_dtype(result, input.dtype())}};
+}
+
+Call bitwise_not(const Tensor& input) {
+  return {input.dtype() == DType::kBool ? Op::logical_not : Op::bitwise_not, {input}};
+}
+
+double largest_finite(DType dtype) {
+  if (dtype == DType::kFloat16) return 65504;
+  if (dtype == DType::kBFloat16) return 0x1.fep127;
+  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
+                                  : std::numeric_limits<double>::max();
+}
+
+Call nan_to_num(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
+                std::optional<double> neginf) {
+  if (!is_floating(input.dtype())) return {Op::copy, {input}};
+  const double largest = largest_finite(input.dtype());
+  return {Op::nan_to_num,
+          {input, nan.value_or(0), posinf.value_or(largest), neginf.value_or(-largest)}};
+}
+
+void check_mask(const Tensor& mask) {
+  OF_CHECK(mask.dtype() == DType::kBool, "expected a bool mask, but its dtype is ", mask.dtype());
+}
+
+Call masked_fill(const Tensor& input, const Tensor& mask, const Arg& value) {
+  check_mask(mask);
+  if (value.is_tensor()) {
+    OF_CHECK(value.tensor.rank() == 0, "the value must be 0-dimensional, but has shape ",
+             value.tensor.shape());
+    return {Op::where, {mask, to_dtype(value.tensor, input.dtype()), input}};
+  }
+  return {Op::where, {mask, checked_cast(value.scalar, input.dtype()), input}};
+}
+
+Tensor where(const Tensor& condition, const Arg& input, const Arg& other) {
+  check_mask(condition);
+  return pw::where(condition, input, other);
+}
+
+Tensor gelu(const Tensor& input, const std::string& approximate) {
+  check_floating(input);
+  OF_CHECK(approximate == "none" || approximate == "tanh",
+           "approximate must be 'none' or 'tanh', but is '", approximate, "'");
+  return approximate == "none" ? pw::gelu(input) : pw::gelu_tanh(input);
+}
+
+enum class Use : uint8_t { kMethod, kActivation, kInternal };
+
+struct TableRow {
+  Op op;
+  Use use;
+  const char* parameters;
+};
+
+constexpr std::array kTableRows{
+#define OF_POINTWISE(name, use, parameters, ...) TableRow{Op::name, Use::use, parameters},
+#include "oneflow/kernels/pointwise.def"
+};
+
+// NumPy's spellings, and others that PyTorch also has.
+constexpr std::array<std::pair<Op, std::string_view>, 11> kAliases{{
+    {Op::mul, "multiply"},
+    {Op::neg, "negative"},
+    {Op::abs, "absolute"},
+    {Op::asin, "arcsin"},
+    {Op::acos, "arccos"},
+    {Op::atan, "arctan"},
+    {Op::ne, "not_equal"},
+    {Op::lt, "less"},
+    {Op::le, "less_equal"},
+    {Op::gt, "greater"},
+    {Op::ge, "greater_equal"},
+}};
+
+enum class Target : uint8_t { kFresh, kFirstArgument, kByFlag };
+
+OpDef table_def(Op op, std::string signature, Forms forms, Target target, std::string doc) {
+  const auto arity = static_cast<size_t>(kernels::info_of(op).arity);
+  std::vector<Type> parameters(arity, Boxing<Arg>::kType);
+  // A function of two arguments takes a number in either place.
+  if (target != Target::kFresh || arity != 2) parameters[0] = Boxing<Tensor>::kType;
+  if (target == Target::kByFlag) parameters.push_back(Boxing<bool>::kType);
+
+  const auto call = [op, arity, target](Value* values) -> Value {
+    std::array<Arg, kMaxPointwiseArgs> args;
+    for (size_t i = 0; i < arity; ++i) args[i] = Boxing<Arg>::unbox(values[i]);
+    if (target == Target::kFresh ||
+        (target == Target::kByFlag && !Boxing<bool>::unbox(values[arity]))) {
+      return pointwise(op, {args.data(), arity});
+    }
+    return pointwise_into(args[0].tensor, op, {args.data(), arity});
+  };
+  return {std::move(signature),  forms, std::move(parameters),
+          Boxing<Tensor>::kType, call,  std::move(doc)};
+}
+
+std::vector<OpDef> table_defs() {
+  std::vector<OpDef> defs;
+  for (const auto& [op, use, parameters] : kTableRows) {
+    if (use == Use::kInternal) continue;
+    const kernels::PointwiseInfo& info = kernels::info_of(op);
+    std::string names = info.name;
+    std::string in_place_names = names + '_';
+    for (const auto& [aliased, alias] : kAliases) {
+      if (aliased != op) continue;
+      names += concat('|', alias);
+      in_place_names += concat('|', alias, '_');
+    }
+    const std::string list = concat('(', parameters, ')');
+    const std::string doc = concat("Computes ", info.name, list, " for each element.");
+    if (use == Use::kActivation) {
+      // Only relu is also a method and a top-level function.
+      const bool everywhere = op == Op::relu;
+      defs.push_back(table_def(op, concat(names, '(', parameters, ", inplace=False)"),
+                               everywhere ? kBoth : kHidden, Target::kByFlag, doc));
+      defs.push_back(table_def(op, in_place_names + list, everywhere ? kBoth : kHidden,
+                               Target::kFirstArgument, doc + " In place."));
+      continue;
+    }
+    defs.push_back(table_def(op, names + list, kBoth, Target::kFresh, doc));
+    if (!names.starts_with("is")) {
+      defs.push_back(table_def(op, in_place_names + list, kMethod, Target::kFirstArgument,
+                               doc + " In place."));
+    }
+  }
+  return defs;
+}
+
+const OpTable generated(table_defs());
+
+#define OF_CHOSEN(names, in_place_names, parameters, choose, doc) \
+  def(names parameters, kBoth, FormsOf<choose>::fresh, doc),      \
+      def(in_place_names parameters, kMethod, FormsOf<choose>::in_place, doc " In place.")
+
+const OpTable table{
+    OF_CHOSEN("add", "add_", "(input, other, *, alpha=1)", add, "input + alpha * other."),
+    OF_CHOSEN("sub|subtract", "sub_|subtract_", "(input, other, *, alpha=1)", sub,
+              "input - alpha * other."),
+    OF_CHOSEN("div|divide", "div_|divide_", "(input, other, *, rounding_mode=None)", div,
+              "input / other, rounded if rounding_mode is 'trunc' or 'floor'."),
+    OF_CHOSEN("pow", "pow_", "(input, exponent)", power, "Raises each element to a power."),
+    OF_CHOSEN("addcmul", "addcmul_", "(input, tensor1, tensor2, *, value=1)", addcmul,
+              "input + value * tensor1 * tensor2."),
+    OF_CHOSEN("addcdiv", "addcdiv_", "(input, tensor1, tensor2, *, value=1)", addcdiv,
+              "input + value * tensor1 / tensor2."),
+    OF_CHOSEN("clamp|clip", "clamp_|clip_", "(input, min=None, max=None)", clamp,
+              "Limits each element to the range from min to max."),
+    OF_CHOSEN("round", "round_", "(input, *, decimals=0)", round,
+              "Rounds to nearest, and ties to even."),
+    OF_CHOSEN("bitwise_not", "bitwise_not_", "(input)", bitwise_not, "Inverts every bit."),
+    OF_CHOSEN("nan_to_num", "nan_to_num_", "(input, nan=0.0, posinf=None, neginf=None)", nan_to_num,
+              "Replaces NaN and the infinities with finite numbers."),
+    OF_CHOSEN("masked_fill", "masked_fill_", "(input, mask, value)", masked_fill,
+              "Puts `value` where the mask is true."),
+    def("where(condition, input, other)", kFunction, where,
+        "`input` where the condition is true, and else `other`."),
+    def(
+        "where(input, condition, other)", kMethod,
+        [](const Tensor& input, const Tensor& condition, const Arg& other) {
+          return where(condition, input, other);
+        },
+        "This tensor where the condition is true, and else `other`."),
+    def("gelu(input, approximate='none')", kHidden, gelu, "The Gaussian error linear unit."),
+    def(
+        "result_type(tensor, other)", kFunction,
+        [](const Arg& a, const Arg& b) {
+          return result_type({a, b});
+        },
+        "The dtype that arithmetic on the two gives."),
+    def("promote_types(type1, type2)", kFunction, promote, "The smallest dtype that holds both."),
+};
+
+template <Op kOp>
+Call binary(const Arg& a, const Arg& b) {
+  if constexpr (kOp == Op::sub) return sub(a, b, 1);
+  if constexpr (kOp == Op::pow) return power(a, b);
+  return {kOp, {a, b}};
+}
+
+template <Op kOp>
+Tensor reflected(const Arg& self, const Arg& other) {
+  return binary<kOp>(other, self).run();
+}
+
+#define OF_COMPARISON(name, op) \
+  def("__" name "__(input, other)", kOperator, FormsOf<binary<Op::op>>::fresh, "")
+#define OF_OPERATOR(name, op)                                                                    \
+  OF_COMPARISON(name, op), def("__r" name "__(input, other)", kOperator, reflected<Op::op>, ""), \
+      def("__i" name "__(input, other)", kOperator, FormsOf<binary<Op::op>>::in_place, "")
+
+const OpTable operators{
+    OF_OPERATOR("add", add),
+    OF_OPERATOR("sub", sub),
+    OF_OPERATOR("mul", mul),
+    OF_OPERATOR("truediv", true_divide),
+    OF_OPERATOR("floordiv", floor_divide),
+    OF_OPERATOR("mod", remainder),
+    OF_OPERATOR("pow", pow),
+    OF_OPERATOR("and", bitwise_and),
+    OF_OPERATOR("or", bitwise_or),
+    OF_OPERATOR("xor", bitwise_xor),
+    OF_OPERATOR("lshift", bitwise_left_shift),
+    OF_OPERATOR("rshift", bitwise_right_shift),
+    OF_COMPARISON("eq", eq),
+    OF_COMPARISON("ne", ne),
+    OF_COMPARISON("lt", lt),
+    OF_COMPARISON("le", le),
+    OF_COMPARISON("gt", gt),
+    OF_COMPARISON("ge", ge),
+    def(
+        "__neg__(input)", kMethod, [](const Tensor& input) { return -input; }, ""),
+    def(
+        "__pos__(input)", kMethod, [](const Tensor& input) { return input; }, ""),
+    def(
+        "__abs__(input)", kMethod, [](const Tensor& input) { return pw::abs(input); }, ""),
+    def("__invert__(input)", kMethod, FormsOf<bitwise_not>::fresh, ""),
+};
+
+}  // namespace
+
+Tensor pow(const Arg& base, const Arg& exponent) { return power(base, exponent).run(); }
+
+Tensor masked_fill_(const Tensor& target, const Tensor& mask, const Arg& value) {
+  return masked_fill(target, mask, value).run_into(target);
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,207 @@
+#include "oneflow/kernels/conv.h"
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/pad.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/ops/window.h"
+#include "oneflow/tensor/dispatch.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::ConvAttrs;
+
+// A convolution relates an input, a weight and an output, and is linear in each. Any one of the
+// three (or its gradient) is computed from the other two, so the gradients of all orders need no
+// more than the three kernels.
+enum Role : uint8_t { kInput, kWeight, kOutput };
+
+struct Factor {
+  Role role;
+  const Tensor& tensor;
+};
+
+Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvAttrs attrs) {
+  const auto role = static_cast<Role>(kInput + kWeight + kOutput - first.role - second.role);
+  // Each kernel takes the output before the input, and the weight last.
+  const bool swap = second.role == kOutput || first.role == kWeight;
+  const Tensor& a = swap ? second.tensor : first.tensor;
+  const Tensor& b = swap ? first.tensor : second.tensor;
+  const MemoryFormat format =
+      a.memory_format() != MemoryFormat::kContiguous ? a.memory_format() : b.memory_format();
+  const auto arranged = [&](const Tensor& tensor) {
+    return tensor.is_contiguous(format) ? tensor : clone(detach(tensor), format);
+  };
+
+  Tensor result = blank_image(shape, format, a.dtype(), a.device());
+  if (a.numel() == 0 || b.numel() == 0) {
+    fill_(result, 0);
+  } else {
+    attrs.allow_tf32 = settings().conv_allow_tf32;
+    attrs.deterministic = settings().conv_deterministic;
+    constexpr const vm::KernelSpec* kKernels[] = {&kernels::kConvInputGrad,
+                                                  &kernels::kConvWeightGrad, &kernels::kConv};
+    dispatch(a.device(), *kKernels[role], attrs,
+             {writes(result), reads(arranged(a)), reads(arranged(b))});
+  }
+
+  if (needs_grad(a, b)) {
+    const Tensor none;
+    const Tensor& one = first.tensor;
+    const Tensor& two = second.tensor;
+    record("ConvolutionBackward", {one, two}, {result},
+           {needs_grad(two) ? one : none, needs_grad(one) ? two : none},
+           [role, attrs, roles = std::array{first.role, second.role},
+            shapes = std::array{one.shape(), two.shape()}](Backward& step) {
+             for (size_t i = 0; i < 2; ++i) {
+               if (step.wants(i))
+                 step.results[i] = solve(shapes[i], {role, step.grad()},
+                                         {roles[1 - i], step.saved(1 - i)}, attrs);
+             }
+           });
+  }
+  return result;
+}
+
+// The arguments of a convolution or a transposed one, in the kernels' form.
+struct Problem {
+  Problem(int spatial_rank, const Tensor& given_input, const Tensor& given_weight,
+          const Dims& stride, const Dims& padding, const Dims& dilation, int64_t groups)
+      : form(given_input, spatial_rank) {
+    OF_CHECK(given_weight.rank() == spatial_rank + 2, "expected a ", spatial_rank + 2,
+             "-d weight, but its shape is ", given_weight.shape());
+    OF_CHECK(groups > 0 && given_weight.size(0) >= groups && given_weight.size(0) % groups == 0,
+             "the weight ", given_weight.shape(), " cannot be divided into ", groups, " groups");
+    check_same_dtype_and_device(given_input, given_weight);
+    check_floating(given_input);
+    input = form.for_kernel(given_input);
+    weight = form.with_height(given_weight);
+    OF_CHECK(weight.shape().slice(2, weight.rank()).product() > 0, "the weight ",
+             given_weight.shape(), " has an empty window");
+    const auto store = [](const Dims& values, int32_t* field) {
+      std::copy(values.begin(), values.end(), field);
+    };
+    store(per_axis("stride", stride, spatial_rank, 1, 1), attrs.stride);
+    store(per_axis("padding", padding, spatial_rank, 0, 0), attrs.padding);
+    store(per_axis("dilation", dilation, spatial_rank, 1, 1), attrs.dilation);
+    attrs.groups = static_cast<int32_t>(groups);
+  }
+
+  int spatial_axes() const { return input.rank() - 2; }
+  // From the first element of a window to its last.
+  int64_t reach(int axis) const { return (weight.shape()[axis + 2] - 1) * attrs.dilation[axis]; }
+
+  void check_channels(int64_t expected, const Tensor& given_weight) const {
+    OF_CHECK(input.size(1) == expected, "the input has ", input.size(1),
+             " channels but the weight ", given_weight.shape(),
+             attrs.groups > 1 ? concat(" in ", attrs.groups, " groups") : "", " expects ",
+             expected);
+  }
+
+  Tensor finish(const Dims& shape, Role input_role, const Tensor& bias) const {
+    check_same_dtype_and_device(input, bias);
+    OF_CHECK(!bias.defined() || bias.shape() == Dims{shape[1]}, "expected a bias of shape [",
+             shape[1], "], but it is ", bias.shape());
+    const Tensor result = solve(shape, {input_role, input}, {kWeight, weight}, attrs);
+    if (bias.defined()) {
+      Dims per_channel = Dims::filled(spatial_axes() + 1, 1);
+      per_channel[0] = shape[1];
+      add_(result, view(bias, per_channel));
+    }
+    return form.for_user(result);
+  }
+
+  ImageForm form;
+  Tensor input;
+  Tensor weight;
+  ConvAttrs attrs;
+};
+
+Tensor convolve(const Problem& problem, const Tensor& weight, const Tensor& bias) {
+  problem.check_channels(weight.size(1) * problem.attrs.groups, weight);
+  Dims shape{problem.input.size(0), weight.size(0)};
+  for (int axis = 0; axis < problem.spatial_axes(); ++axis) {
+    const int64_t padded =
+        problem.input.shape()[axis + 2] + int64_t{2} * problem.attrs.padding[axis];
+    OF_CHECK(padded > problem.reach(axis), "the window spans ", problem.reach(axis) + 1,
+             " elements but the padded input only ", padded, ": the input is ",
+             problem.input.shape(), " and the weight ", weight.shape());
+    shape.push_back((padded - problem.reach(axis) - 1) / problem.attrs.stride[axis] + 1);
+  }
+  return problem.finish(shape, kInput, bias);
+}
+
+template <int kRank>
+Tensor conv(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
+            const Dims& stride, const Dims& padding, const Dims& dilation, int64_t groups) {
+  return convolve(Problem(kRank, input, weight, stride, padding, dilation, groups), weight, bias);
+}
+
+template <int kRank>
+Tensor conv_by_name(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
+                    const Dims& stride, const std::string& padding, const Dims& dilation,
+                    int64_t groups) {
+  OF_CHECK(padding == "valid" || padding == "same",
+           "padding must be 'valid', 'same' or numbers, but is '", padding, "'");
+  Problem problem(kRank, input, weight, stride, {0}, dilation, groups);
+  if (padding == "same") {
+    // An odd amount leaves one over, which goes at the end.
+    IntList extra;
+    bool uneven = false;
+    for (int axis = problem.spatial_axes() - 1; axis >= 0; --axis) {
+      OF_CHECK(problem.attrs.stride[axis] == 1, "padding='same' needs a stride of 1, but it is ",
+               stride);
+      OF_CHECK(problem.reach(axis) < (1 << 30), "the dilated window is too large");
+      problem.attrs.padding[axis] = static_cast<int32_t>(problem.reach(axis) / 2);
+      extra.insert(extra.end(), {0, problem.reach(axis) % 2});
+      uneven = uneven || extra.back() != 0;
+    }
+    if (uneven) problem.input = pad_with_constant(problem.input, extra, 0);
+  }
+  return convolve(problem, weight, bias);
+}
+
+template <int kRank>
+Tensor conv_transpose(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
+                      const Dims& stride, const Dims& padding, const Dims& output_padding,
+                      int64_t groups, const Dims& dilation) {
+  Problem problem(kRank, input, weight, stride, padding, dilation, groups);
+  problem.check_channels(weight.size(0), weight);
+  const Dims extra = per_axis("output_padding", output_padding, kRank, 0, 0);
+  const ConvAttrs& attrs = problem.attrs;
+  Dims shape{problem.input.size(0), weight.size(1) * groups};
+  IntList unread(size_t{2} * problem.spatial_axes(), 0);
+  for (int axis = 0; axis < problem.spatial_axes(); ++axis) {
+    OF_CHECK(extra[axis] < std::max(attrs.stride[axis], attrs.dilation[axis]), "output_padding ",
+             output_padding, " must be smaller than the stride or the dilation");
+    shape.push_back((problem.input.shape()[axis + 2] - 1) * attrs.stride[axis] -
+                    int64_t{2} * attrs.padding[axis] + problem.reach(axis) + extra[axis] + 1);
+    OF_CHECK(shape.back() > 0, "the output would be empty: the input is ", input.shape(),
+             " and the padding ", padding);
+    unread[unread.size() - 1 - size_t{2} * axis] = extra[axis] / attrs.stride[axis];
+  }
+  // The kernel needs the shape that convolving the output would give.
+  if (unread != IntList(unread.size(), 0))
+    problem.input = pad_with_constant(problem.input, unread, 0);
+  return problem.finish(shape, kOutput, bias);
+}
+
+#define OF_CONVOLUTIONS(rank)                                                                     \
+  def("conv" #rank "d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",      \
+      kFunction, conv<rank>, "A " #rank "-d convolution. The padding may be 'same' or 'valid'."), \
+      def("conv" #rank                                                                            \
+          "d(input, weight, bias=None, stride=1, padding='valid', dilation=1, groups=1)",         \
+          kFunction, conv_by_name<rank>, ""),                                                     \
+      def("conv_transpose" #rank                                                                  \
+          "d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "         \
+          "dilation=1)",                                                                          \
+          kFunction, conv_transpose<rank>, "A " #rank "-d transposed convolution.")
+
+const OpTable table{OF_CONVOLUTIONS(1), OF_CONVOLUTIONS(2), OF_CONVOLUTIONS(3)};
+
+}  // namespace
+}  // namespace oneflow::ops

@@ -1,0 +1,317 @@
+#include "oneflow/ops/index.h"
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/join.h"
+#include "oneflow/ops/lookup.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::ops {
+namespace {
+
+// Appends axes of size 1.
+Tensor with_trailing_axes(const Tensor& tensor, int count) {
+  Dims shape = tensor.shape();
+  shape.append(Dims::filled(count, 1));
+  return view(tensor, shape);
+}
+
+// The broadcast shape of the indices replaces the indexed axes if those are adjacent, and otherwise
+// comes first.
+Lookup advanced_lookup(const Tensor& input, const TensorList& indices) {
+  const int count = static_cast<int>(indices.size());
+  OF_CHECK_AS(kIndex, count <= input.rank(), "too many indices for a tensor of ", input.rank(),
+              " dimensions");
+  const auto is_indexed = [&](int axis) { return axis < count && indices[axis].defined(); };
+  Dims common;
+  Dims kept;
+  int place = -1;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (!is_indexed(axis)) {
+      kept.push_back(axis);
+      continue;
+    }
+    OF_CHECK(indices[axis].device().is_cpu() || indices[axis].device() == input.device(),
+             "indices must be on the CPU or on ", input.device(), ", but are on ",
+             indices[axis].device());
+    try {
+      common = broadcast_shapes(common, indices[axis].shape());
+    } catch (const Error& error) {
+      fail(ErrorKind::kIndex, "the index tensors do not match: ", error.what());
+    }
+    place = place < 0 || is_indexed(axis - 1) ? (place < 0 ? axis : place) : 0;
+  }
+  OF_CHECK_AS(kIndex, place >= 0, "expected at least one index tensor");
+
+  Dims shape;
+  for (int64_t axis : kept) shape.push_back(input.shape()[static_cast<int>(axis)]);
+  for (int i = 0; i < common.size(); ++i) shape.insert(place + i, common[i]);
+  Lookup lookup(shape);
+  for (int i = 0; i < kept.size(); ++i)
+    lookup.walk(i < place ? i : i + common.size(), static_cast<int>(kept[i]));
+  for (int axis = 0; axis < count; ++axis) {
+    if (is_indexed(axis))
+      lookup.index_by(with_trailing_axes(indices[axis], kept.size() - place), input, axis, true);
+  }
+  return lookup;
+}
+
+// Every axis but `axis` is walked.
+Lookup lookup_along(const Tensor& input, int axis, const Dims& shape, const Tensor& index,
+                    bool allow_negative) {
+  check_same_device(input, index);
+  Lookup lookup(shape);
+  for (int other = 0; other < shape.size(); ++other) {
+    if (other != axis) lookup.walk(other, other);
+  }
+  lookup.index_by(index, input, axis, allow_negative);
+  return lookup;
+}
+
+// For index_select and its relatives: whole slices, chosen by a vector.
+Lookup slices_lookup(const Tensor& input, int64_t dim, const Tensor& index, bool allow_negative) {
+  const int axis = wrap_dim(dim, input.rank());
+  OF_CHECK_AS(kIndex, index.rank() <= 1, "the index must be a vector, but has shape ",
+              index.shape());
+  if (input.rank() == 0) return lookup_along(input, 0, {}, view(index, {}), allow_negative);
+  Dims shape = input.shape();
+  shape[axis] = index.numel();
+  return lookup_along(input, axis, shape,
+                      with_trailing_axes(flatten(index), input.rank() - 1 - axis), allow_negative);
+}
+
+// For gather and scatter: an index for each element.
+Lookup elements_lookup(const Tensor& input, int64_t dim, const Tensor& index) {
+  const int axis = wrap_dim(dim, input.rank());
+  OF_CHECK(std::max(index.rank(), 1) == std::max(input.rank(), 1), "the index ", index.shape(),
+           " must have as many dimensions as the input ", input.shape());
+  for (int other = 0; other < input.rank(); ++other) {
+    OF_CHECK(other == axis || index.shape()[other] <= input.shape()[other], "the index ",
+             index.shape(), " is larger than the input ", input.shape(), " at dimension ", other);
+  }
+  return lookup_along(input, axis, index.shape(), index, false);
+}
+
+Tensor as_values(const Tensor& target, const Arg& value) {
+  return value.is_tensor() ? value.tensor : full_on(target, {}, value.scalar);
+}
+
+Tensor write_slices(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source,
+                    bool accumulate) {
+  const Lookup lookup = slices_lookup(target, dim, index, false);
+  OF_CHECK(
+      source.shape() == lookup.shape() || (source.rank() == 0 && lookup.shape().product() == 1),
+      "expected a source of shape ", lookup.shape(), ", but it has shape ", source.shape());
+  return lookup.write(target, source, accumulate);
+}
+
+Tensor index_add_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source,
+                  Scalar alpha) {
+  return write_slices(target, dim, index, alpha.to_double() == 1 ? source : source * alpha, true);
+}
+
+Tensor index_copy_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source) {
+  return write_slices(target, dim, index, source, false);
+}
+
+Tensor index_fill_(const Tensor& target, int64_t dim, const Tensor& index, const Arg& value) {
+  const Tensor values = to_dtype(as_values(target, value), target.dtype());
+  OF_CHECK(values.rank() == 0, "the value must be 0-dimensional, but has shape ", values.shape());
+  return slices_lookup(target, dim, index, true)
+      .write(target, to_device(values, target.device()), false);
+}
+
+Tensor overwrite_elements_(const Tensor& target, int64_t dim, const Tensor& index,
+                           const Arg& source) {
+  return scatter_(target, dim, index, source, false);
+}
+
+Tensor scatter_add_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source) {
+  return scatter_(target, dim, index, source, true);
+}
+
+// Also takes masks, each of which stands for as many axes as it has.
+Tensor index_put_with_masks_(const Tensor& target, const TensorList& indices, const Tensor& values,
+                             bool accumulate) {
+  TensorList expanded;
+  for (const Tensor& entry : indices) {
+    const TensorList axes =
+        entry.dtype() == DType::kBool ? nonzero_by_axis(entry) : TensorList{entry};
+    expanded.insert(expanded.end(), axes.begin(), axes.end());
+  }
+  return index_put_(target, expanded, values, accumulate);
+}
+
+template <auto kInPlace>
+struct OnCopy;
+
+template <class... Rest, Tensor (*kInPlace)(const Tensor&, Rest...)>
+struct OnCopy<kInPlace> {
+  static Tensor call(const Tensor& input, Rest... rest) { return kInPlace(clone(input), rest...); }
+};
+
+Tensor take(const Tensor& input, const Tensor& positions) {
+  return index(flatten(input), {positions});
+}
+
+Tensor masked_select(const Tensor& input, const Tensor& mask) {
+  OF_CHECK(mask.dtype() == DType::kBool, "expected a bool mask, but its dtype is ", mask.dtype());
+  check_same_device(input, mask);
+  const Dims shape = broadcast_shapes(input.shape(), mask.shape());
+  return index(flatten(expand(input, shape)), nonzero_by_axis(flatten(expand(mask, shape))));
+}
+
+Value nonzero(const Tensor& input, bool as_tuple) {
+  TensorList axes = nonzero_by_axis(input);
+  if (as_tuple) return axes;
+  return narrow(stack(axes, 1), 1, 0, input.rank());
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding,
+                 std::optional<double> max_norm, double /*norm_type*/, bool scale_grad_by_freq,
+                 bool sparse) {
+  OF_CHECK_AS(kNotImplemented, !max_norm && !scale_grad_by_freq && !sparse,
+              "max_norm, scale_grad_by_freq and sparse are not supported");
+  OF_CHECK(weight.rank() == 2, "the weight must be a matrix, but has shape ", weight.shape());
+  const int64_t rows = weight.size(0);
+  OF_CHECK(!padding || (*padding >= -rows && *padding < rows), "padding_idx is not one of the ",
+           rows, " rows");
+  check_same_device(weight, ids);
+  Dims shape = ids.shape();
+  shape.push_back(weight.size(1));
+  Lookup lookup(shape);
+  lookup.walk(ids.rank(), 1);
+  lookup.index_by(unsqueeze(ids, -1), weight, 0, false);
+
+  Tensor result = lookup.read(detach(weight));
+  record_linear("EmbeddingBackward", weight, result,
+                [lookup, padding, table = weight.shape()](const Tensor& grad) {
+                  Tensor sums = lookup.write(zeros_on(grad, table), grad, true);
+                  if (padding) fill_(select(sums, 0, *padding), 0);
+                  return sums;
+                });
+  return result;
+}
+
+Tensor one_hot(const Tensor& labels, int64_t classes) {
+  OF_CHECK(labels.dtype() == DType::kInt64, "expected int64 labels, but their dtype is ",
+           labels.dtype());
+  if (classes == -1) {
+    OF_CHECK(labels.numel() > 0, "the number of classes cannot be inferred from an empty tensor");
+    classes = item(amax(labels)).to_int() + 1;
+  }
+  Dims shape = labels.shape();
+  shape.push_back(classes);
+  return scatter_(zeros_on(labels, shape), -1, unsqueeze(labels, -1), 1, false);
+}
+
+#define OF_WRITER(name, parameters, function, doc)          \
+  def(name parameters, kBoth, OnCopy<function>::call, doc), \
+      def(name "_" parameters, kMethod, function, doc " In place.")
+
+const OpTable table{
+    def("index_select(input, dim, index)", kBoth, index_select,
+        "The slices at the given positions along a dimension."),
+    def("gather(input, dim, index)", kBoth, gather,
+        "Picks each element of the result along a dimension, by `index`."),
+    def("take(input, index)", kBoth, take, "Elements of the flattened tensor."),
+    def("masked_select(input, mask)", kBoth, masked_select,
+        "The elements where the mask is true, as a vector."),
+    def("nonzero(input, *, as_tuple=False)", kBoth, nonzero,
+        "The positions of the non-zero elements: a row for each, or a vector per dimension."),
+    def("where(condition)", kFunction, nonzero_by_axis, ""),
+    def("flip(input, *dims)", kBoth, flip,
+        "A copy with the order reversed along the given dimensions."),
+    OF_WRITER("scatter", "(input, dim, index, src)", overwrite_elements_,
+              "Writes each element of `src` to the position along a dimension that `index` gives."),
+    OF_WRITER("scatter", "(input, dim, index, value)", overwrite_elements_, ""),
+    OF_WRITER("scatter_add", "(input, dim, index, src)", scatter_add_, "As scatter, but adds."),
+    OF_WRITER("index_add", "(input, dim, index, source, *, alpha=1)", index_add_,
+              "Adds the slices of alpha * source at the given positions along a dimension."),
+    OF_WRITER("index_copy", "(input, dim, index, source)", index_copy_,
+              "Writes the slices of `source` to the given positions along a dimension."),
+    OF_WRITER("index_fill", "(input, dim, index, value)", index_fill_,
+              "Fills the slices at the given positions along a dimension."),
+    OF_WRITER("index_put", "(input, indices, values, accumulate=False)", index_put_with_masks_,
+              "Writes or adds `values` to the elements that a tuple of index tensors picks."),
+    def("embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, "
+        "scale_grad_by_freq=False, sparse=False)",
+        kHidden, embedding,
+        "The rows of `weight` that `input` names. Row padding_idx gets no gradient."),
+    def("one_hot(tensor, num_classes=-1)", kHidden, one_hot,
+        "Adds a last dimension that is 1 at each label and 0 elsewhere."),
+};
+
+}  // namespace
+
+Tensor index(const Tensor& input, const TensorList& indices) {
+  return advanced_lookup(input, indices).read(input);
+}
+
+Tensor index_put_(const Tensor& target, const TensorList& indices, const Tensor& values,
+                  bool accumulate) {
+  const Tensor placed = values.rank() == 0 ? to_device(values, target.device()) : values;
+  return advanced_lookup(target, indices).write(target, placed, accumulate);
+}
+
+Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
+  return slices_lookup(input, dim, index, false).read(input);
+}
+
+Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
+  return elements_lookup(input, dim, index).read(input);
+}
+
+Tensor scatter_(const Tensor& target, int64_t dim, const Tensor& index, const Arg& source,
+                bool accumulate) {
+  Tensor values = as_values(target, source);
+  if (values.rank() > 0 && values.shape() != index.shape()) {
+    OF_CHECK(values.rank() == std::max(index.rank(), 1), "the index ", index.shape(),
+             " must have as many dimensions as the source ", values.shape());
+    for (int axis = 0; axis < index.rank(); ++axis)
+      values = narrow(values, axis, 0, index.shape()[axis]);
+    if (index.rank() == 0) values = select(values, 0, 0);
+  }
+  return elements_lookup(target, dim, index).write(target, values, accumulate);
+}
+
+Tensor flip(const Tensor& input, const Dims& dims) {
+  const unsigned flipped = axis_mask(dims, input.rank());
+  if (flipped == 0 || input.numel() <= 1) return clone(input);
+  Lookup lookup(input.shape());
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if ((flipped >> axis & 1U) == 0) {
+      lookup.walk(axis, axis);
+      continue;
+    }
+    const int64_t length = input.shape()[axis];
+    const Tensor reversed = progression(length - 1, -1, length, DType::kInt64, input.device());
+    lookup.index_by(with_trailing_axes(reversed, input.rank() - 1 - axis), input, axis, false);
+  }
+  return lookup.read(input);
+}
+
+TensorList nonzero_by_axis(const Tensor& input) {
+  const Tensor mask = flatten(to_dtype(detach(input), DType::kBool));
+  // The running count gives each hit its place, counted from 1; the misses all go to place 0.
+  const Tensor counts = cumsum(mask, 0);
+  const int64_t total = mask.numel() == 0 ? 0 : item(select(counts, 0, -1)).to_int();
+  const Tensor places = zeros_on(counts, {total + 1});
+  scatter_(places, 0, counts * mask, positions_up_to(mask.numel(), mask.device()), false);
+
+  Tensor rest = clone(narrow(places, 0, 1, total));
+  TensorList axes(std::max(input.rank(), 1));
+  for (int axis = input.rank() - 1; axis > 0; --axis) {
+    const int64_t size = std::max<int64_t>(input.shape()[axis], 1);
+    axes[axis] = pw::remainder(rest, size);
+    rest = pw::floor_divide(rest, size);
+  }
+  axes[0] = rest;
+  return axes;
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,15 @@
+#pragma once
+
+// Ops that put tensors together, cut them apart or repeat them.
+
+#include "oneflow/ops/types.h"
+
+namespace oneflow::ops {
+
+Tensor cat(const TensorList& tensors, int64_t dim);
+Tensor stack(const TensorList& tensors, int64_t dim);
+// These two return views.
+TensorList split_with_sizes(const Tensor& input, const IntList& sizes, int64_t dim);
+TensorList unbind(const Tensor& input, int64_t dim);
+
+}  // namespace oneflow::ops

@@ -1,0 +1,36 @@
+#pragma once
+
+// The one mechanism behind all indexing by tensors.
+
+#include "oneflow/ops/types.h"
+
+namespace oneflow::ops {
+
+// Says, for each position of a result, which element of an indexed tensor it stands for.
+class Lookup {
+ public:
+  // No axis of the result walks the indexed tensor until walk() says so.
+  explicit Lookup(const Dims& shape) : shape_(shape), walked_(Dims::filled(shape.size(), -1)) {}
+
+  // A step along `axis` of the result is a step along `source_axis` of the indexed tensor.
+  void walk(int axis, int source_axis) { walked_[axis] = source_axis; }
+  // The position along `source_axis` is read from `index`, which is broadcast to the result. Its
+  // values are checked against `source`, whose device it is moved to.
+  void index_by(const Tensor& index, const Tensor& source, int source_axis, bool allow_negative);
+
+  const Dims& shape() const { return shape_; }
+
+  Tensor read(const Tensor& source) const;
+  // `values` is broadcast to the result's shape. Returns `target`.
+  Tensor write(const Tensor& target, const Tensor& values, bool accumulate) const;
+
+ private:
+  void launch(bool gather, const Tensor& indexed, const Tensor& other, bool accumulate) const;
+
+  Dims shape_;
+  Dims walked_;
+  Dims indexed_axes_;
+  TensorList indices_;
+};
+
+}  // namespace oneflow::ops

@@ -1,0 +1,104 @@
+#include "oneflow/ops/pad.h"
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/index.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::ops {
+namespace {
+
+constexpr int64_t kMaxAmount = int64_t{1} << 40;
+
+struct Margin {
+  int axis;
+  int64_t before;
+  int64_t after;
+};
+
+std::vector<Margin> margins_of(const Tensor& input, const IntList& amounts) {
+  OF_CHECK(amounts.size() % 2 == 0 && amounts.size() / 2 <= static_cast<size_t>(input.rank()),
+           "expected a pair of amounts for each of at most ", input.rank(), " dimensions, but got ",
+           amounts.size(), " amounts");
+  std::vector<Margin> margins;
+  for (size_t i = 0; i < amounts.size(); i += 2) {
+    const Margin margin{input.rank() - 1 - static_cast<int>(i / 2), amounts[i], amounts[i + 1]};
+    const int64_t length = input.shape()[margin.axis];
+    OF_CHECK(margin.before >= -length && margin.after >= -length && margin.before < kMaxAmount &&
+                 margin.after < kMaxAmount && length + margin.before + margin.after >= 0,
+             "cannot pad a dimension of size ", length, " by ", margin.before, " and ",
+             margin.after);
+    margins.push_back(margin);
+  }
+  return margins;
+}
+
+// For each position of the padded axis, the position of the input that it shows.
+Tensor source_positions(const std::string& mode, const Margin& margin, int64_t length,
+                        Device device) {
+  const int64_t widest = std::max(margin.before, margin.after);
+  const Tensor positions =
+      progression(-margin.before, 1, length + margin.before + margin.after, DType::kInt64, device);
+  OF_CHECK(length > 0, "cannot pad an empty dimension in mode '", mode, "'");
+  if (mode == "replicate") return pw::clamp(positions, 0, length - 1);
+  if (mode == "reflect") {
+    OF_CHECK(widest < length, "a reflected padding of ", widest, " needs a longer dimension than ",
+             length);
+    return (length - 1) - pw::abs((length - 1) - pw::abs(positions));
+  }
+  OF_CHECK_AS(kNotImplemented, mode == "circular",
+              "the mode must be 'constant', 'reflect', 'replicate' or 'circular', but is '", mode,
+              "'");
+  OF_CHECK(widest <= length, "a circular padding of ", widest, " would wrap a dimension of size ",
+           length, " more than once");
+  return pw::remainder(positions, length);
+}
+
+Tensor pad(const Tensor& input, const IntList& amounts, const std::string& mode,
+           std::optional<double> value) {
+  if (mode == "constant") return pad_with_constant(input, amounts, value.value_or(0));
+  OF_CHECK(value.value_or(0) == 0, "the mode '", mode, "' takes no value");
+  const std::vector<Margin> margins = margins_of(input, amounts);
+  const int leading = input.rank() - static_cast<int>(margins.size());
+  OF_CHECK_AS(kNotImplemented, !margins.empty() && (leading == 1 || leading == 2), "the mode '",
+              mode, "' pads all but the first one or two dimensions, but the shape is ",
+              input.shape(), " and there are ", amounts.size(), " amounts");
+  Tensor result = input;
+  for (const Margin& margin : margins) {
+    result =
+        index_select(result, margin.axis,
+                     source_positions(mode, margin, input.shape()[margin.axis], input.device()));
+  }
+  return result;
+}
+
+const OpTable table{
+    def("pad(input, pad, mode='constant', value=None)", kHidden, pad,
+        "Pads the last dimensions; `pad` has a (before, after) pair for each, from the last one."),
+};
+
+}  // namespace
+
+Tensor pad_with_constant(const Tensor& input, const IntList& amounts, Scalar value) {
+  const std::vector<Margin> margins = margins_of(input, amounts);
+  Dims shape = input.shape();
+  for (const auto& [axis, before, after] : margins) shape[axis] += before + after;
+  Tensor result =
+      fill_(blank(shape, strides_for(shape, input.memory_format()), input.dtype(), input.device()),
+            value);
+
+  Tensor from = input;
+  Tensor to = result;
+  for (const auto& [axis, before, after] : margins) {
+    from = slice(from, axis, std::max<int64_t>(-before, 0),
+                 input.shape()[axis] + std::min<int64_t>(after, 0));
+    const int64_t start = std::max<int64_t>(before, 0);
+    to = slice(to, axis, start, start + from.shape()[axis]);
+  }
+  copy_(to, from);
+  return result;
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,185 @@
+#include "oneflow/ops/pointwise.h"
+
+#include <array>
+#include <optional>
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/pointwise_gradient.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/tensor/dispatch.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::TypeRule;
+
+struct Plan {
+  DType dtype{};  // in which the op computes
+  DType result_dtype{};
+  Device device;
+  Dims shape;
+  bool tracked = false;
+};
+
+std::optional<DType> promote_into(std::optional<DType> so_far, DType dtype) {
+  return so_far ? promote(*so_far, dtype) : dtype;
+}
+
+std::optional<DType> unless_outranked(std::optional<DType> strong, std::optional<DType> weak) {
+  if (!strong) return weak;
+  return weak && category(*weak) > category(*strong) ? promote(*strong, *weak) : *strong;
+}
+
+// A 0-dim CPU tensor may take part in an op on any device.
+bool is_host_scalar(const Tensor& tensor) { return tensor.rank() == 0 && tensor.device().is_cpu(); }
+
+DType apply_rule(TypeRule rule, DType dtype, Args args) {
+  if (rule == TypeRule::kFloat && !is_floating(dtype)) return settings().default_dtype;
+  OF_CHECK_AS(kNotImplemented, rule != TypeRule::kBitwise || !is_floating(dtype),
+              "expected integer or bool tensors, but the dtype is ", dtype);
+  OF_CHECK(rule != TypeRule::kNumeric || dtype != DType::kBool,
+           "bool tensors are not supported. Use the logical ops (~, ^, logical_not), or convert ",
+           args.size() == 1 ? "it" : "them");
+  return dtype;
+}
+
+Plan make_plan(PointwiseOp op, Args args) {
+  const TypeRule rule = kernels::info_of(op).rule;
+  Plan plan;
+  plan.dtype = apply_rule(rule, result_type(args), args);
+  plan.result_dtype = rule == TypeRule::kPredicate ? DType::kBool : plan.dtype;
+
+  const Tensor* placed = nullptr;
+  for (const Arg& arg : args) {
+    if (!arg.is_tensor()) continue;
+    plan.tracked = plan.tracked || arg.tensor.requires_grad();
+    if (is_host_scalar(arg.tensor)) continue;
+    if (placed == nullptr) {
+      placed = &arg.tensor;
+      plan.device = placed->device();
+      plan.shape = placed->shape();
+      continue;
+    }
+    check_same_device(*placed, arg.tensor);
+    if (plan.shape != arg.tensor.shape())
+      plan.shape = broadcast_shapes(plan.shape, arg.tensor.shape());
+  }
+  plan.tracked = plan.tracked && is_floating(plan.result_dtype) && grad_enabled();
+  return plan;
+}
+
+// The result's axes lie in memory as those of the first argument that is not broadcast do.
+Dims result_strides(const Dims& shape, Args args) {
+  std::optional<Dims> broadcast;
+  for (const Arg& arg : args) {
+    if (!arg.is_tensor() || arg.tensor.rank() == 0) continue;
+    const Tensor& tensor = arg.tensor;
+    if (tensor.shape() == shape && tensor.is_dense()) return tensor.strides();
+    const Dims strides = broadcast_strides(tensor.shape(), tensor.strides(), shape);
+    bool repeats = false;
+    for (int axis = 0; axis < shape.size(); ++axis)
+      repeats = repeats || (shape[axis] > 1 && strides[axis] == 0);
+    if (!repeats) return dense_strides_like(shape, strides);
+    if (!broadcast) broadcast = strides;
+  }
+  return broadcast ? dense_strides_like(shape, *broadcast) : contiguous_strides(shape);
+}
+
+}  // namespace
+
+DType result_type(Args args) {
+  std::optional<DType> shaped;
+  std::optional<DType> zero_dim;
+  std::optional<DType> numbers;
+  for (const Arg& arg : args) {
+    if (!arg.is_tensor()) {
+      numbers = promote_into(
+          numbers, arg.scalar.is_floating() ? settings().default_dtype : arg.scalar.dtype());
+    } else if (arg.tensor.rank() == 0) {
+      zero_dim = promote_into(zero_dim, arg.tensor.dtype());
+    } else {
+      shaped = promote_into(shaped, arg.tensor.dtype());
+    }
+  }
+  return unless_outranked(shaped, unless_outranked(zero_dim, numbers)).value_or(DType::kBool);
+}
+
+void launch_pointwise(const Tensor& output, PointwiseOp op, DType dtype, Args args) {
+  kernels::PointwiseAttrs attrs{op, dtype, 0, {}};
+  const bool compares = kernels::info_of(op).rule == TypeRule::kPredicate;
+  Operands operands;
+  operands.reserve(args.size() + 1);
+  operands.push_back(writes(output));
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Tensor& tensor = args[i].tensor;
+    // A 16-bit op keeps the precision of a wider 0-dim argument, as it does a number's.
+    const bool by_value =
+        tensor.defined() && is_host_scalar(tensor) &&
+        (!output.device().is_cpu() || (is_16bit_float(dtype) && tensor.dtype() != dtype));
+    if (tensor.defined() && !by_value) {
+      vm::Operand& input = operands.emplace_back(reads(tensor));
+      if (input.shape == output.shape()) continue;
+      input.strides = broadcast_strides(input.shape, input.strides, output.shape());
+      input.shape = output.shape();
+      continue;
+    }
+    const Scalar value = by_value ? item(tensor) : args[i].scalar;
+    attrs.immediates[i] = compares || dtype == DType::kBool ? value.rounded_to(dtype) : value;
+    attrs.immediate_mask |= 1U << i;
+  }
+  dispatch(output.device(), kernels::kPointwise, attrs, std::move(operands));
+}
+
+Tensor pointwise(PointwiseOp op, Args args) {
+  const Plan plan = make_plan(op, args);
+  Tensor result =
+      blank(plan.shape, result_strides(plan.shape, args), plan.result_dtype, plan.device);
+  launch_pointwise(result, op, plan.dtype, args);
+  if (plan.tracked) record_pointwise(op, args, args, result);
+  return result;
+}
+
+Tensor safe_to_read(const Tensor& source, const Tensor& target) {
+  if (source.is_same(target) || !may_overlap(source, target)) return source;
+  const bool same_elements = source.shares_storage(target) && source.dtype() == target.dtype() &&
+                             source.data().offset == target.data().offset &&
+                             source.shape() == target.shape() &&
+                             source.strides() == target.strides();
+  return same_elements ? source : clone(source);
+}
+
+Tensor pointwise_into(const Tensor& target, PointwiseOp op, Args args) {
+  const Plan plan = make_plan(op, args);
+  OF_CHECK(category(plan.result_dtype) <= category(target.dtype()), "the result type ",
+           plan.result_dtype, " can't be cast to the type of the tensor being changed, ",
+           target.dtype());
+  OF_CHECK(plan.shape == target.shape(), "the result has shape ", plan.shape,
+           ", but the tensor being changed has shape ", target.shape());
+  OF_CHECK(plan.device == target.device(),
+           "expected all tensors to be on the same device, but found ", target.device(), " and ",
+           plan.device);
+  const bool tracked = plan.tracked || needs_grad(target);
+
+  // The gradient needs the arguments as they were before the change.
+  std::array<Arg, kernels::kMaxPointwiseArgs> inputs;
+  std::array<Arg, kernels::kMaxPointwiseArgs> originals;
+  const unsigned wanted = plan.tracked ? arguments_to_save(op, args) : 0;
+  for (size_t i = 0; i < args.size(); ++i) {
+    inputs[i] = args[i];
+    if (args[i].is_tensor()) inputs[i].tensor = safe_to_read(args[i].tensor, target);
+    if ((wanted >> i & 1U) == 0) continue;
+    originals[i] = args[i].tensor.shares_storage(target) ? clone(args[i].tensor) : args[i].tensor;
+  }
+
+  begin_in_place(target, tracked);
+  launch_pointwise(target, op, plan.dtype, {inputs.data(), args.size()});
+  if (plan.tracked) {
+    record_pointwise(op, args, {originals.data(), args.size()}, target);
+  } else if (tracked) {
+    record("OverwriteBackward", {target}, {target}, {}, [](Backward& /*step*/) {});
+  }
+  return target;
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,81 @@
+// Methods that describe a tensor or change how autograd treats it.
+
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/tensor/memory.h"
+
+namespace oneflow::ops {
+namespace {
+
+int64_t stride_at(const Tensor& input, int64_t dim) {
+  input.size(dim);
+  return input.strides()[wrap_dim(dim, input.rank())];
+}
+
+Tensor requires_grad_(const Tensor& target, bool required) {
+  set_requires_grad(target, required);
+  return target;
+}
+
+const OpTable table{
+    def(
+        "size(input, dim)", kMethod,
+        [](const Tensor& input, int64_t dim) { return input.size(dim); },
+        "The size of one dimension, or the whole shape."),
+    def(
+        "size(input)", kMethod, [](const Tensor& input) { return input.shape(); }, ""),
+    def("stride(input, dim)", kMethod, stride_at,
+        "How many elements apart neighbours lie, along one dimension or each."),
+    def(
+        "stride(input)", kMethod,
+        [](const Tensor& input) { return IntList(input.strides().begin(), input.strides().end()); },
+        ""),
+    def(
+        "dim|ndimension(input)", kMethod, [](const Tensor& input) { return int64_t{input.rank()}; },
+        "The number of dimensions."),
+    def(
+        "numel(input)", kBoth, [](const Tensor& input) { return input.numel(); },
+        "The number of elements."),
+    def(
+        "nelement(input)", kMethod, [](const Tensor& input) { return input.numel(); },
+        "The number of elements."),
+    def(
+        "storage_offset(input)", kMethod, [](const Tensor& input) { return input.data().offset; },
+        "Where in its storage the tensor starts, in elements."),
+    def(
+        "element_size(input)", kMethod,
+        [](const Tensor& input) { return static_cast<int64_t>(item_size(input.dtype())); },
+        "The size of an element in bytes."),
+    def(
+        "is_floating_point(input)", kBoth,
+        [](const Tensor& input) { return is_floating(input.dtype()); },
+        "Whether the dtype is a floating-point one."),
+    def(
+        "is_complex(input)", kBoth, [](const Tensor& /*input*/) { return false; },
+        "False: there are no complex dtypes."),
+    def(
+        "is_contiguous(input, memory_format=None)", kMethod,
+        [](const Tensor& input, std::optional<MemoryFormat> format) {
+          return input.is_contiguous(format.value_or(MemoryFormat::kContiguous));
+        },
+        "Whether the elements lie without gaps, in the order of the memory format."),
+    def(
+        "get_device(input)", kMethod,
+        [](const Tensor& input) { return int64_t{input.device().index}; },
+        "The index of the tensor's GPU, or -1 on the CPU."),
+    def(
+        "data_ptr(input)", kMethod,
+        [](const Tensor& input) { return reinterpret_cast<int64_t>(take_address(input)); },
+        "Waits for the ops that use the tensor, and returns the address of its first element."),
+    def(
+        "storage_id(input)", kHidden,
+        [](const Tensor& input) { return reinterpret_cast<int64_t>(input.data().storage.get()); },
+        "A number that live tensors have in common if they share a storage."),
+    def("requires_grad_(input, requires_grad=True)", kMethod, requires_grad_,
+        "Sets whether gradients are computed for this leaf."),
+    def("retain_grad(input)", kMethod, retain_grad,
+        "Makes backward() fill in `grad`, though this is not a leaf."),
+};
+
+}  // namespace
+}  // namespace oneflow::ops

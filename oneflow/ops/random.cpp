@@ -1,0 +1,230 @@
+#include <limits>
+
+#include "oneflow/kernels/generate.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/ops/sort.h"
+#include "oneflow/tensor/dispatch.h"
+
+namespace oneflow::ops {
+namespace {
+
+using random::Distribution;
+using random::Draw;
+using MaybeDType = std::optional<DType>;
+using MaybeDevice = std::optional<Device>;
+using MaybeFormat = std::optional<MemoryFormat>;
+
+// The bits of the significand, or of the positive values of an integer.
+int precision_of(DType dtype) {
+  constexpr int kBits[kDTypeCount] = {1, 8, 7, 15, 31, 63, 11, 8, 24, 53};
+  return kBits[static_cast<int>(dtype)];
+}
+
+Draw real_draw(Distribution distribution, double a, double b) {
+  return {0, 0, distribution, 0, a, b, 0, 0};
+}
+
+Draw integer_draw(int64_t low, uint64_t range) {
+  return {0, 0, Distribution::kInteger, 0, 0, 0, low, range};
+}
+
+Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
+  const Device device = target.device();
+  Generator& generator = given != nullptr ? *given : *default_generator(device);
+  OF_CHECK(generator.device.type == device.type, "expected a '", device.type_name(),
+           "' generator, but got one for '", generator.device.type_name(), "'");
+  // The kernel writes elements in their logical order, and knows nothing of gradients.
+  if (!target.is_contiguous() || needs_grad(target)) {
+    return copy_(target, draw_into(blank(target.shape(), target.dtype(), device), draw, given));
+  }
+  draw.seed = generator.seed;
+  draw.offset = generator.offset++;
+  draw.precision = precision_of(target.dtype());
+  begin_in_place(target, false);
+  dispatch(device, kernels::kRandom, draw, {writes(target)});
+  return target;
+}
+
+Tensor uniform_(const Tensor& target, double from, double to, const GeneratorRef& generator) {
+  check_floating(target);
+  OF_CHECK(from <= to && Scalar(to - from).fits(target.dtype()), "cannot draw ", target.dtype(),
+           " values from the range [", from, ", ", to, ")");
+  return draw_into(target, real_draw(Distribution::kUniform, from, to), generator);
+}
+
+Tensor normal_(const Tensor& target, double mean, double deviation, const GeneratorRef& generator) {
+  check_floating(target);
+  OF_CHECK(deviation >= 0, "the standard deviation must not be negative, but is ", deviation);
+  return draw_into(target, real_draw(Distribution::kNormal, mean, deviation), generator);
+}
+
+Tensor bernoulli_(const Tensor& target, const Arg& probability, const GeneratorRef& generator) {
+  if (probability.is_tensor()) {
+    check_floating(probability.tensor);
+    const DType dtype = math_dtype(probability.tensor.dtype());
+    const Tensor noise = uniform_(blank(target.shape(), dtype, target.device()), 0, 1, generator);
+    return copy_(target, pw::lt(noise, probability));
+  }
+  const double p = probability.scalar.to_double();
+  OF_CHECK(p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
+  return draw_into(target, real_draw(Distribution::kBernoulli, p, 0), generator);
+}
+
+// Without `to`, draws up to the last whole number before which the dtype has no gaps.
+Tensor random_(const Tensor& target, int64_t from, std::optional<int64_t> to,
+               const GeneratorRef& generator) {
+  const DType dtype = target.dtype();
+  const uint64_t limit = (uint64_t{1} << precision_of(dtype)) + (is_floating(dtype) ? 1 : 0);
+  if (to) {
+    OF_CHECK(from < *to, "the lower bound ", from, " must be less than the upper bound ", *to);
+    const auto holds = [&](int64_t value) {
+      return is_floating(dtype) ? Scalar(value).fits(dtype)
+                                : Scalar(value).rounded_to(dtype).to_int() == value;
+    };
+    OF_CHECK(holds(from) && holds(*to - 1), "the range [", from, ", ", *to,
+             ") is out of bounds for ", dtype);
+  } else {
+    OF_CHECK(from < 0 || static_cast<uint64_t>(from) < limit, "the lower bound ", from,
+             " is out of bounds for ", dtype);
+  }
+  const uint64_t end = to ? static_cast<uint64_t>(*to) : limit;
+  return draw_into(target, integer_draw(from, end - static_cast<uint64_t>(from)), generator);
+}
+
+Tensor exponential_(const Tensor& target, double rate, const GeneratorRef& generator) {
+  check_floating(target);
+  OF_CHECK(rate > 0, "the rate must be positive, but is ", rate);
+  const Tensor noise =
+      uniform_(blank(target.shape(), math_dtype(target.dtype()), target.device()), 0, 1, generator);
+  return copy_(target, pw::log1p(-noise) / -rate);
+}
+
+Tensor blank_float(const Dims& shape, MaybeDType dtype, MaybeDevice device) {
+  return blank(shape, dtype.value_or(settings().default_dtype), resolve_device(device));
+}
+
+// rand and randn, which are uniform_ and normal_ with the parameters 0 and 1.
+template <Tensor (*kFill)(const Tensor&, double, double, const GeneratorRef&)>
+struct Standard {
+  static Tensor make(const Dims& shape, const GeneratorRef& generator, MaybeDType dtype,
+                     MaybeDevice device) {
+    return kFill(blank_float(shape, dtype, device), 0, 1, generator);
+  }
+  static Tensor like(const Tensor& other, const GeneratorRef& generator, MaybeDType dtype,
+                     MaybeDevice device, MaybeFormat format) {
+    return kFill(blank_following(other, dtype, device, format), 0, 1, generator);
+  }
+};
+
+Tensor randint(int64_t low, int64_t high, const Dims& shape, const GeneratorRef& generator,
+               MaybeDType dtype, MaybeDevice device) {
+  return random_(blank(shape, dtype.value_or(DType::kInt64), resolve_device(device)), low, high,
+                 generator);
+}
+
+Tensor randint_like(const Tensor& like, int64_t low, int64_t high, const GeneratorRef& generator,
+                    MaybeDType dtype, MaybeDevice device, MaybeFormat format) {
+  return random_(blank_following(like, dtype, device, format), low, high, generator);
+}
+
+// Sorting 64-bit keys: two are equal too rarely to bias the order.
+Tensor randperm(int64_t count, const GeneratorRef& generator, MaybeDType dtype,
+                MaybeDevice device) {
+  const Tensor keys = draw_into(blank({count}, DType::kInt64, resolve_device(device)),
+                                integer_draw(0, 0), generator);
+  const DType type = dtype.value_or(DType::kInt64);
+  OF_CHECK(count == 0 || Scalar(count - 1).rounded_to(type).to_int() == count - 1, type,
+           " cannot count up to ", count - 1);
+  return to_dtype(sort(keys, 0, false).indices, type);
+}
+
+Tensor normal(const Arg& mean, const Arg& deviation, const GeneratorRef& generator) {
+  OF_CHECK_AS(kType, mean.is_tensor() || deviation.is_tensor(),
+              "a size is needed when mean and std are numbers");
+  OF_CHECK(deviation.is_tensor() || deviation.scalar.to_double() >= 0,
+           "the standard deviation must not be negative");
+  const GradMode no_grad(false);
+  const Tensor center = mean + deviation * 0;
+  return center + normal_(blank_like(center, center.dtype()), 0, 1, generator) * deviation;
+}
+
+Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
+  OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
+  if (!training || p == 0) return input;
+  check_floating(input);
+  const Tensor keep =
+      bernoulli_(blank(input.shape(), DType::kBool, input.device()), 1 - p, nullptr);
+  const double scale = p == 1 ? 0 : 1 / (1 - p);
+  if (in_place) return pointwise_into(input, PointwiseOp::masked_scale, {input, keep, scale});
+  return pw::masked_scale(input, keep, scale);
+}
+
+#define OF_OPTIONS "generator=None, dtype=None, device=None"
+#define OF_LIKE_OPTIONS OF_OPTIONS ", memory_format=None"
+constexpr Forms kNew = kFunction | kFactory;
+
+const OpTable table{
+    def("rand(*size, " OF_OPTIONS ")", kNew, Standard<uniform_>::make, "Uniform values in [0, 1)."),
+    def("randn(*size, " OF_OPTIONS ")", kNew, Standard<normal_>::make, "Standard normal values."),
+    def("rand_like(input, *, " OF_LIKE_OPTIONS ")", kNew, Standard<uniform_>::like,
+        "Uniform values in [0, 1), shaped like `input`."),
+    def("randn_like(input, *, " OF_LIKE_OPTIONS ")", kNew, Standard<normal_>::like,
+        "Standard normal values, shaped like `input`."),
+    def("randint(low, high, size, *, " OF_OPTIONS ")", kNew, randint,
+        "Uniform whole numbers in [low, high)."),
+    def(
+        "randint(high, size, *, " OF_OPTIONS ")", kNew,
+        [](int64_t high, const Dims& shape, const GeneratorRef& generator, MaybeDType dtype,
+           MaybeDevice device) { return randint(0, high, shape, generator, dtype, device); },
+        ""),
+    def("randint_like(input, low, high, *, " OF_LIKE_OPTIONS ")", kNew, randint_like,
+        "Uniform whole numbers in [low, high), shaped like `input`."),
+    def(
+        "randint_like(input, high, *, " OF_LIKE_OPTIONS ")", kNew,
+        [](const Tensor& like, int64_t high, const GeneratorRef& generator, MaybeDType dtype,
+           MaybeDevice device, MaybeFormat format) {
+          return randint_like(like, 0, high, generator, dtype, device, format);
+        },
+        ""),
+    def("randperm(n, *, " OF_OPTIONS ")", kNew, randperm,
+        "The numbers from 0 to n - 1 in a random order."),
+    def(
+        "normal(mean, std, size, *, " OF_OPTIONS ")", kNew,
+        [](double mean, double deviation, const Dims& shape, const GeneratorRef& generator,
+           MaybeDType dtype, MaybeDevice device) {
+          return normal_(blank_float(shape, dtype, device), mean, deviation, generator);
+        },
+        "Normal values with the given means and standard deviations."),
+    def("normal(mean, std=1.0, *, generator=None)", kFunction, normal, ""),
+    def(
+        "bernoulli(input, p=None, *, generator=None)", kBoth,
+        [](const Tensor& input, std::optional<double> p, const GeneratorRef& generator) {
+          return bernoulli_(blank_like(input, input.dtype()), p ? Arg(*p) : Arg(input), generator);
+        },
+        "Ones with the probabilities in `input`, or with probability p, and else zeros."),
+    def("uniform_(input, a=0.0, to=1.0, *, generator=None)", kMethod, uniform_,
+        "Fills with uniform values in [a, to)."),
+    def("normal_(input, mean=0.0, std=1.0, *, generator=None)", kMethod, normal_,
+        "Fills with normal values."),
+    def("bernoulli_(input, p=0.5, *, generator=None)", kMethod, bernoulli_,
+        "Fills with ones, with probability p, and else zeros."),
+    def("exponential_(input, lambd=1.0, *, generator=None)", kMethod, exponential_,
+        "Fills with exponential values of the given rate."),
+    def(
+        "random_(input, to=None, *, generator=None)", kMethod,
+        [](const Tensor& target, std::optional<int64_t> to, const GeneratorRef& generator) {
+          return random_(target, 0, to, generator);
+        },
+        "Fills with uniform whole numbers in [a, to)."),
+    def("random_(input, a, to, *, generator=None)", kMethod, random_, ""),
+    def("dropout(input, p=0.5, training=True, inplace=False)", kHidden, dropout,
+        "In training, zeroes each element with probability p and scales the rest by 1 / (1 - p)."),
+};
+
+}  // namespace
+}  // namespace oneflow::ops

@@ -1,0 +1,198 @@
+#include "oneflow/ops/recording.h"
+
+#include <algorithm>
+
+#include "oneflow/ops/strided_view.h"
+
+namespace oneflow::ops {
+namespace {
+
+uint64_t history_of(const Tensor& base) {
+  return base->grad_fn != nullptr ? base->grad_fn->sequence : 0;
+}
+
+// Assigning to `.data` can part a view from its base.
+bool is_view(const Tensor& tensor) {
+  return tensor->base.defined() && tensor.shares_storage(tensor->base);
+}
+
+Node::Output describe(const Tensor& tensor) {
+  if (!tensor.defined()) return {.shape = {}, .device = {}, .is_tensor = false};
+  return {tensor.shape(), tensor.dtype(), tensor.device()};
+}
+
+void attach(const Tensor& tensor, std::shared_ptr<Node> node, uint32_t slot) {
+  if (tensor->retains_grad) node->edit_hooks().retainers.emplace_back(tensor.impl());
+  tensor->grad_fn = std::move(node);
+  tensor->output_slot = slot;
+  if (tensor->base.defined()) tensor->base_history = history_of(tensor->base);
+}
+
+std::shared_ptr<Node> make_node(const char* name, std::vector<Edge> inputs, const Tensor& output,
+                                BackwardFunction backward) {
+  auto node = std::make_shared<Node>(name);
+  node->inputs = std::move(inputs);
+  node->outputs = {describe(output)};
+  node->backward = std::move(backward);
+  return node;
+}
+
+// `changed` is where the gradient of the view's new value goes.
+void write_into_base(const Tensor& view, Edge changed) {
+  const Tensor& base = view->base;
+  const auto backward = [whole = Geometry(base), part = Geometry(view)](Backward& step) {
+    std::tie(step.results[0], step.results[1]) = split_gradient(step.grad(), whole, part);
+  };
+  attach(base, make_node("CopySlices", {gradient_edge(base), std::move(changed)}, base, backward),
+         0);
+}
+
+void refresh_view(const Tensor& view) {
+  const Tensor& base = view->base;
+  if (view->view_kind == ViewKind::kNoGrad || !base.requires_grad()) return;
+  if (view->grad_fn != nullptr && view->base_history == history_of(base)) return;
+  OF_CHECK(
+      view->view_kind != ViewKind::kCustom,
+      "a view that an autograd.Function returned has had its base modified inplace, which would "
+      "bypass the function's backward. Clone the function's output");
+  const auto backward = [whole = Geometry(base), part = Geometry(view)](Backward& step) {
+    step.results[0] = as_strided_gradient(step.grad(), whole, part);
+  };
+  attach(view, make_node("AsStridedBackward", {gradient_edge(base)}, view, backward), 0);
+}
+
+SavedTensor save(const Tensor& tensor, TensorSpan outputs) {
+  if (!tensor.defined()) return {};
+  SavedTensor saved{tensor.data(), *tensor.data().version, {}, false, {}};
+  const auto output = std::find_if(outputs.begin(), outputs.end(),
+                                   [&](const Tensor& other) { return other.is_same(tensor); });
+  if (output != outputs.end()) {
+    saved.is_output = is_floating(tensor.dtype());
+    saved.history.slot = static_cast<uint32_t>(output - outputs.begin());
+  } else if (grad_fn(tensor) != nullptr) {
+    saved.history = {tensor->grad_fn, tensor->output_slot};
+  } else if (tensor->requires_grad) {
+    saved.leaf = tensor;
+  }
+  return saved;
+}
+
+}  // namespace
+
+bool any_needs_grad(TensorSpan tensors) {
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [](const Tensor& tensor) { return needs_grad(tensor); });
+}
+
+std::shared_ptr<Node> record(const char* name, TensorSpan inputs, TensorSpan outputs,
+                             TensorSpan saved, BackwardFunction backward) {
+  std::vector<Edge> edges;
+  edges.reserve(inputs.size());
+  for (const Tensor& input : inputs)
+    edges.push_back(input.defined() ? gradient_edge(input) : Edge{});
+
+  auto node = std::make_shared<Node>(name);
+  node->inputs = std::move(edges);
+  node->backward = std::move(backward);
+  node->saved.reserve(saved.size());
+  for (const Tensor& tensor : saved) node->saved.push_back(save(tensor, outputs));
+
+  node->outputs.reserve(outputs.size());
+  for (const Tensor& output : outputs) {
+    const auto slot = static_cast<uint32_t>(node->outputs.size());
+    node->outputs.push_back(describe(output));
+    if (!output.defined() || !is_floating(output.dtype())) continue;
+    const auto is_output = [&](const Tensor& input) { return input.is_same(output); };
+    if (is_view(output) && std::any_of(inputs.begin(), inputs.end(), is_output)) {
+      write_into_base(output, {node, slot});
+    } else {
+      attach(output, node, slot);
+    }
+  }
+  return node;
+}
+
+void begin_in_place(const Tensor& target, bool tracked) {
+  const Dims& shape = target.shape();
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    OF_CHECK(
+        shape[axis] <= 1 || target.strides()[axis] != 0 || target.numel() == 0,
+        "more than one element of the written-to tensor refers to a single memory location, as "
+        "after expand(). Clone it first");
+  }
+  if (tracked) {
+    OF_CHECK(
+        !target->requires_grad || target->grad_fn != nullptr,
+        "a leaf Variable that requires grad is being used in an in-place operation. Do it under "
+        "no_grad(), or use the out-of-place op");
+    if (is_view(target)) {
+      OF_CHECK(
+          target->view_kind == ViewKind::kTracked, "a view that was made ",
+          target->view_kind == ViewKind::kNoGrad ? "under no_grad()" : "by an autograd.Function",
+          " is being modified inplace with grad mode enabled. Clone it first");
+      OF_CHECK(
+          !target->base->requires_grad,
+          "a view of a leaf Variable that requires grad is being used in an in-place operation. "
+          "Do it under no_grad(), or use the out-of-place op");
+    }
+  }
+  ++*target.data().version;
+}
+
+Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, int64_t offset) {
+  Tensor view = alias(source, shape, strides, offset);
+  const bool nested = is_view(source);
+  view->base = nested ? source->base : source;
+  if (!grad_enabled()) {
+    view->view_kind = ViewKind::kNoGrad;
+  } else if (nested) {
+    view->view_kind = source->view_kind;
+  }
+  return view;
+}
+
+const std::shared_ptr<Node>& grad_fn(const Tensor& tensor) {
+  if (is_view(tensor)) refresh_view(tensor);
+  return tensor->grad_fn;
+}
+
+LeafState& leaf_state(const Tensor& tensor) {
+  if (tensor->leaf == nullptr) tensor->leaf = std::make_shared<LeafState>();
+  return *tensor->leaf;
+}
+
+Edge gradient_edge(const Tensor& tensor) {
+  if (grad_fn(tensor) != nullptr) return {tensor->grad_fn, tensor->output_slot};
+  if (!tensor->requires_grad) return {};
+  LeafState& state = leaf_state(tensor);
+  std::shared_ptr<Node> accumulator = state.accumulator.lock();
+  if (accumulator == nullptr) {
+    accumulator = make_node("AccumulateGrad", {}, tensor, nullptr);
+    accumulator->leaf = tensor;
+    state.accumulator = accumulator;
+  }
+  return {std::move(accumulator), 0};
+}
+
+void set_requires_grad(const Tensor& tensor, bool required) {
+  if (grad_fn(tensor) != nullptr) {
+    OF_CHECK(required, "requires_grad can only be changed on a leaf tensor. Use detach() instead");
+    return;
+  }
+  OF_CHECK(!required || is_floating(tensor.dtype()),
+           "only a tensor of floating point dtype can require gradients, but this one is ",
+           tensor.dtype());
+  tensor->requires_grad = required;
+  // A leaf is the base of its own views.
+  if (required) tensor->base = {};
+}
+
+void retain_grad(const Tensor& tensor) {
+  OF_CHECK(tensor.requires_grad(),
+           "cannot retain the gradient of a tensor that does not require one");
+  if (grad_fn(tensor) == nullptr || tensor->retains_grad) return;
+  tensor->retains_grad = true;
+  tensor->grad_fn->edit_hooks().retainers.emplace_back(tensor.impl());
+}
+
+}  // namespace oneflow::ops

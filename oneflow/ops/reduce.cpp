@@ -1,0 +1,244 @@
+#include "oneflow/ops/reduce.h"
+
+#include <limits>
+
+#include "oneflow/kernels/reduce.h"
+#include "oneflow/ops/along_axis.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/index.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::ReduceOp;
+using MaybeDType = std::optional<DType>;
+
+struct Reduction {
+  Reduction(const Tensor& input, const Axes& dims, bool keepdim) : kept(input.shape()) {
+    const unsigned mask = dims && !dims->empty() ? axis_mask(*dims, input.rank()) : ~0U;
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      const bool reduced = (mask >> axis & 1U) != 0;
+      if (reduced) count *= std::exchange(kept[axis], 1);
+      if (!reduced || keepdim) shape.push_back(kept[axis]);
+    }
+  }
+
+  // Writes the result without recording it.
+  Tensor run(ReduceOp op, const Tensor& input, DType dtype, double divisor = 1) const {
+    if (count == 0) {
+      OF_CHECK_AS(kIndex, op == ReduceOp::kSum || op == ReduceOp::kProd,
+                  "cannot reduce a dimension of size 0: the shape is ", input.shape());
+      const double empty_sum = divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : 0;
+      return full(shape, op == ReduceOp::kProd ? 1 : empty_sum, dtype, input.device());
+    }
+    Tensor result = blank(shape, dtype, input.device());
+    vm::Operand output = writes(result);
+    output.shape = kept;
+    output.strides = contiguous_strides(kept);
+    dispatch(input.device(), kernels::kReduce, kernels::ReduceAttrs{op, divisor},
+             {output, reads(input)});
+    return result;
+  }
+
+  // Makes a result, or its gradient, broadcastable to the input.
+  Tensor restore_axes(const Tensor& result) const { return reshape(result, kept); }
+
+  Dims kept;  // the result's shape with the reduced axes left in
+  Dims shape;
+  int64_t count = 1;
+};
+
+// The dtype in which a sum or product of `dtype` is written.
+DType accumulator_for(DType dtype) { return is_floating(dtype) ? dtype : DType::kInt64; }
+
+Tensor cast_if_asked(const Tensor& tensor, MaybeDType dtype) {
+  return dtype ? to_dtype(tensor, *dtype) : tensor;
+}
+
+Tensor add_up(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype, bool average) {
+  const bool widens = dtype == DType::kFloat32 && is_16bit_float(given.dtype());
+  const Tensor input = widens ? given : cast_if_asked(given, dtype);
+  const Reduction reduction(input, dims, keepdim);
+  const double divisor = average ? static_cast<double>(reduction.count) : 1;
+  const Tensor result = reduction.run(ReduceOp::kSum, input,
+                                      widens ? *dtype : accumulator_for(input.dtype()), divisor);
+  record_linear(average ? "MeanBackward" : "SumBackward", input, result,
+                [kept = reduction.kept, shape = input.shape(), divisor](const Tensor& grad) {
+                  return expand(reshape(divisor == 1 ? grad : grad / divisor, kept), shape);
+                });
+  return cast_if_asked(result, dtype);
+}
+
+Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype) {
+  const Tensor input = cast_if_asked(given, dtype);
+  const Reduction reduction(input, dims, keepdim);
+  const Tensor result = reduction.run(ReduceOp::kProd, input, accumulator_for(input.dtype()));
+  if (needs_grad(input)) {
+    // The product of the others, without dividing by a zero.
+    record("ProdBackward", {input}, {result}, {input}, [reduction, dims](Backward& step) {
+      const Tensor x = step.saved(0);
+      const Tensor is_zero = pw::eq(x, 0);
+      const Tensor factors = pw::where(is_zero, 1, x);
+      const Tensor other_zeros = sum(is_zero, dims, true) - to_dtype(is_zero, DType::kInt64);
+      const Tensor others =
+          pw::where(pw::eq(other_zeros, 0), prod(factors, dims, true, {}) / factors, 0);
+      step.results[0] = reduction.restore_axes(step.grad()) * others;
+    });
+  }
+  return cast_if_asked(result, dtype);
+}
+
+Tensor extreme(ReduceOp op, const Tensor& input, const Axes& dims, bool keepdim) {
+  OF_CHECK(input.numel() != 0 || (dims && !dims->empty()),
+           "the tensor is empty, so a dimension must be given");
+  const Reduction reduction(input, dims, keepdim);
+  Tensor result = reduction.run(op, input, input.dtype());
+  if (needs_grad(input)) {
+    // Equal extremes share the gradient.
+    record(op == ReduceOp::kMax ? "AmaxBackward" : "AminBackward", {input}, {result},
+           {input, result}, [reduction, dims](Backward& step) {
+             const Tensor x = step.saved(0);
+             const Tensor hits =
+                 pw::logical_or(pw::eq(x, reduction.restore_axes(step.saved(1))), pw::isnan(x));
+             step.results[0] =
+                 pw::where(hits, reduction.restore_axes(step.grad()) / sum(hits, dims, true), 0);
+           });
+  }
+  return result;
+}
+
+Tensor truth(ReduceOp op, const Tensor& input, const Axes& dims, bool keepdim) {
+  const Tensor flags = to_dtype(input, DType::kBool);
+  const Reduction reduction(input, dims, keepdim);
+  Tensor result;
+  if (dims && dims->empty()) {
+    result = clone(flags);
+  } else if (reduction.count == 0) {
+    result = full_on(flags, reduction.shape, op == ReduceOp::kMin);
+  } else {
+    result = reduction.run(op, flags, DType::kBool);
+  }
+  return input.dtype() == DType::kUInt8 ? to_dtype(result, DType::kUInt8) : result;
+}
+
+Tensor scan(ReduceOp op, const Tensor& input, int axis) {
+  const Tensor source = contiguous(to_dtype(detach(input), accumulator_for(input.dtype())));
+  Tensor result = blank(source.shape(), source.dtype(), source.device());
+  dispatch(source.device(), kernels::kScan, kernels::ScanAttrs{op},
+           {around_axis(writes(result), axis), around_axis(reads(source), axis)});
+  return result;
+}
+
+Tensor sums_to_the_end(const Tensor& input, int axis) {
+  return flip(cumsum(flip(input, {axis}), axis), {axis});
+}
+
+Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
+  const Tensor input = cast_if_asked(given, dtype);
+  const int axis = wrap_dim(dim, input.rank());
+  const Tensor result = scan(ReduceOp::kProd, input, axis);
+  if (needs_grad(input)) {
+    // Before the first zero, dividing by the element is safe. At it, the products are taken again
+    // with a one in its place. After it, every product has that zero as a factor.
+    record("CumprodBackward", {input}, {result}, {input, result}, [axis](Backward& step) {
+      const Tensor x = step.saved(0);
+      const Tensor is_zero = pw::eq(x, 0);
+      const Tensor zeros_so_far = cumsum(is_zero, axis);
+      const Tensor at_first = pw::logical_and(is_zero, pw::eq(zeros_so_far, 1));
+      const Tensor before =
+          sums_to_the_end(step.grad() * step.saved(1), axis) / pw::where(is_zero, 1, x);
+      const Tensor at =
+          sums_to_the_end(step.grad() * cumprod(pw::where(at_first, 1, x), axis, {}), axis);
+      step.results[0] = pw::where(at_first, at, pw::where(pw::eq(zeros_so_far, 0), before, 0));
+    });
+  }
+  return cast_if_asked(result, dtype);
+}
+
+Tensor checked_sum_to_size(const Tensor& input, const Dims& shape) {
+  broadcast_strides(shape, shape, input.shape());
+  return sum_to_size(input, shape);
+}
+
+const OpTable table{
+    def("sum(input, dim=None, keepdim=False, *, dtype=None)", kBoth, sum,
+        "The sum over the given dimensions, or over all."),
+    def("mean(input, dim=None, keepdim=False, *, dtype=None)", kBoth, mean,
+        "The mean over the given dimensions, or over all."),
+    def("prod(input, dim=None, keepdim=False, *, dtype=None)", kBoth, prod,
+        "The product over a dimension, or over all."),
+    def("amax(input, dim=None, keepdim=False)", kBoth, amax,
+        "The largest values over the given dimensions."),
+    def("amin(input, dim=None, keepdim=False)", kBoth, amin,
+        "The smallest values over the given dimensions."),
+    def("any(input, dim=None, keepdim=False)", kBoth, any, "Whether any element is non-zero."),
+    def("all(input, dim=None, keepdim=False)", kBoth, all, "Whether every element is non-zero."),
+    def(
+        "count_nonzero(input, dim=None)", kBoth,
+        [](const Tensor& input, const Axes& dims) {
+          return sum(to_dtype(input, DType::kBool), dims);
+        },
+        "How many elements are non-zero."),
+    def("sum_to_size(input, *size)", kMethod, checked_sum_to_size,
+        "Sums down to a shape that broadcasts to this one."),
+    def("cumsum(input, dim, *, dtype=None)", kBoth, cumsum, "The running sum along a dimension."),
+    def("cumprod(input, dim, *, dtype=None)", kBoth, cumprod,
+        "The running product along a dimension."),
+};
+
+}  // namespace
+
+Tensor sum(const Tensor& input, const Axes& dims, bool keepdim, MaybeDType dtype) {
+  return add_up(input, dims, keepdim, dtype, false);
+}
+
+Tensor mean(const Tensor& input, const Axes& dims, bool keepdim, MaybeDType dtype) {
+  OF_CHECK(is_floating(dtype.value_or(input.dtype())), "expected a floating-point dtype, but got ",
+           dtype.value_or(input.dtype()), ". Convert with .float(), or pass dtype=");
+  return add_up(input, dims, keepdim, dtype, true);
+}
+
+Tensor amax(const Tensor& input, const Axes& dims, bool keepdim) {
+  return extreme(ReduceOp::kMax, input, dims, keepdim);
+}
+
+Tensor amin(const Tensor& input, const Axes& dims, bool keepdim) {
+  return extreme(ReduceOp::kMin, input, dims, keepdim);
+}
+
+Tensor any(const Tensor& input, const Axes& dims, bool keepdim) {
+  return truth(ReduceOp::kMax, input, dims, keepdim);
+}
+
+Tensor all(const Tensor& input, const Axes& dims, bool keepdim) {
+  return truth(ReduceOp::kMin, input, dims, keepdim);
+}
+
+Tensor cumsum(const Tensor& given, int64_t dim, MaybeDType dtype) {
+  const Tensor input = cast_if_asked(given, dtype);
+  const int axis = wrap_dim(dim, input.rank());
+  const Tensor result = scan(ReduceOp::kSum, input, axis);
+  record_linear("CumsumBackward", input, result,
+                [axis](const Tensor& grad) { return sums_to_the_end(grad, axis); });
+  return cast_if_asked(result, dtype);
+}
+
+Tensor sum_to_size(const Tensor& input, const Dims& shape) {
+  const int lead = input.rank() - shape.size();
+  Dims axes;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (input.shape()[axis] != (axis < lead ? 1 : shape[axis - lead])) axes.push_back(axis);
+  }
+  return reshape(axes.empty() ? input : sum(input, axes), shape);
+}
+
+int64_t reduced_count(const Tensor& input, const Axes& dims) {
+  return Reduction(input, dims, false).count;
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,10 @@
+#include "oneflow/ops/settings.h"
+
+namespace oneflow::ops {
+
+Settings& settings() {
+  static Settings current;
+  return current;
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "oneflow/common/dtype.h"
+
+namespace oneflow::ops {
+
+// The user's global switches, with PyTorch's defaults. Ops copy what they need into their
+// instructions, so a change never reaches work that is already queued.
+struct Settings {
+  DType default_dtype = DType::kFloat32;
+  bool conv_allow_tf32 = true;
+  bool matmul_allow_tf32 = false;
+  bool conv_deterministic = false;
+};
+
+Settings& settings();
+
+}  // namespace oneflow::ops

@@ -1,0 +1,57 @@
+#include "oneflow/ops/softmax.h"
+
+#include "oneflow/kernels/reduce.h"
+#include "oneflow/ops/along_axis.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/registry.h"
+
+namespace oneflow::ops {
+namespace {
+
+Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool log) {
+  // The composed form can be differentiated again.
+  if (grad_enabled()) {
+    if (log) return grad - pw::exp(result) * sum(grad, Dims{axis}, true);
+    return result * (grad - sum(grad * result, Dims{axis}, true));
+  }
+  Tensor input_grad = blank(result.shape(), result.dtype(), result.device());
+  dispatch(result.device(), kernels::kSoftmaxGrad, kernels::SoftmaxAttrs{log},
+           {around_axis(writes(input_grad), axis), around_axis(reads(contiguous(grad)), axis),
+            around_axis(reads(result), axis)});
+  return input_grad;
+}
+
+template <bool kLog>
+Tensor normalize(const Tensor& given, int64_t dim, std::optional<DType> dtype) {
+  const int axis = wrap_dim(dim, given.rank());
+  const Tensor input = contiguous(to_dtype(given, dtype.value_or(given.dtype())));
+  check_floating(input);
+  Tensor result = blank(input.shape(), input.dtype(), input.device());
+  dispatch(input.device(), kernels::kSoftmax, kernels::SoftmaxAttrs{kLog},
+           {around_axis(writes(result), axis), around_axis(reads(input), axis)});
+  if (needs_grad(input)) {
+    record(kLog ? "LogSoftmaxBackward" : "SoftmaxBackward", {input}, {result}, {result},
+           [axis](Backward& step) {
+             step.results[0] = input_gradient(step.grad(), step.saved(0), axis, kLog);
+           });
+  }
+  return result;
+}
+
+const OpTable table{
+    def("softmax(input, dim, dtype=None)", kBoth, normalize<false>,
+        "exp(input), scaled to sum to 1 along a dimension."),
+    def("log_softmax(input, dim, dtype=None)", kBoth, normalize<true>,
+        "The logarithm of softmax, computed without underflow."),
+};
+
+}  // namespace
+
+Tensor log_softmax(const Tensor& input, int64_t dim, std::optional<DType> dtype) {
+  return normalize<true>(input, dim, dtype);
+}
+
+}  // namespace oneflow::ops

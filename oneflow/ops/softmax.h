@@ -1,0 +1,11 @@
+#pragma once
+
+#include <optional>
+
+#include "oneflow/ops/types.h"
+
+namespace oneflow::ops {
+
+Tensor log_softmax(const Tensor& input, int64_t dim, std::optional<DType> dtype = {});
+
+}  // namespace oneflow::ops

@@ -1,0 +1,135 @@
+// Ops that pick elements by their order, and say where they were.
+
+#include "oneflow/ops/sort.h"
+
+#include "oneflow/kernels/reduce.h"
+#include "oneflow/ops/along_axis.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/index.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::ops {
+namespace {
+
+// `picked` was taken from `input` along `axis`, which it may have dropped.
+ValuesAndIndices recorded(const char* name, const Tensor& input, int axis,
+                          ValuesAndIndices picked) {
+  if (!needs_grad(input)) return picked;
+  record(name, {input}, {picked.values}, {picked.indices},
+         [axis, shape = input.shape()](Backward& step) {
+           const auto with_axis = [&](const Tensor& tensor) {
+             return tensor.rank() < shape.size() ? unsqueeze(tensor, axis) : tensor;
+           };
+           step.results[0] = scatter_(zeros_on(step.grad(), shape), axis, with_axis(step.saved(0)),
+                                      with_axis(step.grad()), false);
+         });
+  return picked;
+}
+
+ValuesAndIndices blank_pair(const Tensor& like, const Dims& shape) {
+  return {blank(shape, like.dtype(), like.device()), blank(shape, DType::kInt64, like.device())};
+}
+
+// max and min.
+template <bool kLargest>
+struct Extreme {
+  static Tensor of_all(const Tensor& input) { return kLargest ? amax(input) : amin(input); }
+  static Tensor of_two(const Tensor& a, const Tensor& b) {
+    return kLargest ? pw::maximum(a, b) : pw::minimum(a, b);
+  }
+
+  static ValuesAndIndices along(const Tensor& input, int64_t dim, bool keepdim) {
+    const int axis = wrap_dim(dim, input.rank());
+    Dims kept = input.shape();
+    Dims shape = kept;
+    if (input.rank() > 0) {
+      OF_CHECK_AS(kIndex, kept[axis] > 0, "cannot reduce a dimension of size 0: the shape is ",
+                  input.shape());
+      kept[axis] = 1;
+      shape.erase(axis);
+    }
+    const ValuesAndIndices result = blank_pair(input, keepdim ? kept : shape);
+    const auto output = [&](const Tensor& tensor) {
+      vm::Operand entry = writes(tensor);
+      entry.shape = kept;
+      return around_axis(entry, axis);
+    };
+    const Tensor source = contiguous(detach(input));
+    dispatch(input.device(), kernels::kArgReduce, kernels::ArgReduceAttrs{kLargest},
+             {output(result.values), output(result.indices), around_axis(reads(source), axis)});
+    return recorded(kLargest ? "MaxBackward" : "MinBackward", input, axis, result);
+  }
+
+  static Tensor position(const Tensor& input, std::optional<int64_t> dim, bool keepdim) {
+    OF_CHECK(input.dtype() != DType::kBool, "bool tensors are not supported. Convert with .int()");
+    if (dim) return along(detach(input), *dim, keepdim).indices;
+    const Tensor flat = along(flatten(detach(input)), 0, false).indices;
+    return keepdim ? view(flat, Dims::filled(input.rank(), 1)) : flat;
+  }
+};
+
+ValuesAndIndices topk(const Tensor& input, int64_t count, int64_t dim, bool largest,
+                      bool /*sorted*/) {
+  const int axis = wrap_dim(dim, input.rank());
+  const int64_t length = input.rank() == 0 ? 1 : input.shape()[axis];
+  OF_CHECK(count >= 0 && count <= length, "k is ", count, ", but the dimension has size ", length);
+  if (input.rank() == 0) return sort(input, dim, largest);
+  const ValuesAndIndices all = sort(detach(input), dim, largest);
+  const auto head = [&](const Tensor& tensor) {
+    return clone(narrow(tensor, axis, 0, count), MemoryFormat::kContiguous);
+  };
+  return recorded("TopkBackward", input, axis, {head(all.values), head(all.indices)});
+}
+
+#define OF_EXTREME(name, largest, which)                                                    \
+  def(name "(input)", kBoth, Extreme<largest>::of_all,                                      \
+      "The " which " element; or the " which                                                \
+      " along a dimension, with their indices; or the " which " of each pair."),            \
+      def(name "(input, other)", kBoth, Extreme<largest>::of_two, ""),                      \
+      def(name "(input, dim, keepdim=False)", kBoth, Extreme<largest>::along, ""),          \
+      def("arg" name "(input, dim=None, keepdim=False)", kBoth, Extreme<largest>::position, \
+          "The index of the first " which                                                   \
+          " element along a dimension, or in the flattened tensor.")
+
+const OpTable table{
+    OF_EXTREME("max", true, "largest"),
+    OF_EXTREME("min", false, "smallest"),
+    def(
+        "sort(input, dim=-1, descending=False, *, stable=False)", kBoth,
+        [](const Tensor& input, int64_t dim, bool descending, bool /*stable*/) {
+          return sort(input, dim, descending);
+        },
+        "Sorts along a dimension. Equal elements always keep their order."),
+    def(
+        "argsort(input, dim=-1, descending=False, *, stable=False)", kBoth,
+        [](const Tensor& input, int64_t dim, bool descending, bool /*stable*/) {
+          return sort(detach(input), dim, descending).indices;
+        },
+        "The indices that sort along a dimension."),
+    def("topk(input, k, dim=-1, largest=True, sorted=True)", kBoth, topk,
+        "The k largest or smallest elements along a dimension, always in order."),
+};
+
+}  // namespace
+
+ValuesAndIndices sort(const Tensor& input, int64_t dim, bool descending) {
+  const int axis = wrap_dim(dim, input.rank());
+  const int last = wrap_dim(-1, input.rank());
+  const Tensor rows = contiguous(transpose(detach(input), axis, last));
+  ValuesAndIndices result = blank_pair(rows, rows.shape());
+  dispatch(input.device(), kernels::kSort, kernels::SortAttrs{descending},
+           {around_axis(writes(result.values), last), around_axis(writes(result.indices), last),
+            around_axis(reads(rows), last)});
+  if (axis != last) {
+    for (Tensor* tensor : {&result.values, &result.indices})
+      *tensor = detach(contiguous(transpose(*tensor, axis, last)));
+  }
+  return recorded("SortBackward", input, axis, result);
+}
+
+}  // namespace oneflow::ops

@@ -1,0 +1,50 @@
+#include "oneflow/tensor/dispatch.h"
+
+#include "oneflow/passes/layout.h"
+#include "oneflow/vm/runtime.h"
+
+namespace oneflow {
+
+vm::Operand operand(const Tensor& tensor, vm::Access access) {
+  if (!tensor.defined()) return {};
+  const TensorData& data = tensor.data();
+  return {data.storage.get(), data.offset, data.shape, data.strides, data.dtype, access};
+}
+
+void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
+              const vm::Attributes& attributes, Operands operands) {
+  vm::Runtime& runtime = vm::Runtime::get();
+  vm::Worker& worker = runtime.worker(device, role);
+  bool has_effect = false;
+  bool shared = false;
+  for (const vm::Operand& entry : operands) {
+    if (!entry.present()) continue;
+    has_effect = has_effect || (entry.access != vm::Access::kRead && entry.numel() != 0);
+    shared = shared || entry.storage->is_shared();
+  }
+  if (!has_effect) return;
+
+  vm::Instruction instruction;
+  instruction.kernel = &kernel;
+  instruction.attributes = attributes;
+  instruction.operands = std::move(operands);
+  const vm::Position position = passes::submit_with_layout(worker, std::move(instruction));
+  if (position.worker == nullptr) return;
+  // Other threads may run during these waits, so they come when nothing is half done.
+  if (shared) runtime.machine().wait_for(position, false);
+  runtime.machine().throttle(worker);
+}
+
+void allocate(const Tensor& tensor) {
+  dispatch(tensor.device(), StreamRole::kCompute, vm::kAllocate, {}, {writes(tensor)});
+}
+
+void mark_progress(Device device) {
+  if (device.is_cpu()) return;
+  vm::Runtime& runtime = vm::Runtime::get();
+  vm::Instruction instruction;
+  instruction.kernel = &vm::kRecordEvent;
+  runtime.machine().submit(runtime.worker(device), std::move(instruction));
+}
+
+}  // namespace oneflow

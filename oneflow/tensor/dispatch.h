@@ -1,0 +1,36 @@
+#pragma once
+
+// From tensors to instructions.
+
+#include <vector>
+
+#include "oneflow/tensor/tensor.h"
+#include "oneflow/vm/kernel.h"
+
+namespace oneflow {
+
+using Operands = std::vector<vm::Operand>;
+
+// An undefined tensor gives an absent operand.
+vm::Operand operand(const Tensor& tensor, vm::Access access);
+inline vm::Operand reads(const Tensor& tensor) { return operand(tensor, vm::Access::kRead); }
+inline vm::Operand writes(const Tensor& tensor) { return operand(tensor, vm::Access::kWrite); }
+inline vm::Operand updates(const Tensor& tensor) { return operand(tensor, vm::Access::kReadWrite); }
+
+// Submits a kernel to a stream of the device, unless all that it writes is empty. If an operand is
+// shared with the outside, the kernel has finished when this returns.
+void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
+              const vm::Attributes& attributes, Operands operands);
+
+template <class Attrs>
+void dispatch(Device device, const vm::KernelSpec& kernel, const Attrs& attrs, Operands operands) {
+  dispatch(device, StreamRole::kCompute, kernel, vm::Attributes(attrs), std::move(operands));
+}
+
+// Binds a blank tensor's memory, leaving it uninitialised.
+void allocate(const Tensor& tensor);
+
+// Marks a point that a later read need not wait beyond, such as the end of the forward pass.
+void mark_progress(Device device);
+
+}  // namespace oneflow

@@ -1,0 +1,44 @@
+#include "oneflow/tensor/generator.h"
+
+#include <array>
+#include <random>
+
+namespace oneflow {
+namespace {
+
+// The seed of a new Generator, as in PyTorch.
+constexpr uint64_t kInitialSeed = 67280421310721;
+
+}  // namespace
+
+Generator::Generator(Device generator_device) : device(generator_device) {
+  manual_seed(kInitialSeed);
+}
+
+void Generator::manual_seed(uint64_t new_seed) {
+  seed = new_seed;
+  // One seed must not give the GPU the numbers that it gave the CPU.
+  offset = device.is_cpu() ? 0 : uint64_t{1} << 63;
+}
+
+const GeneratorRef& default_generator(Device device) {
+  static auto& generators = *new std::array<GeneratorRef, kMaxDevices + 1>();
+  GeneratorRef& generator = generators[device.index + 1];
+  if (generator == nullptr) {
+    generator = std::make_shared<Generator>(device);
+    generator->manual_seed(unpredictable_seed());
+  }
+  return generator;
+}
+
+void seed_cuda_generators(uint64_t seed) {
+  for (int index = 0; index < kMaxDevices; ++index)
+    default_generator(Device::cuda(index))->manual_seed(seed);
+}
+
+uint64_t unpredictable_seed() {
+  static std::random_device source;
+  return (uint64_t{source()} << 32 | source()) >> 11;
+}
+
+}  // namespace oneflow

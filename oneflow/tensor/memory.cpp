@@ -1,0 +1,52 @@
+#include "oneflow/tensor/memory.h"
+
+#include "oneflow/passes/layout.h"
+#include "oneflow/vm/runtime.h"
+
+namespace oneflow {
+namespace {
+
+void* wait_for_access(const Tensor& tensor, vm::Access access) {
+  const TensorData& data = tensor.data();
+  vm::Storage& storage = *data.storage;
+  vm::Runtime& runtime = vm::Runtime::get();
+  runtime.resolve(storage.device);
+  // Another thread may hide the layout again during the wait.
+  do {
+    passes::restore_logical_layout(storage);
+    runtime.machine().wait_for(storage, access);
+  } while (storage.layout.active());
+  if (storage.data == nullptr) return nullptr;
+  return static_cast<char*>(storage.data) + data.offset * item_size(data.dtype);
+}
+
+}  // namespace
+
+void* bind_for_filling(const Tensor& tensor) {
+  return vm::Runtime::get().machine().bind_now(*tensor.data().storage);
+}
+
+const void* wait_for_value(const Tensor& tensor) {
+  return wait_for_access(tensor, vm::Access::kRead);
+}
+
+MemoryLease::MemoryLease(const Tensor& tensor)
+    : storage_(tensor.data().storage), address_(wait_for_access(tensor, vm::Access::kReadWrite)) {
+  ++storage_->sharers;
+}
+
+MemoryLease::~MemoryLease() { --storage_->sharers; }
+
+void* take_address(const Tensor& tensor) {
+  void* address = wait_for_access(tensor, vm::Access::kReadWrite);
+  vm::Storage& storage = *tensor.data().storage;
+  if (!storage.address_taken && storage.device.is_cpu()) ++storage.sharers;
+  storage.address_taken = true;
+  return address;
+}
+
+bool is_pinned(const Tensor& tensor) {
+  return vm::Runtime::get().is_pinned(*tensor.data().storage);
+}
+
+}  // namespace oneflow

@@ -1,0 +1,68 @@
+#include "oneflow/tensor/node.h"
+
+#include <atomic>
+#include <utility>
+
+#include "oneflow/common/error.h"
+
+namespace oneflow {
+namespace {
+
+thread_local bool grad_mode = true;
+std::atomic<uint64_t> node_count = 0;
+
+// Set while a graph is being destroyed.
+thread_local std::vector<std::shared_ptr<Node>>* doomed_nodes = nullptr;
+
+}  // namespace
+
+bool grad_enabled() { return grad_mode; }
+
+bool set_grad_enabled(bool enabled) { return std::exchange(grad_mode, enabled); }
+
+Tensor Backward::saved(size_t index) const {
+  OF_CHECK(!node_->saved_freed,
+           "trying to backward through the graph a second time, but its saved tensors have been "
+           "freed. Pass retain_graph=True to the first backward() or grad()");
+  const SavedTensor& entry = node_->saved[index];
+  if (entry.data.storage == nullptr) return {};
+  OF_CHECK(
+      *entry.data.version == entry.version, "a ", entry.data.dtype, entry.data.shape,
+      " tensor that is needed for the gradient has been modified by an inplace operation: it is "
+      "at version ",
+      *entry.data.version, " but was saved at version ", entry.version,
+      ". Change a clone of it, or use the out-of-place op");
+  if (entry.leaf.defined()) return entry.leaf;
+  Tensor tensor(entry.data);
+  tensor->grad_fn = entry.is_output ? node_ : entry.history.node;
+  tensor->output_slot = entry.history.slot;
+  return tensor;
+}
+
+Node::Node(const char* node_name)
+    : name(node_name), sequence(node_count.fetch_add(1, std::memory_order_relaxed) + 1) {}
+
+// A long chain of nodes is destroyed in a loop; recursion would overflow the stack.
+Node::~Node() {
+  std::vector<std::shared_ptr<Node>> own_list;
+  const bool outermost = doomed_nodes == nullptr;
+  if (outermost) doomed_nodes = &own_list;
+  saved.clear();
+  for (Edge& edge : inputs) {
+    if (edge.node.use_count() == 1) doomed_nodes->push_back(std::move(edge.node));
+    edge.node = nullptr;
+  }
+  if (!outermost) return;
+  while (!own_list.empty()) {
+    const std::shared_ptr<Node> next = std::move(own_list.back());
+    own_list.pop_back();
+  }
+  doomed_nodes = nullptr;
+}
+
+NodeHooks& Node::edit_hooks() {
+  if (hooks == nullptr) hooks = std::make_unique<NodeHooks>();
+  return *hooks;
+}
+
+}  // namespace oneflow
