@@ -1,0 +1,174 @@
+#include <pybind11/pybind11.h>
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/api/python/python_hook.h"
+#include "oneflow/autograd/custom_function.h"
+#include "oneflow/autograd/engine.h"
+#include "oneflow/ops/creation.h"
+
+namespace oneflow::python {
+namespace {
+
+using Form = PythonHook::Form;
+
+struct HookHandle {
+  std::weak_ptr<Hook> hook;
+};
+
+HookHandle add_hook(Hooks& hooks, py::object function, Form form, uint32_t slot = 0) {
+  OF_CHECK_AS(kType, PyCallable_Check(function.ptr()) != 0, "a hook must be callable");
+  std::erase_if(hooks, [](const std::shared_ptr<Hook>& hook) { return !hook->call; });
+  return {hooks.emplace_back(
+      std::make_shared<Hook>(Hook{PythonHook{Callback(std::move(function)), form}, slot}))};
+}
+
+HookHandle register_hook(const Tensor& tensor, py::object function) {
+  OF_CHECK(tensor.requires_grad(),
+           "cannot register a hook on a tensor that doesn't require gradient");
+  const std::shared_ptr<Node>& node = ops::grad_fn(tensor);
+  if (node == nullptr)
+    return add_hook(ops::leaf_state(tensor).on_grad, std::move(function), Form::kGradient);
+  return add_hook(node->edit_hooks().on_tensor, std::move(function), Form::kGradient,
+                  tensor->output_slot);
+}
+
+HookHandle register_post_accumulate_hook(const Tensor& tensor, py::object function) {
+  OF_CHECK(tensor.requires_grad() && ops::grad_fn(tensor) == nullptr,
+           "this hook is for leaf tensors that require gradient");
+  return add_hook(ops::leaf_state(tensor).after_accumulate, std::move(function), Form::kLeaf);
+}
+
+TensorList all_tensors(py::handle sequence) {
+  TensorList tensors = tensors_or_nones(sequence);
+  for (const Tensor& tensor : tensors)
+    OF_CHECK_AS(kType, tensor.defined(), "expected a tensor, but got None");
+  return tensors;
+}
+
+TensorList tensors_among(const py::tuple& values) {
+  TensorList tensors;
+  for (const py::handle value : values)
+    tensors.push_back(is_tensor(value) ? tensor_of(value) : Tensor());
+  return tensors;
+}
+
+// `backward(saved tensors, gradients)` returns one gradient or None for each input.
+py::tuple record_function(const std::string& name, const py::tuple& inputs,
+                          const py::tuple& outputs, py::handle dirty, py::handle non_differentiable,
+                          const py::tuple& saved, bool materialize, const py::object& backward) {
+  const auto run = [callback = Callback(backward), materialize,
+                    saved_count = saved.size()](Backward& step) {
+    TensorList saved_tensors;
+    for (size_t i = 0; i < saved_count; ++i) saved_tensors.push_back(step.saved(i));
+    for (size_t i = 0; materialize && i < step.grads.size(); ++i) {
+      const Node::Output& output = step.node().outputs[i];
+      if (!step.grads[i].defined() && output.is_tensor)
+        step.grads[i] = ops::full(output.shape, 0, output.dtype, output.device);
+    }
+    TensorList results =
+        tensors_or_nones(callback(py::make_tuple(wrap_all(saved_tensors), wrap_all(step.grads))));
+    OF_ASSERT(results.size() == step.results.size());
+    step.results = std::move(results);
+  };
+  return wrap_all(autograd::record_custom({name, tensors_among(inputs), tensors_among(outputs),
+                                           all_tensors(dirty), all_tensors(non_differentiable),
+                                           tensors_or_nones(saved), run}));
+}
+
+py::tuple with_grads(py::handle parameters) {
+  py::list having;
+  py::list grads;
+  for (const py::handle parameter : parameters) {
+    const Tensor tensor = tensor_or_none(parameter);
+    if (!tensor.defined() || !tensor->grad.defined()) continue;
+    having.append(parameter);
+    grads.append(wrap(tensor->grad));
+  }
+  return py::make_tuple(having, grads);
+}
+
+void bind_node(py::module_& module) {
+  const auto next_functions = [](const Node& node) {
+    py::list edges;
+    for (const Edge& edge : node.inputs) edges.append(py::make_tuple(edge.node, edge.slot));
+    return py::tuple(edges);
+  };
+  py::class_<Node, std::shared_ptr<Node>>(module, "Node", "An op in the autograd graph.")
+      .def("name", [](const Node& node) { return node.name; })
+      .def("__repr__",
+           [](const Node& node) { return concat('<', node.name, " object at ", &node, '>'); })
+      .def_property_readonly("next_functions", next_functions)
+      .def_property_readonly("variable",
+                             [](const Node& node) {
+                               if (!node.leaf.defined())
+                                 throw py::attribute_error("only AccumulateGrad has a variable");
+                               return node.leaf;
+                             })
+      .def("register_prehook",
+           [](Node& node, py::object hook) {
+             return add_hook(node.edit_hooks().before, std::move(hook), Form::kBeforeNode);
+           })
+      .def("register_hook", [](Node& node, py::object hook) {
+        return add_hook(node.edit_hooks().after, std::move(hook), Form::kAfterNode);
+      });
+}
+
+}  // namespace
+
+void PythonHook::operator()(TensorList& values, const TensorList& context) const {
+  const py::tuple given = wrap_all(values);
+  const py::object returned =
+      function(form == Form::kBeforeNode  ? py::tuple(py::make_tuple(given))
+               : form == Form::kAfterNode ? py::tuple(py::make_tuple(given, wrap_all(context)))
+                                          : given);
+  if (returned.is_none()) return;
+  OF_CHECK(form != Form::kLeaf, "a hook that runs after accumulation must return None");
+  TensorList replacements =
+      form == Form::kGradient ? TensorList{tensor_or_none(returned)} : tensors_or_nones(returned);
+  OF_CHECK(replacements.size() == values.size(), "a hook was given ", values.size(),
+           " gradients but returned ", replacements.size());
+  values = std::move(replacements);
+}
+
+void bind_autograd(py::module_& module) {
+  bind_node(module);
+  const auto remove = [](const HookHandle& handle) {
+    if (const std::shared_ptr<Hook> hook = handle.hook.lock()) hook->call = nullptr;
+  };
+  py::class_<HookHandle>(module, "HookHandle",
+                         "Removes a gradient hook, when asked or at the end of a `with` block.")
+      .def("remove", remove)
+      .def("__enter__", [](py::object self) { return self; })
+      .def("__exit__",
+           [remove](const HookHandle& handle, const py::args& /*error*/) { remove(handle); });
+  add_tensor_method(
+      "register_hook", register_hook, py::arg("hook"),
+      "Calls hook(grad) when this tensor's gradient is ready. It may return a replacement.");
+  add_tensor_method("register_post_accumulate_grad_hook", register_post_accumulate_hook,
+                    py::arg("hook"),
+                    "Calls hook(tensor) once this leaf's `grad` has been updated.");
+
+  module.def("is_grad_enabled", grad_enabled,
+             "Whether ops on this thread are recorded for backward().");
+  module.def("_set_grad_enabled", set_grad_enabled);
+  module.def("_backward",
+             [](py::handle roots, py::handle seeds, py::handle inputs, bool retain, bool create) {
+               op_body("backward", [&] {
+                 autograd::backward(all_tensors(roots), tensors_or_nones(seeds),
+                                    all_tensors(inputs), {retain, create});
+               });
+             });
+  module.def("_grad",
+             [](py::handle roots, py::handle seeds, py::handle inputs, bool retain, bool create) {
+               return op_body("grad", [&] {
+                 return wrap_all(autograd::grad(all_tensors(roots), tensors_or_nones(seeds),
+                                                all_tensors(inputs), {retain, create}));
+               });
+             });
+  module.def("_record_function", record_function);
+  module.def("with_grads", with_grads, py::arg("params"),
+             "The parameters that have a gradient, and their gradients.");
+}
+
+}  // namespace oneflow::python

@@ -1,0 +1,140 @@
+// Sharing memory with other frameworks, through DLPack capsules of the old or the versioned kind.
+
+#include <dlpack/dlpack.h>
+
+#include <array>
+#include <type_traits>
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/tensor/memory.h"
+
+namespace oneflow::python {
+namespace {
+
+constexpr std::array<uint8_t, kDTypeCount> kTypeCodes{
+    kDLBool, kDLUInt, kDLInt, kDLInt, kDLInt, kDLInt, kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
+
+template <class Managed>
+constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
+template <class Managed>
+constexpr const char* kFreshName = kVersioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <class Managed>
+constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
+
+template <class Managed>
+struct Export {
+  explicit Export(const Tensor& tensor)
+      : lease(tensor), shape(tensor.shape()), strides(tensor.strides()) {
+    const Device device = tensor.device();
+    DLTensor& described = managed.dl_tensor;
+    described.data = lease.address();
+    described.device = device.is_cpu() ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device.index};
+    described.ndim = shape.size();
+    described.dtype = {kTypeCodes[static_cast<size_t>(tensor.dtype())],
+                       static_cast<uint8_t>(8 * item_size(tensor.dtype())), 1};
+    described.shape = shape.begin();
+    described.strides = strides.begin();
+    managed.manager_ctx = this;
+    managed.deleter = destroy;
+    if constexpr (kVersioned<Managed>) managed.version = {1, 0};
+  }
+
+  // The consumer may call this from any thread, even after Python has ended.
+  static void destroy(Managed* self) {
+    if (Py_IsInitialized() == 0) return;
+    const PyGILState_STATE state = into_python(PyGILState_Ensure);
+    std::unique_ptr<Export>(static_cast<Export*>(self->manager_ctx)).reset();
+    PyGILState_Release(state);
+  }
+
+  MemoryLease lease;
+  Dims shape;
+  Dims strides;
+  Managed managed{};
+};
+
+template <class Managed>
+py::object to_capsule(const Tensor& tensor) {
+  auto exported = std::make_unique<Export<Managed>>(tensor);
+  const auto destroy_if_unused = [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, kFreshName<Managed>) == 0) return;
+    Export<Managed>::destroy(
+        static_cast<Managed*>(PyCapsule_GetPointer(capsule, kFreshName<Managed>)));
+  };
+  return checked(
+      PyCapsule_New(&exported.release()->managed, kFreshName<Managed>, destroy_if_unused));
+}
+
+DType dtype_from(DLDataType type) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (type.code == kTypeCodes[i] && type.bits == 8 * item_size(dtype) && type.lanes == 1)
+      return dtype;
+  }
+  fail(ErrorKind::kType, "there is no dtype with DLPack's code ", int{type.code}, " and ",
+       int{type.bits}, " bits");
+}
+
+Device device_from(DLDevice device) {
+  if (device.device_type == kDLCUDA) return ops::resolve_device(Device::cuda(device.device_id));
+  OF_CHECK(device.device_type == kDLCPU || device.device_type == kDLCUDAHost,
+           "DLPack's device type ", device.device_type, " is not supported");
+  return {};
+}
+
+template <class Managed>
+Tensor from_capsule(py::handle capsule) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>));
+  bool read_only = false;
+  if constexpr (kVersioned<Managed>) {
+    OF_CHECK(managed->version.major == 1, "DLPack version ", managed->version.major,
+             " is not supported");
+    read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  }
+  const DLTensor& described = managed->dl_tensor;
+  const DType dtype = dtype_from(described.dtype);
+  const Device device = device_from(described.device);
+  const Dims shape(described.shape, described.shape + described.ndim);
+  const Dims strides = described.strides != nullptr
+                           ? Dims(described.strides, described.strides + described.ndim)
+                           : contiguous_strides(shape);
+  char* address = static_cast<char*>(described.data) + described.byte_offset;
+  OF_CHECK_AS(
+      kValue,
+      std::none_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; }) &&
+          reinterpret_cast<uintptr_t>(address) % item_size(dtype) == 0,
+      "the array has a negative stride or is not aligned, which a tensor cannot share. Copy it "
+      "first");
+
+  PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
+  const std::shared_ptr<Managed> lender(managed, [](Managed* held) {
+    if (held->deleter != nullptr) into_python([held] { held->deleter(held); });
+  });
+  const Tensor tensor = borrow(address, shape, strides, dtype, device, lender);
+  return read_only ? ops::clone(tensor) : tensor;
+}
+
+}  // namespace
+
+void bind_dlpack(py::module_& module) {
+  module.def("_to_dlpack", [](const Tensor& tensor, bool versioned) {
+    return op_body("to_dlpack", [&] {
+      return versioned ? to_capsule<DLManagedTensorVersioned>(tensor)
+                       : to_capsule<DLManagedTensor>(tensor);
+    });
+  });
+  module.def("_from_dlpack", [](py::handle capsule) {
+    return op_body("from_dlpack", [&] {
+      if (PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensor>) != 0)
+        return from_capsule<DLManagedTensor>(capsule);
+      OF_CHECK(PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensorVersioned>) != 0,
+               "expected a DLPack capsule that has not been used yet");
+      return from_capsule<DLManagedTensorVersioned>(capsule);
+    });
+  });
+}
+
+}  // namespace oneflow::python

@@ -1,0 +1,129 @@
+// Sharing memory with NumPy. Arrays come in through the buffer protocol.
+
+#include <pybind11/numpy.h>
+
+#include <string_view>
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/tensor_data.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/tensor/memory.h"
+
+namespace oneflow::python {
+namespace {
+
+class Buffer {
+ public:
+  explicit Buffer(py::handle array) {
+    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_RECORDS_RO) != 0)
+      throw py::error_already_set();
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() {
+    into_python([this] { PyBuffer_Release(&view_); });
+  }
+
+  Py_buffer& view() { return view_; }
+  Dims shape() const { return {view_.shape, view_.shape + view_.ndim}; }
+
+  DType dtype() const {
+    std::string_view format = view_.format;
+    OF_CHECK_AS(kValue, !format.starts_with('>') && !format.starts_with('!'),
+                "the array's byte order is not the machine's");
+    if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
+    constexpr std::string_view kCodes = "?Bbhiqe_fd";
+    if (format == "l") return view_.itemsize == 8 ? DType::kInt64 : DType::kInt32;
+    OF_CHECK_AS(kType, format.size() == 1 && kCodes.find(format) != std::string_view::npos,
+                "can't convert an array of type '", view_.format,
+                "'. The supported types are bool, uint8, int8 to int64, and float16 to float64");
+    return static_cast<DType>(kCodes.find(format));
+  }
+
+  // In elements, if a tensor can have them.
+  std::optional<Dims> strides() const {
+    if (view_.len == 0) return contiguous_strides(shape());
+    if (reinterpret_cast<uintptr_t>(view_.buf) % view_.itemsize != 0) return std::nullopt;
+    Dims strides;
+    for (int axis = 0; axis < view_.ndim; ++axis) {
+      const Py_ssize_t bytes = view_.strides[axis];
+      if (view_.shape[axis] > 1 && (bytes < 0 || bytes % view_.itemsize != 0)) return std::nullopt;
+      strides.push_back(std::abs(bytes) / view_.itemsize);
+    }
+    return strides;
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+Tensor from_numpy(py::handle array) {
+  OF_CHECK_AS(kType, py::isinstance<py::array>(array), "expected np.ndarray, but got ",
+              Py_TYPE(array.ptr())->tp_name);
+  const auto buffer = std::make_shared<Buffer>(array);
+  const DType dtype = buffer->dtype();
+  const std::optional<Dims> strides = buffer->strides();
+  OF_CHECK_AS(kValue, strides,
+              "the array has a negative stride or is not aligned, which a tensor cannot share. "
+              "Pass array.copy()");
+  // Writing to read-only memory could end the process.
+  if (buffer->view().readonly != 0) return copy_of_buffer(array);
+  return borrow(buffer->view().buf, buffer->shape(), *strides, dtype, Device{}, buffer);
+}
+
+py::array to_numpy(const Tensor& given, bool force) {
+  const Tensor tensor = force ? ops::to_device(ops::detach(given), Device{}) : given;
+  OF_CHECK_AS(kType, tensor.device().is_cpu(), "can't convert a ", tensor.device(),
+              " tensor to numpy. Use Tensor.cpu() first");
+  OF_CHECK(!ops::needs_grad(tensor),
+           "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead");
+  OF_CHECK_AS(kType, tensor.dtype() != DType::kBFloat16,
+              "NumPy has no bfloat16. Use Tensor.float() first");
+  std::vector<py::ssize_t> strides;
+  for (int64_t stride : tensor.strides())
+    strides.push_back(stride * static_cast<int64_t>(item_size(tensor.dtype())));
+
+  auto lease = std::make_unique<MemoryLease>(tensor);
+  const py::capsule owner(lease.get(), [](void* held) {
+    std::unique_ptr<MemoryLease>(static_cast<MemoryLease*>(held)).reset();
+  });
+  const void* address = lease.release()->address();
+  return {py::dtype(dtype_name(tensor.dtype())),
+          std::vector<py::ssize_t>(tensor.shape().begin(), tensor.shape().end()), strides, address,
+          owner};
+}
+
+}  // namespace
+
+Tensor copy_of_buffer(py::handle array) {
+  const auto buffer = std::make_shared<Buffer>(array);
+  Py_buffer& view = buffer->view();
+  const DType dtype = buffer->dtype();
+  const std::optional<Dims> strides = buffer->strides();
+  if (strides && PyBuffer_IsContiguous(&view, 'C') == 0) {
+    return ops::clone(borrow(view.buf, buffer->shape(), *strides, dtype, Device{}, buffer));
+  }
+  Tensor tensor = blank(buffer->shape(), dtype, Device{});
+  if (view.len != 0 && PyBuffer_ToContiguous(bind_for_filling(tensor), &view, view.len, 'C') != 0)
+    throw py::error_already_set();
+  return tensor;
+}
+
+void bind_numpy(py::module_& module) {
+  module.def(
+      "from_numpy",
+      [](py::handle array) { return op_body("from_numpy", [&] { return from_numpy(array); }); },
+      py::arg("ndarray"), "A tensor that shares the array's memory. A read-only array is copied.");
+  add_tensor_method(
+      "numpy",
+      [](const Tensor& tensor, bool force) {
+        return op_body("numpy", [&] { return to_numpy(tensor, force); });
+      },
+      py::kw_only(), py::arg("force") = false,
+      "An array that shares the tensor's memory. With `force`, detaches and moves to the CPU "
+      "first.");
+}
+
+}  // namespace oneflow::python

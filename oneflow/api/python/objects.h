@@ -1,0 +1,76 @@
+#pragma once
+
+// The Python objects for the core's types.
+
+#include <pybind11/pybind11.h>
+
+#include <optional>
+
+#include "oneflow/api/python/errors.h"
+#include "oneflow/common/scalar.h"
+#include "oneflow/tensor/generator.h"
+#include "oneflow/tensor/tensor.h"
+
+namespace oneflow::python {
+
+struct TensorObject {
+  PyObject_HEAD Tensor tensor;
+  PyObject* dict;
+  PyObject* weak_references;
+};
+
+PyTypeObject* tensor_type();
+inline bool is_tensor(py::handle object) {
+  return PyObject_TypeCheck(object.ptr(), tensor_type()) != 0;
+}
+inline const Tensor& tensor_of(py::handle object) {
+  return reinterpret_cast<TensorObject*>(object.ptr())->tensor;
+}
+
+// While an object for a tensor is alive, this returns that one. An undefined tensor is None.
+py::object wrap(const Tensor& tensor);
+py::tuple wrap_all(const TensorList& tensors);
+py::object wrap(DType dtype);
+py::object wrap(Scalar scalar);
+py::object wrap_size(const Dims& shape);
+
+// Each of these is empty if the object is not of that kind.
+std::optional<DType> as_dtype(py::handle object);
+std::optional<MemoryFormat> as_memory_format(py::handle object);
+// Also a string, or a GPU's index.
+std::optional<Device> as_device(py::handle object);
+// A number of Python's or NumPy's.
+std::optional<Scalar> as_number(py::handle object);
+GeneratorRef as_generator(py::handle object);
+
+// None gives an undefined tensor. Throws for anything else that is not a tensor.
+Tensor tensor_or_none(py::handle object);
+TensorList tensors_or_nones(py::handle sequence);
+
+// Adds a method that is not on a hot path.
+template <class Function, class... Extra>
+void add_tensor_method(const char* name, Function function, const Extra&... extra) {
+  const py::handle type(reinterpret_cast<PyObject*>(tensor_type()));
+  type.attr(name) = py::cpp_function(function, py::name(name), py::is_method(type), extra...);
+}
+
+}  // namespace oneflow::python
+
+namespace pybind11::detail {
+
+template <>
+struct type_caster<oneflow::Tensor> {
+  PYBIND11_TYPE_CASTER(oneflow::Tensor, const_name("Tensor"));
+
+  bool load(handle source, bool /*convert*/) {
+    if (!oneflow::python::is_tensor(source)) return false;
+    value = oneflow::python::tensor_of(source);
+    return true;
+  }
+  static handle cast(const oneflow::Tensor& tensor, return_value_policy /*policy*/,
+                     handle /*parent*/) {
+    return oneflow::python::wrap(tensor).release();
+  }
+};
+
+}  // namespace pybind11::detail

@@ -1,0 +1,100 @@
+// Devices, memory, events and global switches. oneflow.cuda and oneflow.backends are built on
+// these.
+
+#include "oneflow/vm/runtime.h"
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/device/cpu/cpu_stream.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/passes/layout.h"
+#include "oneflow/tensor/timing_event.h"
+
+namespace oneflow::python {
+namespace {
+
+vm::Runtime& runtime() { return vm::Runtime::get(); }
+
+// As it is once everything submitted so far has launched.
+Allocator& settled_allocator(Device device) {
+  const Device resolved = runtime().resolve(device);
+  runtime().machine().settle_memory(resolved);
+  return runtime().allocator(resolved);
+}
+
+void bind_memory(py::module_& module) {
+  py::class_<MemoryStats>(module, "MemoryStats")
+      .def_readonly("allocated", &MemoryStats::allocated)
+      .def_readonly("peak_allocated", &MemoryStats::peak_allocated)
+      .def_readonly("reserved", &MemoryStats::reserved)
+      .def_readonly("peak_reserved", &MemoryStats::peak_reserved);
+  module.def("_memory_stats", [](Device device) { return settled_allocator(device).stats(); });
+  module.def("_reset_peak_memory", [](Device device) { settled_allocator(device).reset_peaks(); });
+  module.def("_empty_caches", [] { runtime().empty_caches(); });
+}
+
+void bind_devices(py::module_& module) {
+  py::class_<DeviceProperties>(module, "DeviceProperties")
+      .def_readonly("name", &DeviceProperties::name)
+      .def_readonly("major", &DeviceProperties::major)
+      .def_readonly("minor", &DeviceProperties::minor)
+      .def_readonly("multi_processor_count", &DeviceProperties::multiprocessors)
+      .def_readonly("total_memory", &DeviceProperties::total_memory);
+  py::class_<TimingEvent>(module, "TimingEvent")
+      .def(py::init())
+      .def("record", [](TimingEvent& event) { event.record(runtime().current_cuda_device()); })
+      .def("query", &TimingEvent::query)
+      .def("synchronize", &TimingEvent::synchronize)
+      .def("milliseconds_until", &TimingEvent::milliseconds_until);
+  module.def("_cuda_is_built", [] { return !built_cuda_versions().empty(); });
+  module.def("_cuda_device_count", [] { return runtime().cuda_device_count(); });
+  module.def("_cuda_is_initialized", [] { return runtime().cuda_is_initialized(); });
+  module.def("_cuda_current_device", [] { return int{runtime().current_cuda_device().index}; });
+  module.def("_cuda_set_device", [](Device device) { runtime().set_current_cuda_device(device); });
+  module.def("_cuda_properties", [](Device device) { return runtime().cuda_properties(device); });
+  module.def("_synchronize",
+             [](Device device) { runtime().machine().synchronize(runtime().resolve(device)); });
+  module.def("_queued_instructions", [](Device device) {
+    vm::Worker& worker = runtime().worker(runtime().resolve(device));
+    return worker.submitted() - worker.timeline().launched();
+  });
+}
+
+void bind_settings(py::module_& module) {
+  py::class_<ops::Settings>(module, "Settings")
+      .def_readwrite("conv_allow_tf32", &ops::Settings::conv_allow_tf32)
+      .def_readwrite("matmul_allow_tf32", &ops::Settings::matmul_allow_tf32)
+      .def_readwrite("conv_deterministic", &ops::Settings::conv_deterministic);
+  module.attr("_settings") = py::cast(ops::settings(), py::return_value_policy::reference);
+  module.def(
+      "get_default_dtype", [] { return wrap(ops::settings().default_dtype); },
+      "The dtype of floats made without one.");
+  module.def(
+      "set_default_dtype",
+      [](py::handle given) {
+        const std::optional<DType> dtype = as_dtype(given);
+        OF_CHECK_AS(kType, dtype && is_floating(*dtype),
+                    "set_default_dtype: expected a floating-point dtype");
+        ops::settings().default_dtype = *dtype;
+      },
+      py::arg("d"), "Sets the dtype of floats made without one.");
+  module.def("get_num_threads", cpu_thread_count, "How many threads a CPU op uses.");
+  module.def("set_num_threads", set_cpu_thread_count, py::arg("count"),
+             "Sets how many threads a CPU op uses.");
+  module.def("_set_layout_pass", passes::set_layout_pass_enabled);
+  module.def("_layout_counters", [] {
+    const passes::LayoutCounters& counters = passes::layout_counters();
+    return py::dict(py::arg("rewritten") = counters.rewritten, py::arg("moved") = counters.moved,
+                    py::arg("staged") = counters.staged);
+  });
+}
+
+}  // namespace
+
+void bind_runtime(py::module_& module) {
+  bind_memory(module);
+  bind_devices(module);
+  bind_settings(module);
+}
+
+}  // namespace oneflow::python

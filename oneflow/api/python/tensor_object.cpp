@@ -1,0 +1,269 @@
+// The Tensor type. It is written against CPython directly, because every op makes one and reads
+// some.
+
+#include <Python.h>
+#include <structmember.h>
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/api/python/python_hook.h"
+#include "oneflow/api/python/subscripts.h"
+#include "oneflow/api/python/tensor_data.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::python {
+namespace {
+
+PyTypeObject* the_tensor_type = nullptr;
+
+TensorObject* object_of(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
+
+py::object new_object(PyTypeObject* type, const Tensor& tensor) {
+  py::object object = checked(type->tp_alloc(type, 0));
+  new (&object_of(object.ptr())->tensor) Tensor(tensor);
+  tensor->wrapper = object.ptr();
+  return object;
+}
+
+PyObject* tensor_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
+  const vm::OpScope scope("Tensor");
+  return slot_body("Tensor", [&] {
+    OF_CHECK_AS(kType, keywords == nullptr || PyDict_GET_SIZE(keywords) == 0,
+                "takes no keyword arguments. Use oneflow.tensor()");
+    return new_object(type, construct_tensor(py::reinterpret_borrow<py::tuple>(args), std::nullopt))
+        .release()
+        .ptr();
+  });
+}
+
+// A hook often refers to its own tensor. The garbage collector is shown the hooks that nothing but
+// this object keeps alive.
+template <class Visitor>
+void for_each_private_hook(PyObject* self, Visitor visit) {
+  const Tensor& tensor = object_of(self)->tensor;
+  if (tensor.impl().use_count() != 1) return;
+  const auto visit_all = [&](const Hooks& hooks) {
+    for (const std::shared_ptr<Hook>& hook : hooks) {
+      if (const auto* python = hook->call.target<PythonHook>()) visit(*hook, *python);
+    }
+  };
+  if (tensor->leaf != nullptr) {
+    visit_all(tensor->leaf->on_grad);
+    visit_all(tensor->leaf->after_accumulate);
+  }
+  if (tensor->grad_fn.use_count() == 1 && tensor->grad_fn->hooks != nullptr)
+    visit_all(tensor->grad_fn->hooks->on_tensor);
+}
+
+int tensor_traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(object_of(self)->dict);
+  int status = 0;
+  for_each_private_hook(self, [&](Hook& /*hook*/, const PythonHook& python) {
+    if (status == 0) status = visit(python.function.function(), arg);
+  });
+  return status;
+}
+
+int tensor_clear(PyObject* self) {
+  Py_CLEAR(object_of(self)->dict);
+  std::vector<decltype(Hook::call)> dropped;
+  for_each_private_hook(self, [&](Hook& hook, const PythonHook& /*python*/) {
+    dropped.push_back(std::exchange(hook.call, nullptr));
+  });
+  return 0;
+}
+
+void tensor_dealloc(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  TensorObject* object = object_of(self);
+  if (object->tensor->wrapper == self) object->tensor->wrapper = nullptr;
+  if (object->weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  Py_CLEAR(object->dict);
+  object->tensor.~Tensor();
+  PyTypeObject* type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+Py_hash_t tensor_hash(PyObject* self) {
+  return static_cast<Py_hash_t>(reinterpret_cast<uintptr_t>(self) >> 4);
+}
+
+Py_ssize_t tensor_length(PyObject* self) {
+  const Tensor& tensor = tensor_of(self);
+  if (tensor.rank() > 0) return tensor.shape()[0];
+  PyErr_SetString(PyExc_TypeError, "len() of a 0-d tensor");
+  return -1;
+}
+
+template <auto kGet>
+PyObject* getter(PyObject* self, void* /*closure*/) {
+  return slot_body(nullptr, [&] { return py::cast(kGet(tensor_of(self))).release().ptr(); });
+}
+
+template <py::object (*kGet)(const Tensor&)>
+PyObject* object_getter(PyObject* self, void* /*closure*/) {
+  return slot_body(nullptr, [&] { return kGet(tensor_of(self)).release().ptr(); });
+}
+
+template <void (*kSet)(const Tensor&, py::handle)>
+int setter(PyObject* self, PyObject* value, void* /*closure*/) {
+  const auto set = [&] {
+    kSet(tensor_of(self), value != nullptr ? value : Py_None);
+    return 0;
+  };
+  return slot_body(nullptr, set, -1);
+}
+
+py::object get_shape(const Tensor& tensor) { return wrap_size(tensor.shape()); }
+py::object get_dtype(const Tensor& tensor) { return wrap(tensor.dtype()); }
+Device get_device(const Tensor& tensor) { return tensor.device(); }
+int get_ndim(const Tensor& tensor) { return tensor.rank(); }
+bool get_is_cpu(const Tensor& tensor) { return tensor.device().is_cpu(); }
+bool get_is_cuda(const Tensor& tensor) { return !tensor.device().is_cpu(); }
+bool get_requires_grad(const Tensor& tensor) { return tensor.requires_grad(); }
+bool get_is_leaf(const Tensor& tensor) { return ops::grad_fn(tensor) == nullptr; }
+bool get_retains_grad(const Tensor& tensor) { return tensor->retains_grad; }
+std::shared_ptr<Node> get_grad_fn(const Tensor& tensor) { return ops::grad_fn(tensor); }
+Tensor get_grad(const Tensor& tensor) { return tensor->grad; }
+Tensor get_base(const Tensor& tensor) { return tensor->base; }
+uint32_t get_version(const Tensor& tensor) { return *tensor.data().version; }
+
+// Changes made through it are hidden from autograd.
+Tensor get_data(const Tensor& tensor) {
+  Tensor data = ops::detach(tensor);
+  data->data.own_version = std::make_shared<uint32_t>(0);
+  data->data.version = data->data.own_version.get();
+  return data;
+}
+
+void set_data(const Tensor& tensor, py::handle value) {
+  OF_CHECK_AS(kType, is_tensor(value), "data must be a tensor, not ",
+              Py_TYPE(value.ptr())->tp_name);
+  const Tensor& source = tensor_of(value);
+  OF_CHECK(!tensor.requires_grad() || is_floating(source.dtype()),
+           "the data of a tensor that requires grad must be floating point, not ", source.dtype());
+  tensor->data = source.data();
+  tensor->base = {};
+}
+
+void set_grad(const Tensor& tensor, py::handle value) {
+  const Tensor grad = tensor_or_none(value);
+  if (grad.defined()) {
+    OF_CHECK(!grad.is_same(tensor), "a tensor cannot be its own grad");
+    OF_CHECK(grad.shape() == tensor.shape() && grad.dtype() == tensor.dtype() &&
+                 grad.device() == tensor.device(),
+             "cannot assign a ", grad.dtype(), grad.shape(), " gradient on ", grad.device(),
+             " to a ", tensor.dtype(), tensor.shape(), " tensor on ", tensor.device());
+  }
+  tensor->grad = grad;
+}
+
+void set_requires_grad(const Tensor& tensor, py::handle value) {
+  OF_CHECK(PyBool_Check(value.ptr()), "requires_grad must be a bool");
+  OF_CHECK(get_is_leaf(tensor),
+           "requires_grad can only be changed on a leaf tensor. Use detach() instead");
+  ops::set_requires_grad(tensor, value.ptr() == Py_True);
+}
+
+PyGetSetDef properties[] = {
+    {"shape", object_getter<get_shape>, nullptr, "The size of each dimension.", nullptr},
+    {"dtype", object_getter<get_dtype>, nullptr, "The type of the elements.", nullptr},
+    {"device", getter<get_device>, nullptr, "Where the elements are.", nullptr},
+    {"ndim", getter<get_ndim>, nullptr, "The number of dimensions.", nullptr},
+    {"is_cpu", getter<get_is_cpu>, nullptr, nullptr, nullptr},
+    {"is_cuda", getter<get_is_cuda>, nullptr, nullptr, nullptr},
+    {"requires_grad", getter<get_requires_grad>, setter<set_requires_grad>,
+     "Whether gradients flow back to it.", nullptr},
+    {"is_leaf", getter<get_is_leaf>, nullptr, "Whether it has no history.", nullptr},
+    {"retains_grad", getter<get_retains_grad>, nullptr, nullptr, nullptr},
+    {"grad_fn", getter<get_grad_fn>, nullptr, "The node of the op that made it, or None.", nullptr},
+    {"grad", getter<get_grad>, setter<set_grad>,
+     "The sum of the gradients that backward() has found.", nullptr},
+    {"data", getter<get_data>, setter<set_data>, "The same memory, unseen by autograd.", nullptr},
+    {"_base", getter<get_base>, nullptr, nullptr, nullptr},
+    {"_version", getter<get_version>, nullptr, nullptr, nullptr},
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+    {},
+};
+
+PyMemberDef members[] = {
+    {"__dictoffset__", T_PYSSIZET, offsetof(TensorObject, dict), READONLY, nullptr},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY, nullptr},
+    {},
+};
+
+py::object make_subclass(const py::type& type, const Tensor& data, bool requires_grad) {
+  auto* raw = reinterpret_cast<PyTypeObject*>(type.ptr());
+  OF_CHECK_AS(kType, PyType_IsSubtype(raw, the_tensor_type) != 0, raw->tp_name,
+              " is not a subclass of Tensor");
+  const Tensor tensor = ops::detach(data);
+  ops::set_requires_grad(tensor, requires_grad);
+  return new_object(raw, tensor);
+}
+
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+}  // namespace
+
+PyTypeObject* tensor_type() { return the_tensor_type; }
+
+py::object wrap(const Tensor& tensor) {
+  if (!tensor.defined()) return py::none();
+  // An object whose count is 0 is being destroyed.
+  auto* existing = static_cast<PyObject*>(tensor->wrapper);
+  if (existing != nullptr && Py_REFCNT(existing) > 0)
+    return py::reinterpret_borrow<py::object>(existing);
+  return new_object(the_tensor_type, tensor);
+}
+
+py::tuple wrap_all(const TensorList& tensors) {
+  py::tuple objects(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) objects[i] = wrap(tensors[i]);
+  return objects;
+}
+
+Tensor tensor_or_none(py::handle object) {
+  if (object.is_none()) return {};
+  OF_CHECK_AS(kType, is_tensor(object), "expected a tensor or None, but got ",
+              Py_TYPE(object.ptr())->tp_name);
+  return tensor_of(object);
+}
+
+TensorList tensors_or_nones(py::handle sequence) {
+  TensorList tensors;
+  for (const py::handle item : sequence) tensors.push_back(tensor_or_none(item));
+  return tensors;
+}
+
+void bind_tensor(py::module_& module) {
+  PyType_Slot slots[] = {
+      slot(Py_tp_new, tensor_new),
+      slot(Py_tp_dealloc, tensor_dealloc),
+      slot(Py_tp_traverse, tensor_traverse),
+      slot(Py_tp_clear, tensor_clear),
+      slot(Py_tp_hash, tensor_hash),
+      slot(Py_mp_length, tensor_length),
+      slot(Py_mp_subscript, tensor_get_item),
+      slot(Py_mp_ass_subscript, tensor_set_item),
+      {Py_tp_getset, properties},
+      {Py_tp_members, members},
+      {Py_tp_doc, const_cast<char*>("An n-dimensional array on one device.")},
+      {},
+  };
+  PyType_Spec spec{"oneflow.Tensor", sizeof(TensorObject), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+  const py::handle type = checked(PyType_FromSpec(&spec)).release();
+  the_tensor_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  module.attr("Tensor") = type;
+  type.attr("_make_subclass") =
+      py::staticmethod(py::cpp_function(make_subclass, py::name("_make_subclass"), py::arg("cls"),
+                                        py::arg("data"), py::arg("require_grad") = false));
+}
+
+}  // namespace oneflow::python

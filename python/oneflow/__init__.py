@@ -1,0 +1,84 @@
+"""An eager deep-learning framework with PyTorch's API: `import oneflow as flow`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from oneflow._C import *  # noqa: F403
+from oneflow._C import (
+    Generator,
+    OutOfMemoryError,
+    Size,
+    Tensor,
+    bfloat16,
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    device,
+    dtype,
+    float16,
+    float32,
+    float64,
+    from_numpy,
+    get_default_dtype,
+    get_num_threads,
+    int8,
+    int16,
+    int32,
+    int64,
+    is_grad_enabled,
+    memory_format,
+    preserve_format,
+    set_default_dtype,
+    set_num_threads,
+    uint8,
+)
+
+# isort: split
+from oneflow import _C, _tensor, autograd, backends, cuda, nn, optim, random
+from oneflow._creation import as_tensor, from_dlpack, is_tensor, tensor
+from oneflow._printing import set_printoptions
+from oneflow._types import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+    finfo,
+    iinfo,
+    strided,
+)
+from oneflow.autograd import enable_grad, no_grad, set_grad_enabled
+from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
+from oneflow.random import (
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from oneflow.serialization import load, save
+
+if TYPE_CHECKING:
+    from oneflow import utils, vision
+
+__version__ = "0.1.0"
+
+bool = _C.bool
+short = int16
+int = int32
+long = int64
+half = float16
+float = float32
+double = float64
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("utils", "vision"):
+        return importlib.import_module(f"oneflow.{name}")
+    raise AttributeError(f"module 'oneflow' has no attribute {name!r}")

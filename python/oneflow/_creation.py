@@ -1,0 +1,60 @@
+"""Tensors from existing data."""
+
+from typing import Any, TypeGuard
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+DLPACK_CPU = 1
+DLPACK_CUDA = 2
+_LEGACY_DEFAULT_STREAM = 1
+
+
+def is_tensor(obj: object) -> TypeGuard[Tensor]:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+def tensor(
+    data: Any,
+    *,
+    dtype: _C.dtype | None = None,
+    device: _C.device | str | int | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new leaf tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    if isinstance(data, Tensor):
+        made = data.detach().to(device, dtype, copy=True)
+    else:
+        made = _C._copy_of_data(data, dtype)
+        if device is not None:
+            made = made.to(device)
+    if pin_memory:
+        made = made.pin_memory()
+    return made.requires_grad_() if requires_grad else made
+
+
+def as_tensor(
+    data: Any, dtype: _C.dtype | None = None, device: _C.device | str | int | None = None
+) -> Tensor:
+    """As `tensor`, but shares a tensor's or NumPy array's memory, and history, where it can."""
+    if hasattr(data, "__array_function__"):
+        data = _C.from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device, dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the memory of another framework's array, or of a DLPack capsule."""
+    if not hasattr(ext_tensor, "__dlpack__"):
+        return _C._from_dlpack(ext_tensor)
+    # Our streams wait for CUDA's legacy default stream, so the producer need only order that one.
+    on_gpu = ext_tensor.__dlpack_device__()[0] == DLPACK_CUDA
+    stream = {"stream": _LEGACY_DEFAULT_STREAM} if on_gpu else {}
+    try:
+        capsule = ext_tensor.__dlpack__(max_version=(1, 0), **stream)
+    except TypeError:
+        capsule = ext_tensor.__dlpack__(**stream)
+    return _C._from_dlpack(capsule)

@@ -1,0 +1,35 @@
+"""The type of `Tensor.shape`."""
+
+import math
+from typing import Any, SupportsIndex, overload
+
+
+class Size(tuple[int, ...]):
+    """A tuple of sizes, one for each dimension."""
+
+    __slots__ = ()
+    __module__ = "oneflow"
+
+    def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> "Size": ...
+    def __getitem__(self, key: Any) -> Any:
+        found = tuple.__getitem__(self, key)
+        return Size(found) if type(key) is slice else found
+
+    def __add__(self, other: tuple[Any, ...]) -> "Size":
+        return Size(tuple.__add__(self, other))
+
+    def __radd__(self, other: tuple[int, ...]) -> "Size":
+        return Size(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> "Size":
+        return Size(tuple.__mul__(self, count))
+
+    def __repr__(self) -> str:
+        return f"oneflow.Size({list(self)})"

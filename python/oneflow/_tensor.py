@@ -1,0 +1,261 @@
+"""The methods and properties of Tensor that are written in Python. Importing this adds them."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+from oneflow import _C, autograd
+from oneflow._C import Tensor
+from oneflow._creation import DLPACK_CPU, DLPACK_CUDA, tensor
+from oneflow._printing import format_tensor
+from oneflow._types import KINDS, TensorKind, layout, strided
+
+_Member = TypeVar("_Member")
+
+
+def _method(function: _Member) -> _Member:
+    setattr(Tensor, cast(Any, function).__name__.removeprefix("tensor_"), function)
+    return function
+
+
+def _property(function: _Member) -> _Member:
+    setattr(
+        Tensor, cast(Any, function).__name__.removeprefix("tensor_"), property(cast(Any, function))
+    )
+    return function
+
+
+@_method
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Adds the gradient of this tensor to the `grad` of each leaf that it depends on."""
+    autograd.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+@_property
+def T(self: Tensor) -> Tensor:
+    """A view with the dimensions reversed."""
+    return self.permute(tuple(reversed(range(self.ndim))))
+
+
+@_property
+def mT(self: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped."""
+    if self.ndim == 1:
+        raise RuntimeError("mT needs a matrix or a batch of them, but the tensor is a vector")
+    return self.transpose(-2 if self.ndim else 0, -1)
+
+
+@_property
+def itemsize(self: Tensor) -> int:
+    return self.element_size()
+
+
+@_property
+def nbytes(self: Tensor) -> int:
+    return self.numel() * self.element_size()
+
+
+@_property
+def tensor_layout(self: Tensor) -> layout:
+    return strided
+
+
+@_property
+def is_sparse(self: Tensor) -> bool:
+    return False
+
+
+@_method
+def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Converts to a dtype or to a class such as `FloatTensor`. With neither, names that class."""
+    if dtype is None:
+        kind = KINDS[self.dtype, self.is_cuda]
+        return f"{kind.__module__}.{kind.__name__}"
+    if isinstance(dtype, str):
+        wanted = dtype.partition(".")[2]
+        named = (k for k in KINDS.values() if wanted == "cuda." * k.is_cuda + k.__name__)
+        if (dtype := next(named, None)) is None:
+            raise ValueError(f"there is no tensor type {wanted!r}")
+    elif dtype is Tensor:
+        dtype = KINDS[_C.get_default_dtype(), False]
+    if not isinstance(dtype, TensorKind):
+        return self.to(dtype, non_blocking)
+    moved = self.cuda(non_blocking=non_blocking) if dtype.is_cuda else self.cpu()
+    return moved.to(dtype.dtype)
+
+
+@_method
+def new_tensor(
+    self: Tensor,
+    data: Any,
+    *,
+    dtype: _C.dtype | None = None,
+    device: _C.device | str | int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A copy of `data` with this tensor's dtype and device."""
+    device = self.device if device is None else device
+    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+
+
+@_method
+def new(self: Tensor, *arguments: Any) -> Tensor:
+    """A tensor of the given sizes or data, with this tensor's dtype and device."""
+    return _C._construct_tensor(arguments, self.dtype).to(self.device)
+
+
+@_method
+def __repr__(self: Tensor) -> str:
+    return format_tensor(self)
+
+
+@_method
+def __format__(self: Tensor, spec: str) -> str:
+    if self.ndim == 0 and type(self) is Tensor:
+        return format(self.item(), spec)
+    return object.__format__(self, spec)
+
+
+@_method
+def __bool__(self: Tensor) -> bool:
+    if self.numel() != 1:
+        amount = "more than one value" if self.numel() else "no values"
+        raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
+    return bool(self.item())
+
+
+def _number(self: Tensor) -> Any:
+    if self.numel() != 1:
+        raise ValueError("only one element tensors can be converted to Python scalars")
+    return self.item()
+
+
+@_method
+def __float__(self: Tensor) -> float:
+    return float(_number(self))
+
+
+@_method
+def __int__(self: Tensor) -> int:
+    return int(_number(self))
+
+
+@_method
+def __index__(self: Tensor) -> int:
+    if self.numel() != 1 or self.is_floating_point():
+        raise TypeError("only integer tensors of a single element can be converted to an index")
+    return int(self.item())
+
+
+@_method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if self.ndim == 0:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(self.unbind())
+
+
+@_method
+def __reversed__(self: Tensor) -> Tensor:
+    return self.flip(0)
+
+
+@_method
+def __contains__(self: Tensor, element: Any) -> bool:
+    return bool(self.eq(element).any())
+
+
+@_method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    array = self.numpy()
+    converted = array.astype(dtype or array.dtype, copy=bool(copy))
+    if copy is False and converted is not array:
+        raise ValueError(f"a {self.dtype} tensor cannot become a {dtype} array without a copy")
+    return converted
+
+
+@_method
+def __array_wrap__(self: Tensor, array: Any, context: Any = None, scalar: bool = False) -> Tensor:
+    return _C.from_numpy(array)
+
+
+# NumPy's scalars and arrays then leave `scalar * tensor` to the tensor.
+Tensor.__array_priority__ = 1000
+
+
+@_method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return (DLPACK_CUDA, self.get_device()) if self.is_cuda else (DLPACK_CPU, 0)
+
+
+@_method
+def __dlpack__(
+    self: Tensor,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    # The export waits for the tensor's ops, so it is ready on whichever stream is asked for.
+    if self.requires_grad:
+        raise BufferError("a tensor that requires grad cannot be exported. Use detach()")
+    exported = self
+    if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+        if copy is False or dl_device[0] not in (DLPACK_CPU, DLPACK_CUDA):
+            raise BufferError(f"cannot export a {self.device} tensor to DLPack device {dl_device}")
+        exported = self.cpu() if dl_device[0] == DLPACK_CPU else self.cuda(dl_device[1])
+    elif copy:
+        exported = self.clone()
+    return _C._to_dlpack(exported, max_version is not None and max_version[0] >= 1)
+
+
+def _over_bytes(
+    data: Tensor, like: tuple[Any, ...], cls: type[Tensor], requires_grad: bool
+) -> Tensor:
+    dtype, shape, strides, offset = like
+    whole = data[: len(data) - len(data) % dtype.itemsize].view(dtype)
+    return Tensor._make_subclass(cls, whole.as_strided(shape, strides, offset), requires_grad)
+
+
+@_method
+def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("only leaf tensors can be deep-copied. Use detach() or clone()")
+    # Tensors that share a storage share its copy. The original is kept so that its id stays its own.
+    key = (Tensor, _C.storage_id(self))
+    if key not in memo:
+        original = _C.storage_bytes(self)
+        memo[key] = (original, original.clone())
+    like = (self.dtype, self.shape, self.stride(), self.storage_offset())
+    result = memo[id(self)] = _over_bytes(memo[key][1], like, type(self), self.requires_grad)
+    result.grad = copy.deepcopy(self.grad, memo)
+    vars(result).update(copy.deepcopy(vars(self), memo))
+    return result
+
+
+def _unpickle(
+    data: bytes, device: _C.device, like: tuple[Any, ...], cls: type[Tensor], requires_grad: bool
+) -> Tensor:
+    return _over_bytes(tensor(memoryview(data), device=device), like, cls, requires_grad)
+
+
+@_method
+def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    # Only the tensor's own elements travel: a clone is dense, and has nothing else in its storage.
+    dense = self.detach().to("cpu", copy=True)
+    data = _C.storage_bytes(dense).numpy().tobytes()
+    like = (self.dtype, tuple(self.shape), dense.stride(), 0)
+    return _unpickle, (data, self.device, like, type(self), self.requires_grad), vars(self) or None
+
+
+@_method
+def __copy__(self: Tensor) -> Tensor:
+    result = Tensor._make_subclass(type(self), self, self.requires_grad)
+    vars(result).update(vars(self))
+    return result

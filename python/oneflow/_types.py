@@ -1,0 +1,112 @@
+"""Facts about dtypes, and the old-style tensor classes such as `FloatTensor`."""
+
+from typing import Any
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+
+class layout:
+    """How a tensor stores its elements. The only layout is `strided`."""
+
+    def __repr__(self) -> str:
+        return "oneflow.strided"
+
+    def __reduce__(self) -> str:
+        return "strided"
+
+
+strided = layout()
+
+# The bits of the fraction, and the largest exponent.
+_FLOAT_FORMATS = {
+    _C.float16: (10, 15),
+    _C.bfloat16: (7, 127),
+    _C.float32: (23, 127),
+    _C.float64: (52, 1023),
+}
+
+
+class finfo:
+    """The range and precision of a floating-point dtype; by default, of the default one."""
+
+    def __init__(self, type: Any = None) -> None:
+        dtype = _C.float64 if type is float else type or _C.get_default_dtype()
+        if dtype not in _FLOAT_FORMATS:
+            raise TypeError(f"finfo needs a floating-point dtype, not {dtype}. Use iinfo")
+        fraction, exponent = _FLOAT_FORMATS[dtype]
+        self.dtype = str(dtype).removeprefix("oneflow.")
+        self.bits = 8 * dtype.itemsize
+        self.eps: float = 2.0**-fraction
+        self.max: float = (2 - self.eps) * 2.0**exponent
+        self.min = -self.max
+        self.tiny: float = 2.0 ** (1 - exponent)
+        self.smallest_normal = self.tiny
+        self.resolution: float = 10.0 ** (1 - len(str(2**fraction)))
+
+    def __repr__(self) -> str:
+        return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, dtype={self.dtype})"
+
+
+class iinfo:
+    """The range of an integer dtype."""
+
+    def __init__(self, type: Any) -> None:
+        dtype = _C.int64 if type is int else type
+        if not isinstance(dtype, _C.dtype) or dtype.is_floating_point or dtype is _C.bool:
+            raise TypeError(f"iinfo needs an integer dtype, not {dtype}. Use finfo")
+        self.dtype = str(dtype).removeprefix("oneflow.")
+        self.bits = 8 * dtype.itemsize
+        self.min = -(1 << (self.bits - 1)) if dtype.is_signed else 0
+        self.max = self.min + (1 << self.bits) - 1
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
+class TensorKind(type):
+    """A class that makes, and whose instances are, the tensors of one dtype on one kind of device."""
+
+    dtype: _C.dtype
+    is_cuda: bool
+
+    def __call__(cls, *arguments: Any) -> Tensor:
+        made = _C._construct_tensor(arguments, cls.dtype)
+        return made.cuda() if cls.is_cuda else made
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and KINDS[instance.dtype, instance.is_cuda] is cls
+
+
+_KIND_NAMES = {
+    _C.bool: "Bool",
+    _C.uint8: "Byte",
+    _C.int8: "Char",
+    _C.int16: "Short",
+    _C.int32: "Int",
+    _C.int64: "Long",
+    _C.float16: "Half",
+    _C.bfloat16: "BFloat16",
+    _C.float32: "Float",
+    _C.float64: "Double",
+}
+
+# Keyed by the dtype and whether the device is a GPU.
+KINDS = {
+    (dtype, is_cuda): TensorKind(
+        f"{name}Tensor", (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module}
+    )
+    for dtype, name in _KIND_NAMES.items()
+    for is_cuda, module in ((False, "oneflow"), (True, "oneflow.cuda"))
+}
+
+BoolTensor = KINDS[_C.bool, False]
+ByteTensor = KINDS[_C.uint8, False]
+CharTensor = KINDS[_C.int8, False]
+ShortTensor = KINDS[_C.int16, False]
+IntTensor = KINDS[_C.int32, False]
+LongTensor = KINDS[_C.int64, False]
+HalfTensor = KINDS[_C.float16, False]
+BFloat16Tensor = KINDS[_C.bfloat16, False]
+FloatTensor = KINDS[_C.float32, False]
+DoubleTensor = KINDS[_C.float64, False]

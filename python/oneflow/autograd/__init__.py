@@ -1,0 +1,87 @@
+"""Automatic differentiation."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow.autograd.function import Function
+from oneflow.autograd.grad_mode import enable_grad, no_grad, set_grad_enabled
+
+__all__ = ["Function", "Variable", "backward", "enable_grad", "grad", "no_grad", "set_grad_enabled"]
+
+_Gradients = Tensor | Sequence[Tensor | None] | None
+
+
+def _as_tuple(tensors: Tensor | Iterable[Any]) -> tuple[Any, ...]:
+    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+
+
+def _seeds(gradients: _Gradients, count: int) -> tuple[Tensor | None, ...]:
+    return (None,) * count if gradients is None else _as_tuple(gradients)
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: _Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensor | Iterable[Tensor] | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `grad` of `inputs`, or of every leaf that they use.
+
+    `grad_tensors` weighs each tensor's elements; it may be left out for a one-element tensor.
+    """
+    roots = _as_tuple(tensors)
+    targets = () if inputs is None else _as_tuple(inputs)
+    if inputs is not None and not targets:
+        raise RuntimeError("backward: `inputs` must not be empty")
+    retain = create_graph if retain_graph is None else retain_graph
+    _C._backward(roots, _seeds(grad_tensors, len(roots)), targets, retain, create_graph)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Iterable[Tensor],
+    grad_outputs: _Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No tensor's `grad` changes.
+
+    An input that the outputs do not depend on is an error, or gives None with `allow_unused`, or
+    zeros with `materialize_grads`.
+    """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
+    roots, targets = _as_tuple(outputs), _as_tuple(inputs)
+    retain = create_graph if retain_graph is None else retain_graph
+    found = _C._grad(roots, _seeds(grad_outputs, len(roots)), targets, retain, create_graph)
+    if materialize_grads:
+        return tuple(
+            _C.zeros_like(target, requires_grad=create_graph) if gradient is None else gradient
+            for target, gradient in zip(targets, found, strict=True)
+        )
+    for position, gradient in enumerate(found):
+        if gradient is None and not allow_unused:
+            raise RuntimeError(
+                f"grad: input {position} appears to not have been used in the graph. "
+                "Pass allow_unused=True to get None for it"
+            )
+    return found
+
+
+class _EveryTensor(type):
+    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_EveryTensor):
+    """An old spelling: `Variable(data)` is a leaf that shares the memory of `data`."""

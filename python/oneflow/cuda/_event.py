@@ -1,0 +1,34 @@
+"""Points in a GPU's work, to wait for or to time."""
+
+from oneflow import _C
+
+
+class Event:
+    """A point after everything submitted to the current GPU, its copies included.
+
+    `blocking` is a hint about how to wait, and changes nothing.
+    """
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        self._enable_timing = enable_timing
+        self._event = _C.TimingEvent()
+
+    def record(self, stream: None = None) -> None:
+        """Moves the event to the end of the work submitted so far."""
+        if stream is not None:
+            raise NotImplementedError("Event.record: there are no user streams to record on")
+        self._event.record()
+
+    def query(self) -> bool:
+        """Whether the work before the event has finished."""
+        return self._event.query()
+
+    def synchronize(self) -> None:
+        """Waits for the work before the event."""
+        self._event.synchronize()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        """Waits for both events, and returns the milliseconds between them."""
+        if not (self._enable_timing and end_event._enable_timing):
+            raise ValueError("elapsed_time: both events must be made with enable_timing=True")
+        return self._event.milliseconds_until(end_event._event)

@@ -1,0 +1,38 @@
+"""The caching allocator's figures, in bytes. Each includes the effect of every op submitted so far."""
+
+from oneflow import _C
+from oneflow.cuda._devices import DeviceLike, as_gpu, is_available
+
+
+def _stats(device: DeviceLike, figure: str) -> int:
+    return getattr(_C._memory_stats(as_gpu(device)), figure) if is_available() else 0
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    """The memory that tensors hold."""
+    return _stats(device, "allocated")
+
+
+def max_memory_allocated(device: DeviceLike = None) -> int:
+    """The most that tensors and kernels' scratch space have held since the peaks were reset."""
+    return _stats(device, "peak_allocated")
+
+
+def memory_reserved(device: DeviceLike = None) -> int:
+    """The memory that is in use or cached."""
+    return _stats(device, "reserved")
+
+
+def max_memory_reserved(device: DeviceLike = None) -> int:
+    """The most that has been in use or cached since the peaks were reset."""
+    return _stats(device, "peak_reserved")
+
+
+def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    """Sets both peaks to the present figures."""
+    _C._reset_peak_memory(as_gpu(device))
+
+
+def empty_cache() -> None:
+    """Gives cached memory back to the system: that of every GPU, pinned memory and host memory."""
+    _C._empty_caches()

@@ -1,0 +1,30 @@
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import oneflow as flow
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not flow.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs Python source in a new process, with `flow` imported, and returns the finished process."""
+
+    def run(source, env=None):
+        script = tmp_path / "script.py"
+        script.write_text("import oneflow as flow\n" + textwrap.dedent(source))
+        command = [sys.executable, str(script)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, env=env)
+
+    return run
