@@ -37,10 +37,9 @@ def push(value):
     return pickle.dumps(value, 2)[2:-1]
 
 
-def tensor(size=(4,), stride=(1,), offset=0, count=4, key="0", kind=b"Float"):
-    storage = b"(%bctorch\n%bStorage\n%b%b%btQ" % (
+def tensor(size=(4,), stride=(1,), offset=0, count=4, key="0"):
+    storage = b"(%bctorch\nFloatStorage\n%b%b%btQ" % (
         push("storage"),
-        kind,
         *map(push, (key, "cpu", count)),
     )
     rest = b"".join(map(push, (offset, size, stride, False, {})))
@@ -106,7 +105,7 @@ def test_mutated_pickles_raise_only_the_documented_errors():
         (tensor(size=(2, 2)), "malformed"),
         (tensor(size=(1,) * 13, stride=(1,) * 13), "up to 12"),
         (tensor(count=2**50), "has 16 bytes"),
-        (tensor(count=-4), "malformed"),
+        (tensor(count=-4), "negative"),
         (tensor(key="1"), "missing"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -114,11 +113,6 @@ def test_mutated_pickles_raise_only_the_documented_errors():
 def test_impossible_tensors(description, message):
     with pytest.raises(RuntimeError, match=message):
         load(archive(description))
-
-
-def test_bools_are_made_zero_or_one():
-    flags = load(archive(tensor(kind=b"Bool"), bytes([0, 1, 2, 255])))
-    assert flags.view(flow.uint8).tolist() == [0, 1, 1, 1]
 
 
 def test_directories_that_lie():

@@ -205,10 +205,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """target * (log(target) - input). The reduction "batchmean" gives the true divergence."""
-    if log_target:
-        loss = target.exp() * (target - input)
-    else:
-        loss = target.xlogy(target) - target * input
+    loss = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     reduction = resolve_reduction(size_average, reduce, reduction)
     if reduction == "batchmean":
         return loss.sum() / (input.shape[0] if input.dim() else 1)

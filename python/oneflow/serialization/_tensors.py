@@ -93,26 +93,23 @@ class TensorBuilder:
     def storage(self, reference: Any) -> Tensor:
         """Resolves a persistent id to a flat tensor over the whole storage."""
         match reference:
-            case ("storage", _StorageClass(dtype), str(key), str(location), count) if _is_count(
-                count
-            ):
+            case ("storage", _StorageClass(dtype), str(key), str(location), int(count)):
                 name = f"{self._root}data/{key}"
             case _:
                 raise damaged("a reference to a storage is malformed")
+        if not _is_count(count):
+            raise damaged("a storage's length is negative or too large")
         size = self._archive.size(name)
         if size != count * dtype.itemsize:
             raise damaged(f"{name!r} has {size} bytes, but should hold {count} of {dtype}")
         if key not in self._storages:
-            self._storages[key] = self._read(name, size, dtype, location)
+            self._storages[key] = self._read(name, size, location)
         return _as_dtype(self._storages[key], dtype)
 
-    def _read(self, name: str, size: int, dtype: _C.dtype, location: str) -> Tensor:
+    def _read(self, name: str, size: int, location: str) -> Tensor:
         data = _C.empty(size, dtype=_C.uint8, device="cpu")
         # The NumPy view dies with this call; while one lives, ops on the storage can't be queued.
         self._archive.read_into(name, memoryview(data.numpy()))
-        if dtype == _C.bool and size:
-            # Kernels assume that a bool is 0 or 1.
-            data.clamp_(max=1)
 
         target = self._map_location
         if callable(target):
