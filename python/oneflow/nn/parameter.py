@@ -18,35 +18,26 @@ def _wrap(cls: type[Any], data: Tensor | None, requires_grad: bool) -> Any:
     return Tensor._make_subclass(cls, data, requires_grad)
 
 
-class _ModuleTensor(Tensor):
-    """Copying and pickling that keep the subclass and its attributes, and drop the gradient."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        result: Self = _wrap(type(self), self.detach().clone(), self.requires_grad)
-        memo[id(self)] = result
-        vars(result).update(copy.deepcopy(vars(self), memo))
-        return result
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _wrap, (type(self), self.detach(), self.requires_grad), vars(self) or None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-
-class Parameter(_ModuleTensor):
+class Parameter(Tensor):
     """A leaf tensor that a module lists in `parameters()`. It shares memory with `data`."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         parameter: Self = _wrap(cls, data, requires_grad)
         return parameter
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        """Unlike a plain tensor's, the copy has memory of its own and no gradient."""
+        result: Self = _wrap(type(self), self.detach().clone(), self.requires_grad)
+        memo[id(self)] = result
+        vars(result).update(copy.deepcopy(vars(self), memo))
+        return result
+
     def __repr__(self) -> str:
         name = "tensor" if type(self) is Parameter else None
         return "Parameter containing:\n" + format_tensor(self, name)
 
 
-class Buffer(_ModuleTensor):
+class Buffer(Tensor):
     """A tensor that a module lists in `buffers()`, and in `state_dict()` if `persistent`."""
 
     persistent = True

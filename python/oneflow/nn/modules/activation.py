@@ -65,7 +65,7 @@ class Threshold(_InPlaceActivation):
 class Hardtanh(_InPlaceActivation):
     """x clamped to [min_val, max_val]."""
 
-    _shown = ("min_val", "max_val")
+    _shown: tuple[str, ...] = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)

@@ -98,9 +98,12 @@ class Sequential(_ModuleSequence):
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
-        named = len(args) == 1 and isinstance(args[0], OrderedDict)
-        for name, module in args[0].items() if named else enumerate(args):
-            self.add_module(name if named else str(name), module)
+        if len(args) == 1 and isinstance(args[0], OrderedDict):
+            modules = args[0]
+        else:
+            modules = OrderedDict((str(i), module) for i, module in enumerate(args))
+        for name, module in modules.items():
+            self.add_module(name, module)
 
     def _slice(self, entries: list[tuple[str, Module]]) -> Self:
         return type(self)(OrderedDict(entries))
