@@ -8,7 +8,7 @@ import torch
 import oneflow as flow
 from twins import assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook is firing")
+pytestmark = pytest.mark.filterwarnings("ignore:.*[Ff]ull backward hook")
 
 
 def scaler(lib):
@@ -119,6 +119,13 @@ def a_backward_hook_must_return_one_gradient_per_input(lib, log):
         module(lib.ones(2, requires_grad=True)).sum().backward()
 
 
+def the_older_backward_hook_sees_the_last_op(lib, log):
+    module, x = lib.nn.ReLU(inplace=True), lib.tensor([-1.0, 2.0], requires_grad=True)
+    module.register_backward_hook(lambda m, *grads: log(grads) or (grads[0][0] * 3,))
+    module(x * 2).sum().backward()
+    log(x.grad)
+
+
 def state_dict_hooks_edit_entries(lib, log):
     def rename_on_save(module, state, prefix, metadata):
         state[prefix + "gamma"] = state.pop(prefix + "weight")
@@ -149,6 +156,7 @@ def state_dict_hooks_edit_entries(lib, log):
         backward_hooks_run_when_no_input_needs_a_gradient,
         backward_hooks_see_each_output_of_a_tuple,
         a_backward_hook_must_return_one_gradient_per_input,
+        the_older_backward_hook_sees_the_last_op,
         state_dict_hooks_edit_entries,
     ],
 )

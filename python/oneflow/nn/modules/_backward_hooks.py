@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from oneflow import _C
@@ -56,6 +57,16 @@ def _replace(kind: str, gradients: Gradients, result: Any) -> Gradients:
             f"a {kind} returned {len(result)} gradients, but it was given {len(gradients)}"
         )
     return tuple(result)
+
+
+def hook_last_op(module: object, output: Any, hook: Hook) -> None:
+    """Hooks the node that made the first tensor in `output`."""
+    if isinstance(output, dict):
+        output = next((value for value in output.values() if isinstance(value, Tensor)), None)
+    if isinstance(output, tuple | list) and output:
+        hook_last_op(module, output[0], hook)
+    elif isinstance(output, Tensor) and output.grad_fn is not None:
+        output.grad_fn.register_hook(partial(hook, module))
 
 
 class BackwardHooks:

@@ -15,12 +15,18 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
 from oneflow._hooks import Hook, HookTable
-from oneflow.nn.modules._backward_hooks import BackwardHooks
+from oneflow.nn.modules._backward_hooks import BackwardHooks, hook_last_op
 
 if TYPE_CHECKING:
     from oneflow.nn.modules.module import Module
 
-CALL_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+CALL_TABLES = (
+    "_forward_pre_hooks",
+    "_forward_hooks",
+    "_backward_pre_hooks",
+    "_backward_hooks",
+    "_last_op_backward_hooks",
+)
 _OPTION_TABLES = (
     "_forward_pre_hooks_with_kwargs",
     "_forward_hooks_with_kwargs",
@@ -81,6 +87,8 @@ class HookedCall:
         except Exception:
             self._run_always_called()
             raise
+        for _, hook in _hooks(module, "_last_op_backward_hooks"):
+            hook_last_op(module, self._output, hook)
         return taps.tap_output(self._output) if taps else self._output
 
     def _run_pre_hook(self, key: int, hook: Hook) -> None:

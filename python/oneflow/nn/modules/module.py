@@ -55,6 +55,7 @@ class Module:
     _forward_hooks_always_called = LazyHookTable()
     _backward_pre_hooks = LazyHookTable()
     _backward_hooks = LazyHookTable()
+    _last_op_backward_hooks = LazyHookTable()
     _state_dict_pre_hooks = LazyHookTable()
     _state_dict_hooks = LazyHookTable()
     _load_state_dict_pre_hooks = LazyHookTable()
@@ -121,10 +122,11 @@ class Module:
         return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """Refused: its `grad_input` depends on which op happens to end the module."""
-        raise NotImplementedError(
-            "register_backward_hook is not supported; use register_full_backward_hook"
-        )
+        """Calls `hook(module, grad_input, grad_output)` for the last op of `forward`.
+
+        `grad_input` is that op's, not the module's; `register_full_backward_hook` gives those.
+        """
+        return add_hook(self._last_op_backward_hooks, hook)
 
     # Members
 
