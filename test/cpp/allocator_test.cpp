@@ -1,0 +1,83 @@
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+
+#include "test/cpp/test_machine.h"
+
+namespace oneflow::testing {
+namespace {
+
+constexpr size_t kMiB = TestMachine::kMiB;
+
+CachingAllocator allocator_of(size_t bytes) {
+  return {"test", std::make_unique<LimitedMemory>(bytes, bytes)};
+}
+
+TEST(CachingAllocator, LiveBlocksNeverOverlapAndAllMemoryGoesBack) {
+  CachingAllocator allocator = allocator_of(1024 * kMiB);
+  std::mt19937 random(0);
+  std::map<char*, size_t> live;
+  for (int step = 0; step < 5000; ++step) {
+    if (live.size() > random() % 60) {
+      const auto victim = std::next(live.begin(), static_cast<int>(random() % live.size()));
+      allocator.free(victim->first, victim->second);
+      live.erase(victim);
+      continue;
+    }
+    const size_t bytes = 1 + random() % (size_t{1} << (random() % 24));
+    const auto [block, is_new] =
+        live.emplace(static_cast<char*>(allocator.allocate(bytes, nullptr)), bytes);
+    ASSERT_TRUE(is_new);
+    ASSERT_EQ(reinterpret_cast<uintptr_t>(block->first) % 256, 0U);
+    ASSERT_TRUE(block == live.begin() ||
+                std::prev(block)->first + std::prev(block)->second <= block->first);
+    ASSERT_TRUE(std::next(block) == live.end() || block->first + bytes <= std::next(block)->first);
+  }
+  for (const auto& [block, bytes] : live) allocator.free(block, bytes);
+  EXPECT_EQ(allocator.stats().allocated, 0U);
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().reserved, 0U);
+}
+
+TEST(CachingAllocator, AFreedBlockIsReusedOnlyWithinItsPool) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  const CpuStream first;
+  const CpuStream second;
+  void* block = allocator.allocate(100, &first);
+  allocator.free(block, 100);
+  void* other = allocator.allocate(100, &second);
+  EXPECT_NE(other, block);
+  EXPECT_EQ(allocator.allocate(100, &first), block);
+  allocator.free(block, 100);
+  allocator.free(other, 100);
+}
+
+TEST(CachingAllocator, EmptiesItsCacheBeforeItFails) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  allocator.free(allocator.allocate(40 * kMiB, nullptr), 40 * kMiB);
+  void* block = allocator.allocate(50 * kMiB, nullptr);
+  EXPECT_EQ(allocator.stats().reserved, 50 * kMiB);
+  EXPECT_THROW(allocator.allocate(20 * kMiB, nullptr), Error);
+  allocator.free(block, 50 * kMiB);
+}
+
+TEST(CachingAllocator, TheCacheStaysBoundedWhenSizesKeepGrowing) {
+  CachingAllocator allocator = allocator_of(8192 * kMiB);
+  for (size_t bytes = 20 * kMiB; bytes <= 200 * kMiB; bytes += 4 * kMiB)
+    allocator.free(allocator.allocate(bytes, nullptr), bytes);
+  EXPECT_EQ(allocator.stats().peak_allocated, 200 * kMiB);
+  EXPECT_LT(allocator.stats().peak_reserved, 3 * allocator.stats().peak_allocated);
+}
+
+TEST(HostAllocator, AlignsSmallAndLargeBlocks) {
+  HostAllocator allocator;
+  for (size_t bytes : {size_t{1}, size_t{100}, size_t{32768}, size_t{32769}, 3 * kMiB}) {
+    void* block = allocator.allocate(bytes, nullptr);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(block) % 64, 0U) << bytes;
+    allocator.free(block, bytes);
+  }
+}
+
+}  // namespace
+}  // namespace oneflow::testing
