@@ -185,8 +185,9 @@ Tensor conv_transpose(const Tensor& input, const Tensor& weight, const OptionalT
     unread[unread.size() - 1 - size_t{2} * axis] = extra[axis] / attrs.stride[axis];
   }
   // The kernel needs the shape that convolving the output would give.
-  if (unread != IntList(unread.size(), 0))
+  if (std::any_of(unread.begin(), unread.end(), [](int64_t amount) { return amount > 0; })) {
     problem.input = pad_with_constant(problem.input, unread, 0);
+  }
   return problem.finish(shape, kOutput, bias);
 }
 
