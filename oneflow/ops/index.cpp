@@ -292,7 +292,7 @@ Tensor flip(const Tensor& input, const Dims& dims) {
     const Tensor reversed = progression(length - 1, -1, length, DType::kInt64, input.device());
     lookup.index_by(with_trailing_axes(reversed, input.rank() - 1 - axis), input, axis, false);
   }
-  return lookup.read(input);
+  return lookup.read(input, dense_strides_like(input.shape(), input.strides()));
 }
 
 TensorList nonzero_by_axis(const Tensor& input) {

@@ -139,7 +139,8 @@ Tensor triangle(const Tensor& input, int64_t offset) {
   const Tensor edge =
       unsqueeze(progression(shift, 1, input.size(-2), DType::kInt64, input.device()), 1);
   const Tensor columns = positions_up_to(input.size(-1), input.device());
-  return pw::where(kUpper ? pw::ge(columns, edge) : pw::le(columns, edge), input, false);
+  return masked_fill_(clone(input, MemoryFormat::kContiguous),
+                      kUpper ? pw::lt(columns, edge) : pw::gt(columns, edge), false);
 }
 
 template <bool kUpper>

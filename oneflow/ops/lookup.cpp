@@ -51,8 +51,8 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
            std::move(operands));
 }
 
-Tensor Lookup::read(const Tensor& source) const {
-  Tensor result = blank(shape_, source.dtype(), source.device());
+Tensor Lookup::read(const Tensor& source, const Dims& strides) const {
+  Tensor result = blank(shape_, strides, source.dtype(), source.device());
   launch(true, source, result, false);
   record_linear("IndexBackward", source, result,
                 [lookup = *this, shape = source.shape()](const Tensor& grad) {

@@ -20,7 +20,9 @@ class Lookup {
 
   const Dims& shape() const { return shape_; }
 
-  Tensor read(const Tensor& source) const;
+  Tensor read(const Tensor& source) const { return read(source, contiguous_strides(shape_)); }
+  // The result has these strides, which are dense.
+  Tensor read(const Tensor& source, const Dims& strides) const;
   // `values` is broadcast to the result's shape. Returns `target`.
   Tensor write(const Tensor& target, const Tensor& values, bool accumulate) const;
 

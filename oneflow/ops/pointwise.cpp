@@ -2,6 +2,8 @@
 
 #include <array>
 #include <optional>
+#include <span>
+#include <utility>
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise_gradient.h"
@@ -69,21 +71,41 @@ Plan make_plan(PointwiseOp op, Args args) {
   return plan;
 }
 
-// The result's axes lie in memory as those of the first argument that is not broadcast do.
+// The order of two axes in the result's memory is that of the first argument that moves along both.
 Dims result_strides(const Dims& shape, Args args) {
-  std::optional<Dims> broadcast;
+  std::array<Dims, kernels::kMaxPointwiseArgs> voters;
+  size_t count = 0;
   for (const Arg& arg : args) {
     if (!arg.is_tensor() || arg.tensor.rank() == 0) continue;
     const Tensor& tensor = arg.tensor;
-    if (tensor.shape() == shape && tensor.is_dense()) return tensor.strides();
-    const Dims strides = broadcast_strides(tensor.shape(), tensor.strides(), shape);
-    bool repeats = false;
-    for (int axis = 0; axis < shape.size(); ++axis)
-      repeats = repeats || (shape[axis] > 1 && strides[axis] == 0);
-    if (!repeats) return dense_strides_like(shape, strides);
-    if (!broadcast) broadcast = strides;
+    if (count == 0 && tensor.shape() == shape && tensor.is_dense()) return tensor.strides();
+    voters[count++] = broadcast_strides(tensor.shape(), tensor.strides(), shape);
   }
-  return broadcast ? dense_strides_like(shape, *broadcast) : contiguous_strides(shape);
+  const auto lies_inside = [&](int axis, int other) -> std::optional<bool> {
+    for (const Dims& strides : std::span(voters.data(), count)) {
+      if (strides[axis] == 0 || strides[other] == 0) continue;
+      if (strides[axis] != strides[other]) return strides[axis] < strides[other];
+      if (shape[axis] < shape[other]) return true;
+    }
+    return std::nullopt;
+  };
+  std::array<int, kMaxDims> inside_out{};
+  for (int placed = 0; placed < shape.size(); ++placed) {
+    inside_out[placed] = shape.size() - 1 - placed;
+    for (int at = placed, inner = placed - 1; inner >= 0; --inner) {
+      const std::optional<bool> verdict = lies_inside(inside_out[at], inside_out[inner]);
+      if (!verdict) continue;
+      if (!*verdict) break;
+      std::swap(inside_out[std::exchange(at, inner)], inside_out[inner]);
+    }
+  }
+  Dims strides = shape;
+  int64_t step = 1;
+  for (const int axis : std::span(inside_out).first(shape.size())) {
+    strides[axis] = step;
+    step *= std::max<int64_t>(shape[axis], 1);
+  }
+  return strides;
 }
 
 }  // namespace

@@ -125,9 +125,10 @@ ValuesAndIndices sort(const Tensor& input, int64_t dim, bool descending) {
   dispatch(input.device(), kernels::kSort, kernels::SortAttrs{descending},
            {around_axis(writes(result.values), last), around_axis(writes(result.indices), last),
             around_axis(reads(rows), last)});
-  if (axis != last) {
-    for (Tensor* tensor : {&result.values, &result.indices})
-      *tensor = detach(contiguous(transpose(*tensor, axis, last)));
+  const Dims strides = dense_strides_like(input.shape(), input.strides());
+  for (Tensor* tensor : {&result.values, &result.indices}) {
+    *tensor = detach(transpose(*tensor, axis, last));
+    if (tensor->strides() != strides) *tensor = clone_with_strides(*tensor, strides);
   }
   return recorded("SortBackward", input, axis, result);
 }
