@@ -165,6 +165,14 @@ OF_MATH T tanh_gelu_slope(T a) {
 }
 
 template <class T>
+OF_MATH T tanh_gelu_curvature(T a) {
+  const T t = cubic_tanh(a);
+  const T bend = T(0.79788456080286535588 * 3 * 0.044715) * a * a;
+  const T inner_slope = T(0.79788456080286535588) + bend;
+  return (T(1) - t * t) * (inner_slope + bend - a * t * inner_slope * inner_slope);
+}
+
+template <class T>
 OF_MATH T silu_slope(T a) {
   const T s = logistic(a);
   return s * (T(1) + a * (T(1) - s));

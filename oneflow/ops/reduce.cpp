@@ -7,6 +7,7 @@
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/index.h"
+#include "oneflow/ops/pad.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
@@ -74,6 +75,35 @@ Tensor add_up(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dt
   return cast_if_asked(result, dtype);
 }
 
+Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype);
+
+// Moves the elements `distance` places along the axis (to the front if it is negative), and puts
+// `fill` in the places left empty.
+Tensor shifted(const Tensor& input, int axis, int64_t distance, Scalar fill) {
+  IntList amounts(2 * static_cast<size_t>(input.rank() - 1 - axis), 0);
+  amounts.insert(amounts.end(), {distance, -distance});
+  return pad_with_constant(input, amounts, fill);
+}
+
+Tensor products_before(const Tensor& input, int axis) {
+  return shifted(cumprod(input, axis, {}), axis, 1, 1);
+}
+
+Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype);
+
+// For each element, the product of the others that reduce to the same place in the shape `kept`.
+// Made of products alone, it has the right derivative at zeros too.
+Tensor products_of_others(Tensor factors, const Dims& kept) {
+  Tensor result = full_on(factors, factors.shape(), 1);
+  for (int axis = 0; axis < kept.size() && result.numel() > 0; ++axis) {
+    if (kept[axis] == factors.shape()[axis]) continue;
+    const Tensor after = flip(products_before(flip(factors, {axis}), axis), {axis});
+    result = result * products_before(factors, axis) * after;
+    factors = prod(factors, Dims{axis}, true, {});
+  }
+  return result;
+}
+
 Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype) {
   const Tensor input = cast_if_asked(given, dtype);
   const Reduction reduction(input, dims, keepdim);
@@ -82,6 +112,11 @@ Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtyp
     // The product of the others, without dividing by a zero.
     record("ProdBackward", {input}, {result}, {input}, [reduction, dims](Backward& step) {
       const Tensor x = step.saved(0);
+      if (grad_enabled()) {
+        step.results[0] =
+            reduction.restore_axes(step.grad()) * products_of_others(x, reduction.kept);
+        return;
+      }
       const Tensor is_zero = pw::eq(x, 0);
       const Tensor factors = pw::where(is_zero, 1, x);
       const Tensor other_zeros = sum(is_zero, dims, true) - to_dtype(is_zero, DType::kInt64);
@@ -138,6 +173,19 @@ Tensor sums_to_the_end(const Tensor& input, int axis) {
   return flip(cumsum(flip(input, {axis}), axis), {axis});
 }
 
+// The gradient of cumprod is the product of the elements before i, times s[i] = grad[i] + x[i + 1]
+// * s[i + 1]. Each round doubles how many terms of s are summed. It is slower than dividing, but
+// has the right derivative at zeros too.
+Tensor differentiable_cumprod_gradient(const Tensor& grad, const Tensor& x, int axis) {
+  Tensor sums = grad;
+  Tensor factors = shifted(x, axis, -1, 0);
+  for (int64_t reach = 1; reach < x.shape()[axis]; reach *= 2) {
+    sums = sums + factors * shifted(sums, axis, -reach, 0);
+    factors = factors * shifted(factors, axis, -reach, 0);
+  }
+  return products_before(x, axis) * sums;
+}
+
 Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
   const Tensor input = cast_if_asked(given, dtype);
   const int axis = wrap_dim(dim, input.rank());
@@ -147,6 +195,14 @@ Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
     // with a one in its place. After it, every product has that zero as a factor.
     record("CumprodBackward", {input}, {result}, {input, result}, [axis](Backward& step) {
       const Tensor x = step.saved(0);
+      if (x.numel() <= 1) {
+        step.results[0] = step.grad();
+        return;
+      }
+      if (grad_enabled()) {
+        step.results[0] = differentiable_cumprod_gradient(step.grad(), x, axis);
+        return;
+      }
       const Tensor is_zero = pw::eq(x, 0);
       const Tensor zeros_so_far = cumsum(is_zero, axis);
       const Tensor at_first = pw::logical_and(is_zero, pw::eq(zeros_so_far, 1));

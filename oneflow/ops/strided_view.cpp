@@ -65,15 +65,27 @@ Tensor unfold(const Tensor& input, int64_t dim, int64_t size, int64_t step) {
   OF_CHECK(size >= 0 && size <= length, "the window size ", size,
            " does not fit a dimension of size ", length);
   OF_CHECK(step > 0, "the step must be positive, but is ", step);
-  Dims shape = input.shape();
-  Dims strides = input.strides();
-  shape.push_back(size);
-  strides.push_back(input.rank() == 0 ? 1 : strides[axis]);
-  if (input.rank() > 0) {
-    shape[axis] = (length - size) / step + 1;
-    strides[axis] *= std::min(step, std::max<int64_t>(length, 1));
-  }
-  return as_strided(input, shape, strides, std::nullopt);
+  const auto windows_of = [&](Geometry geometry) {
+    const bool has_axis = !geometry.shape.empty();
+    geometry.shape.push_back(size);
+    geometry.strides.push_back(has_axis ? geometry.strides[axis] : 1);
+    if (has_axis) {
+      geometry.shape[axis] = (length - size) / step + 1;
+      geometry.strides[axis] *= std::min(step, std::max<int64_t>(length, 1));
+    }
+    return geometry;
+  };
+  Geometry whole(input);
+  const Geometry part = windows_of(whole);
+  check_shape(part.shape);
+  Tensor result = make_view(input, part.shape, part.strides, part.offset);
+  // The gradient goes by position, also where the input's elements share memory.
+  whole.strides = contiguous_strides(whole.shape);
+  record_linear("UnfoldBackward", input, result,
+                [whole, windows = windows_of(whole)](const Tensor& grad) {
+                  return as_strided_gradient(grad, whole, windows);
+                });
+  return result;
 }
 
 const OpTable table{
