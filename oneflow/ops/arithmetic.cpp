@@ -229,6 +229,10 @@ std::vector<OpDef> table_defs() {
     if (use == Use::kActivation) {
       // Only relu is also a method and a top-level function.
       const bool everywhere = op == Op::relu;
+      if (op == Op::softplus || op == Op::logsigmoid) {
+        defs.push_back(table_def(op, names + list, kHidden, Target::kFresh, doc));
+        continue;
+      }
       defs.push_back(table_def(op, concat(names, '(', parameters, ", inplace=False)"),
                                everywhere ? kBoth : kHidden, Target::kByFlag, doc));
       defs.push_back(table_def(op, in_place_names + list, everywhere ? kBoth : kHidden,
@@ -236,7 +240,7 @@ std::vector<OpDef> table_defs() {
       continue;
     }
     defs.push_back(table_def(op, names + list, kBoth, Target::kFresh, doc));
-    if (!names.starts_with("is")) {
+    if (!names.starts_with("is") && op != Op::maximum && op != Op::minimum) {
       defs.push_back(table_def(op, in_place_names + list, kMethod, Target::kFirstArgument,
                                doc + " In place."));
     }
