@@ -1,0 +1,9 @@
+"""The op table: for each op, the calls on which oneflow must do what PyTorch does.
+
+To test a new op, add an `Op` to the `ROWS` of its family. test_ops.py does the rest.
+"""
+
+from . import creation, indexing, layers, pointwise, products, reductions, shapes
+
+FAMILIES = (creation, shapes, indexing, pointwise, reductions, products, layers)
+ROWS = [row for family in FAMILIES for row in family.ROWS]

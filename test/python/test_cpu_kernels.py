@@ -1,0 +1,104 @@
+"""What the CPU kernels promise beyond PyTorch's values: the same bits however work is divided."""
+
+import numpy as np
+import pytest
+
+import oneflow as flow
+import oneflow.nn.functional as F
+
+
+def random_tensor(*shape, dtype="float32"):
+    return flow.tensor(np.random.default_rng(0).uniform(0.1, 3, shape).astype(dtype))
+
+
+@pytest.fixture
+def _restore_threads():
+    count = flow.get_num_threads()
+    yield
+    flow.set_num_threads(count)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "function", [flow.exp, flow.log, flow.sin, flow.erf, F.gelu, F.mish, lambda x: x**1.7]
+)
+def test_a_pointwise_result_does_not_depend_on_its_position(function, dtype):
+    values = random_tensor(1500, dtype=dtype)
+    whole = function(values).numpy()
+    for part in (slice(1, None), slice(None, None, 7), slice(1499, None), slice(3, 40)):
+        np.testing.assert_array_equal(function(values[part]).numpy(), whole[part])
+
+
+def normalised(images):
+    return F.batch_norm(images, None, None, training=True)
+
+
+def seeded_normal(like):
+    return flow.randn(like.shape, generator=flow.Generator().manual_seed(1))
+
+
+@pytest.mark.usefixtures("_restore_threads")
+@pytest.mark.parametrize(
+    "function",
+    [
+        flow.sum,
+        flow.tanh,
+        normalised,
+        seeded_normal,
+        lambda x: x.sum((0, 2, 3)),
+        lambda x: x.log_softmax(1),
+        lambda x: normalised(x.contiguous(memory_format=flow.channels_last)),
+        lambda x: x[0].flatten(1) @ x[1].flatten(1).t(),
+        lambda x: x[0].index_add(0, flow.arange(6) % 2, x[:, 0]),
+    ],
+)
+def test_a_result_does_not_depend_on_the_thread_count(function):
+    images = random_tensor(6, 19, 41, 43, dtype="float64")
+    results = []
+    for count in (1, 2, 5):
+        flow.set_num_threads(count)
+        results.append(function(images).numpy())
+    for result in results[1:]:
+        np.testing.assert_array_equal(result, results[0])
+
+
+@pytest.mark.usefixtures("_restore_threads")
+@pytest.mark.parametrize("channels", [5, 32])
+def test_convolution_follows_a_change_of_the_thread_count(channels):
+    # Small whole numbers make every order of summation exact.
+    images = random_tensor(4, channels, 30, 30).floor().requires_grad_()
+    weight = random_tensor(16, channels, 3, 3).floor().requires_grad_()
+
+    def output_and_gradients(dtype):
+        output = F.conv2d(images.to(dtype), weight.to(dtype), padding=1)
+        return [output.detach().float(), *flow.autograd.grad(output.sum(), [images, weight])]
+
+    expected = output_and_gradients(flow.float64)
+    for count in (5, 1, 2):
+        flow.set_num_threads(count)
+        for actual, wanted in zip(output_and_gradients(flow.float32), expected, strict=True):
+            np.testing.assert_array_equal(actual.numpy(), wanted.numpy())
+
+
+@pytest.mark.parametrize("memory_format", [flow.contiguous_format, flow.channels_last])
+def test_batch_norm_keeps_a_small_variance_beside_a_large_mean(memory_format):
+    images = (random_tensor(8, 20, 30, 30) + 10_000).contiguous(memory_format=memory_format)
+    exact = images.numpy().astype("float64")
+    axes = {"axis": (0, 2, 3), "keepdims": True}
+    expected = (exact - exact.mean(**axes)) / np.sqrt(exact.var(**axes) + 1e-5)
+    np.testing.assert_allclose(normalised(images).numpy(), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("function", [flow.floor_divide, flow.remainder, flow.fmod])
+@pytest.mark.parametrize("count", [3, 200_000])
+def test_an_integer_division_by_zero_is_an_error(function, count):
+    divisors = flow.ones(count, dtype=flow.int32)
+    divisors[-1] = 0
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        function(divisors, divisors).numpy()
+
+
+def test_dividing_the_lowest_integer_by_minus_one_wraps_around():
+    lowest = flow.tensor([-(2**63)])
+    assert (lowest // -1).tolist() == [-(2**63)]
+    assert (lowest % -1).tolist() == [0]
