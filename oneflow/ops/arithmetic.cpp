@@ -82,6 +82,7 @@ Call power(const Arg& base, const Arg& exponent) {
   }
   if (value == 1) return {Op::copy, {base}};
   if (value == 2) return {Op::square, {base}};
+  if (value == 3) return {Op::cube, {base}};
   if (value == 0.5) return {Op::sqrt, {base}};
   if (value == -0.5) return {Op::rsqrt, {base}};
   if (value == -1) return {Op::reciprocal, {base}};
