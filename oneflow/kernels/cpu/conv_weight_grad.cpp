@@ -3,8 +3,8 @@
 //   dw[filter, tap and channel] = sum over output positions p of dy[p, filter] * x[p + tap,
 //   channel]
 //
-// Both factors and the result are used as they lie in memory. oneDNN 3.2 reaches half to two thirds
-// of this speed on strided and 1x1 convolutions, and its result must then be reordered.
+// The result is written where it belongs. oneDNN 3.2 is slower on strided and 1x1 convolutions, and
+// its result must then be reordered.
 
 #include <algorithm>
 #include <cstring>
@@ -13,12 +13,6 @@
 #include "oneflow/kernels/cpu/conv_problem.h"
 #include "oneflow/kernels/cpu/parallel.h"
 #include "oneflow/kernels/cpu/simd.h"
-
-#ifdef __x86_64__
-#define OF_AVX512 [[gnu::target("avx512f,fma")]]
-#else
-#define OF_AVX512
-#endif
 
 namespace oneflow::kernels::cpu {
 namespace {
@@ -234,12 +228,13 @@ class WeightGradient {
   int64_t positions_;
 };
 
-bool has_avx512() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
+// oneDNN is as fast where neighbouring windows share most of their pixels, unless the weight is so
+// large that reordering it counts.
+bool suits_onednn(const ConvProblem& problem) {
+  constexpr int64_t kSmallWeight = int64_t{1} << 18;
+  const Dims& shape = problem.weight.shape;
+  return shape[2] * shape[3] > 1 && problem.attrs.stride[0] == 1 && problem.attrs.stride[1] == 1 &&
+         shape.product() <= kSmallWeight;
 }
 
 }  // namespace
@@ -248,7 +243,7 @@ bool try_direct_weight_grad(vm::KernelContext& ctx, const ConvProblem& problem) 
   const Dims& shape = problem.weight.shape;
   if (problem.pass != ConvPass::kWeightGrad || !problem.channels_last || shape.size() != 4 ||
       problem.attrs.groups != 1 || shape[0] % kPatchFilters != 0 ||
-      shape[1] % kPanelChannels != 0 || !has_avx512()) {
+      shape[1] % kPanelChannels != 0 || !has_avx512() || suits_onednn(problem)) {
     return false;
   }
   WeightGradient(problem).run(ctx);

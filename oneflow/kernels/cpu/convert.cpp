@@ -1,5 +1,9 @@
 #include "oneflow/kernels/cpu/convert.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -44,11 +48,42 @@ OF_VECTORISED void cast_all(void* target, const void* source, int64_t count) {
   for (int64_t i = 0; i < count; ++i) out[i] = cast<To, From>(in[i]);
 }
 
+#ifdef __x86_64__
+// GCC 12 does not vectorise a loop with F16C's conversions by itself. They round as Half's do.
+[[gnu::target("f16c")]] void cast_with_f16c(void* target, DType to, const void* source,
+                                            int64_t count) {
+  const int64_t whole = count / 8 * 8;
+  if (to == DType::kFloat32) {
+    auto* out = static_cast<float*>(target);
+    const auto* in = static_cast<const uint16_t*>(source);
+    for (int64_t i = 0; i < whole; i += 8) {
+      _mm256_storeu_ps(out + i,
+                       _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i))));
+    }
+    for (int64_t i = whole; i < count; ++i) out[i] = _cvtsh_ss(in[i]);
+  } else {
+    auto* out = static_cast<uint16_t*>(target);
+    const auto* in = static_cast<const float*>(source);
+    for (int64_t i = 0; i < whole; i += 8) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+    for (int64_t i = whole; i < count; ++i) out[i] = _cvtss_sh(in[i], _MM_FROUND_TO_NEAREST_INT);
+  }
+}
+#endif
+
 }  // namespace
 
 // Only casts from and to the compute types are compiled. The others take two steps, of which the
 // first is exact.
 void convert(void* target, DType to, const void* source, DType from, int64_t count) {
+#ifdef __x86_64__
+  const bool between_half_and_float = (to == DType::kFloat32 && from == DType::kFloat16) ||
+                                      (to == DType::kFloat16 && from == DType::kFloat32);
+  if (between_half_and_float && __builtin_cpu_supports("f16c"))
+    return cast_with_f16c(target, to, source, count);
+#endif
   if (to == from) {
     std::memcpy(target, source, static_cast<size_t>(count) * item_size(to));
   } else if (from == compute_dtype(from)) {

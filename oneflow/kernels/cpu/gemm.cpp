@@ -12,17 +12,18 @@
 namespace oneflow::kernels::cpu {
 namespace {
 
-// A patch takes 12 of AVX2's 16 registers.
+// A patch is two vectors wide, and so takes 12 of AVX2's 16 registers.
 constexpr int64_t kPatchRows = 6;
-constexpr int64_t kPatchColumns = 8;
-// The packed part of a (144 KiB) stays in the L2 cache, and one panel of b (12 KiB) in L1.
+constexpr int64_t kNarrowPatch = 8;
+constexpr int64_t kWidePatch = 16;
+// The packed part of a (144 KiB) stays in the L2 cache, and one panel of b (24 KiB) in L1.
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kBlockDepth = 192;
 
 // Packs up to kWidth rows, column after column, with zeros for the missing ones.
 template <int64_t kWidth, class T>
-void pack_panel(T* panel, Matrix<T> source, int64_t rows, int64_t depth) {
+OF_INLINE void pack_panel(T* panel, Matrix<T> source, int64_t rows, int64_t depth) {
   for (int64_t step = 0; step < depth; ++step, panel += kWidth) {
     if (rows >= kWidth) {
       for (int64_t i = 0; i < kWidth; ++i) panel[i] = source.at(i, step);
@@ -32,9 +33,9 @@ void pack_panel(T* panel, Matrix<T> source, int64_t rows, int64_t depth) {
   }
 }
 
-template <class T>
-OF_VECTORISED void multiply_panels(T* patch, const T* a, const T* b, int64_t depth) {
-  using Vector [[gnu::vector_size(32)]] = T;
+template <int64_t kPatchColumns, class T>
+OF_INLINE void multiply_panels(T* patch, const T* a, const T* b, int64_t depth) {
+  using Vector [[gnu::vector_size(kPatchColumns / 2 * sizeof(T))]] = T;
   Vector sums[kPatchRows][2] = {};
   for (int64_t step = 0; step < depth; ++step, a += kPatchRows, b += kPatchColumns) {
     Vector left;
@@ -50,8 +51,9 @@ OF_VECTORISED void multiply_panels(T* patch, const T* a, const T* b, int64_t dep
   std::memcpy(patch, sums, sizeof(sums));
 }
 
-template <class T>
-void multiply_block(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate) {
+template <int64_t kPatchColumns, class T>
+OF_INLINE void multiply_block(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size,
+                              bool accumulate) {
   alignas(64) T a_panels[kBlockRows * kBlockDepth];
   alignas(64) T b_panel[kPatchColumns * kBlockDepth];
   alignas(64) T patch[kPatchRows * kPatchColumns];
@@ -64,7 +66,7 @@ void multiply_block(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool a
       const int64_t columns = std::min(kPatchColumns, size.n - column);
       pack_panel<kPatchColumns>(b_panel, b.from(done, column).transposed(), columns, depth);
       for (int64_t row = 0; row < size.m; row += kPatchRows) {
-        multiply_panels(patch, a_panels + row * depth, b_panel, depth);
+        multiply_panels<kPatchColumns>(patch, a_panels + row * depth, b_panel, depth);
         for (int64_t i = 0; i < std::min(kPatchRows, size.m - row); ++i) {
           for (int64_t j = 0; j < columns; ++j) {
             T& element = c.at(row + i, column + j);
@@ -76,10 +78,23 @@ void multiply_block(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool a
   }
 }
 
+template <class T>
+OF_VECTORISED void multiply_narrow(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size,
+                                   bool accumulate) {
+  multiply_block<kNarrowPatch>(c, a, b, size, accumulate);
+}
+
+template <class T>
+OF_AVX512 void multiply_wide(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size,
+                             bool accumulate) {
+  multiply_block<kWidePatch>(c, a, b, size, accumulate);
+}
+
 }  // namespace
 
 template <class T>
 void gemm(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate) {
+  const auto multiply = has_avx512() ? &multiply_wide<T> : &multiply_narrow<T>;
   const int64_t across = ceil_div(size.n, kBlockColumns);
   const int64_t blocks = ceil_div(size.m, kBlockRows) * across;
   parallel_for(blocks, size.m * size.n * size.k, [&](int64_t begin, int64_t end) {
@@ -88,7 +103,7 @@ void gemm(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate)
       const int64_t column = block % across * kBlockColumns;
       const GemmSize part{std::min(kBlockRows, size.m - row),
                           std::min(kBlockColumns, size.n - column), size.k};
-      multiply_block(c.from(row, column), a.from(row, 0), b.from(0, column), part, accumulate);
+      multiply(c.from(row, column), a.from(row, 0), b.from(0, column), part, accumulate);
     }
   });
 }

@@ -72,6 +72,11 @@ class TileEvaluator {
   bool is_immediate(int i) const { return (attrs_.immediate_mask >> i & 1) != 0; }
 
   void load(int i, const Tile& tile, Extent extent) {
+    if (tile.dtype == kCompute && attrs_.dtype == kCompute && tile.is_packed(extent)) {
+      arguments_[i] = tile.data;
+      loaded_from_[i] = nullptr;
+      return;
+    }
     // A broadcast argument shows the same tile again and again.
     if (tile.data == loaded_from_[i] && extent == loaded_extent_[i]) return;
     loaded_from_[i] = tile.data;

@@ -5,7 +5,6 @@
 #include "oneflow/kernels/pool.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -89,11 +88,11 @@ class Pooling {
     });
   }
 
-  int64_t input_offset(int64_t image, int64_t row, int64_t column) const {
-    return ((image * vertical.inputs + row) * horizontal.inputs + column) * channels;
+  int64_t input_offset(int64_t image, int64_t row) const {
+    return (image * vertical.inputs + row) * horizontal.inputs * channels;
   }
-  int64_t output_offset(int64_t image, int64_t row, int64_t column) const {
-    return ((image * vertical.outputs + row) * horizontal.outputs + column) * channels;
+  int64_t output_offset(int64_t image, int64_t row) const {
+    return (image * vertical.outputs + row) * horizontal.outputs * channels;
   }
   int64_t divisor(int64_t row, int64_t column) const {
     return fixed_divisor_ != 0 ? fixed_divisor_ : vertical.counts[row] * horizontal.counts[column];
@@ -126,24 +125,36 @@ OF_INLINE void for_each_channel_group(int64_t channels, const Visit& visit) {
   for (; first < channels; ++first) visit(first, std::integral_constant<int, 1>{});
 }
 
+// Unlike memcpy, this cannot alias the geometry, and it is as wide as the loop that made the
+// values.
+template <int kWidth, class T>
+OF_INLINE void store(T* target, const T* values) {
+#pragma omp simd
+  for (int c = 0; c < kWidth; ++c) target[c] = values[c];
+}
+
 template <class T>
 OF_VECTORISED void max_row(const Pooling& pool, T* out, int32_t* indices, const T* in,
                            int64_t image, int64_t row) {
   const Range rows = pool.vertical.windows[row];
-  for (int64_t column = 0; column < pool.horizontal.outputs; ++column) {
-    const Range columns = pool.horizontal.windows[column];
-    const int64_t offset = pool.output_offset(image, row, column);
-    for_each_channel_group(pool.channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
+  const int64_t row_step = pool.vertical.step;
+  const int64_t column_step = pool.horizontal.step;
+  const int64_t row_length = pool.horizontal.inputs;
+  const int64_t channels = pool.channels;
+  const T* pixels = in + pool.input_offset(image, 0);
+  int64_t offset = pool.output_offset(image, row);
+  for (const Range columns : pool.horizontal.windows) {
+    for_each_channel_group(channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
       constexpr int kWidth = width;
       T best[kWidth];
       int32_t best_index[kWidth];
       std::fill_n(best, kWidth, -std::numeric_limits<T>::infinity());
       std::fill_n(best_index, kWidth,
-                  static_cast<int32_t>(rows.begin * pool.horizontal.inputs + columns.begin));
-      for (int64_t y = rows.begin; y < rows.end; y += pool.vertical.step) {
-        for (int64_t x = columns.begin; x < columns.end; x += pool.horizontal.step) {
-          const T* pixel = in + pool.input_offset(image, y, x) + first;
-          const auto index = static_cast<int32_t>(y * pool.horizontal.inputs + x);
+                  static_cast<int32_t>(rows.begin * row_length + columns.begin));
+      for (int64_t y = rows.begin; y < rows.end; y += row_step) {
+        for (int64_t x = columns.begin; x < columns.end; x += column_step) {
+          const int64_t index = y * row_length + x;
+          const T* pixel = pixels + index * channels + first;
 #pragma omp simd
           for (int c = 0; c < kWidth; ++c) {
             const T value = pixel[c];
@@ -151,13 +162,14 @@ OF_VECTORISED void max_row(const Pooling& pool, T* out, int32_t* indices, const 
             const int32_t leader_index = best_index[c];
             const bool wins = (value > leader) | is_nan(value);
             best[c] = wins ? value : leader;
-            best_index[c] = wins ? index : leader_index;
+            best_index[c] = wins ? static_cast<int32_t>(index) : leader_index;
           }
         }
       }
-      std::memcpy(out + offset + first, best, sizeof(best));
-      if (indices != nullptr) std::memcpy(indices + offset + first, best_index, sizeof(best_index));
+      store<kWidth>(out + offset + first, best);
+      if (indices != nullptr) store<kWidth>(indices + offset + first, best_index);
     });
+    offset += channels;
   }
 }
 
@@ -165,16 +177,19 @@ template <class T>
 OF_VECTORISED void average_row(const Pooling& pool, T* out, const T* in, int64_t image,
                                int64_t row) {
   const Range rows = pool.vertical.windows[row];
-  for (int64_t column = 0; column < pool.horizontal.outputs; ++column) {
+  const int64_t row_length = pool.horizontal.inputs;
+  const int64_t channels = pool.channels;
+  const T* pixels = in + pool.input_offset(image, 0);
+  T* result = out + pool.output_offset(image, row);
+  for (int64_t column = 0; column < pool.horizontal.outputs; ++column, result += channels) {
     const Range columns = pool.horizontal.windows[column];
     const auto divisor = static_cast<T>(pool.divisor(row, column));
-    T* result = out + pool.output_offset(image, row, column);
-    for_each_channel_group(pool.channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
+    for_each_channel_group(channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
       constexpr int kWidth = width;
       double sums[kWidth] = {};
       for (int64_t y = rows.begin; y < rows.end; ++y) {
         for (int64_t x = columns.begin; x < columns.end; ++x) {
-          const T* pixel = in + pool.input_offset(image, y, x) + first;
+          const T* pixel = pixels + (y * row_length + x) * channels + first;
 #pragma omp simd
           for (int c = 0; c < kWidth; ++c) sums[c] += pixel[c];
         }
@@ -189,26 +204,30 @@ template <bool kMax, class T>
 OF_VECTORISED void gradient_row(const Pooling& pool, T* out, const T* grad, const int32_t* indices,
                                 int64_t image, int64_t row) {
   const Range rows = pool.vertical.coverers[row];
-  for (int64_t column = 0; column < pool.horizontal.inputs; ++column) {
-    const Range columns = pool.horizontal.coverers[column];
-    const auto index = static_cast<int32_t>(row * pool.horizontal.inputs + column);
-    T* result = out + pool.input_offset(image, row, column);
-    for_each_channel_group(pool.channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
+  const int64_t row_length = pool.horizontal.outputs;
+  const int64_t channels = pool.channels;
+  const int64_t origin = pool.output_offset(image, 0);
+  T* result = out + pool.input_offset(image, row);
+  int64_t index = row * pool.horizontal.inputs;
+  for (const Range columns : pool.horizontal.coverers) {
+    for_each_channel_group(channels, [&](int64_t first, auto width) OF_INLINE_LAMBDA {
       constexpr int kWidth = width;
       T sums[kWidth] = {};
       for (int64_t y = rows.begin; y < rows.end; ++y) {
         for (int64_t x = columns.begin; x < columns.end; ++x) {
-          const int64_t offset = pool.output_offset(image, y, x) + first;
+          const int64_t offset = origin + (y * row_length + x) * channels + first;
           const T divisor = kMax ? 1 : static_cast<T>(pool.divisor(y, x));
 #pragma omp simd
           for (int c = 0; c < kWidth; ++c) {
             const T share = grad[offset + c] / divisor;
-            sums[c] += !kMax || indices[offset + c] == index ? share : 0;
+            sums[c] += !kMax || indices[offset + c] == static_cast<int32_t>(index) ? share : 0;
           }
         }
       }
-      std::memcpy(result + first, sums, sizeof(sums));
+      store<kWidth>(result + first, sums);
     });
+    result += channels;
+    ++index;
   }
 }
 

@@ -15,10 +15,25 @@
 #define OF_VECTORISED
 #endif
 
+// Compiles a function for AVX-512 alone. It may be called only if has_avx512().
+#ifdef __x86_64__
+#define OF_AVX512 [[gnu::target("avx512f,avx512dq,fma")]]
+#else
+#define OF_AVX512
+#endif
+
 #define OF_INLINE [[gnu::always_inline]] inline
 #define OF_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace oneflow::kernels::cpu {
+
+inline bool has_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512dq");
+#else
+  return false;
+#endif
+}
 
 // Arithmetic is compiled for three types only; the other dtypes are converted on the way.
 constexpr DType compute_dtype(DType dtype) {

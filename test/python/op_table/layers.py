@@ -19,6 +19,7 @@ from .row import Op
 
 IMAGE_LAYOUTS = (Layout.CONTIGUOUS, Layout.CHANNELS_LAST)
 UNIT = between(-1, 1)
+SIGNS = one_of(-1, 0, 1)
 
 
 def layer(name, calls, ulps, gradient_ulps, **options):
@@ -65,6 +66,12 @@ CONVOLUTIONS = [
                 conv32((2, 64, 8, 8), (264, 64, 1, 1), stride=2),
                 conv32((3, 32, 29, 31), (16, 32, 3, 2), stride=(1, 2), padding=2, dilation=(2, 1)),
                 conv32((3, 32, 30, 30), (8, 32, 1, 1)),
+                # With whole numbers, a sum of over a thousand products is still exact.
+                call(
+                    tensor(2, 128, 5, 5, values=SIGNS),
+                    tensor(256, 128, 3, 3, values=SIGNS),
+                    padding=1,
+                ).only("float32"),
                 conv32((2, 5, 1, 1), (7, 5, 1, 1), 7),
                 conv32((2, 16, 6, 6), (16, 16, 1, 1), stride=3, padding=2),
             ),
