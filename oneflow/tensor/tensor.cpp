@@ -41,9 +41,11 @@ MemoryFormat Tensor::memory_format() const {
   if ((rank() != 4 && rank() != 5) || numel() == 0 || strides() == contiguous_strides(shape())) {
     return MemoryFormat::kContiguous;
   }
+  // A single channel fits anywhere in the order, so its stride decides.
   const bool channels_last =
       is_contiguous() ? strides() == channels_last_strides(shape())
-                      : is_channels_last(shape(), dense_strides_like(shape(), strides()));
+                      : strides()[1] <= strides().back() &&
+                            is_channels_last(shape(), dense_strides_like(shape(), strides()));
   if (!channels_last || strides()[1] == 0) return MemoryFormat::kContiguous;
   return rank() == 4 ? MemoryFormat::kChannelsLast : MemoryFormat::kChannelsLast3d;
 }
