@@ -32,13 +32,15 @@ void run_tensor_hooks(const Hooks& hooks, TensorList& grads) {
     Tensor& grad = grads[hook->slot];
     const auto call = hook->call;
     if (!call || !grad.defined()) continue;
+    // The hook may also change its argument in place.
+    const Node::Output was{grad.shape(), grad.dtype(), grad.device()};
     TensorList values{grad};
     call(values, {});
     const Tensor& given = values[0];
-    OF_CHECK(given.shape() == grad.shape() && given.dtype() == grad.dtype() &&
-                 given.device() == grad.device(),
-             "a hook was given a ", grad.dtype(), grad.shape(), " gradient on ", grad.device(),
-             " but returned a ", given.dtype(), given.shape(), " one on ", given.device());
+    OF_CHECK(
+        given.shape() == was.shape && given.dtype() == was.dtype && given.device() == was.device,
+        "a hook was given a ", was.dtype, was.shape, " gradient on ", was.device,
+        " but returned a ", given.dtype(), given.shape(), " one on ", given.device());
     grad = given;
   }
 }
@@ -80,17 +82,26 @@ void add_to(Tensor& total, const Tensor& grad) {
 
 // A new `grad` has the tensor's strides, and is the incoming gradient itself if nobody else has
 // that.
-void accumulate_into(const Tensor& tensor, const Tensor& grad) {
-  Tensor& total = tensor->grad;
-  if (total.defined()) {
-    total = grad_enabled() ? total + grad : ops::add_(total, grad);
-    return;
-  }
+Tensor first_grad(const Tensor& tensor, const Tensor& grad) {
   const Dims strides = tensor.is_dense() ? tensor.strides() : contiguous_strides(tensor.shape());
-  if (can_overwrite(grad) && same_order(grad.shape(), grad.strides(), strides)) {
-    total = alias(grad, grad.shape(), strides, grad.data().offset);
-  } else {
-    total = ops::clone_with_strides(grad, strides);
+  return can_overwrite(grad) && same_order(grad.shape(), grad.strides(), strides)
+             ? alias(grad, grad.shape(), strides, grad.data().offset)
+             : ops::clone_with_strides(grad, strides);
+}
+
+// Another thread's pass may run during any op. If it sets `grad` meanwhile, this starts again.
+void accumulate_into(const Tensor& tensor, const Tensor& grad, bool in_place) {
+  while (true) {
+    const Tensor before = tensor->grad;
+    if (before.defined() && in_place) {
+      ops::add_(before, grad);
+      return;
+    }
+    Tensor total = before.defined() ? before + grad : first_grad(tensor, grad);
+    if (tensor->grad.is_same(before)) {
+      tensor->grad = std::move(total);
+      return;
+    }
   }
 }
 
@@ -231,13 +242,14 @@ void Pass::observe(Task& task) {
   if (node.leaf.defined()) run_tensor_hooks(node.leaf->leaf->on_grad, task.grads);
   if (node.hooks != nullptr) {
     run_tensor_hooks(node.hooks->on_tensor, task.grads);
-    for (const std::weak_ptr<TensorImpl>& retainer : node.hooks->retainers) {
+    for (const std::weak_ptr<TensorImpl>& retainer : std::vector(node.hooks->retainers)) {
       const Tensor tensor(retainer.lock());
       if (!tensor.defined() || tensor->grad_fn != task.node ||
           !task.grads[tensor->output_slot].defined())
         continue;
-      const Tensor& grad = task.grads[tensor->output_slot];
-      tensor->grad = tensor->grad.defined() ? tensor->grad + grad : ops::clone(grad);
+      // The second handle keeps the gradient, which the pass still needs, from being taken over.
+      const Tensor grad = task.grads[tensor->output_slot];
+      if (grad.shape() == tensor.shape()) accumulate_into(tensor, grad, false);
     }
   }
   const auto [first, last] = targets_.equal_range(&node);
@@ -253,7 +265,7 @@ TensorList Pass::call_backward(Task& task) {
     return TensorList(node.inputs.size());
   if (node.leaf.defined()) {
     if (!node.leaf->requires_grad) return {};
-    accumulate_into(node.leaf, task.grads[0]);
+    accumulate_into(node.leaf, task.grads[0], !grad_enabled());
     if (!node.leaf->leaf->after_accumulate.empty()) {
       TensorList leaf{node.leaf};
       run_hooks(node.leaf->leaf->after_accumulate, leaf);
@@ -275,7 +287,9 @@ void Pass::execute(Task& task) {
     observe(task);
     if (!task.runs) return;
     if (node.hooks != nullptr) run_hooks(node.hooks->before, task.grads);
-    for (uint32_t slot = 0; node.hooks != nullptr && slot < task.grads.size(); ++slot) {
+    // Hooks may have replaced the gradients, or a leaf's data.
+    const bool recheck = node.hooks != nullptr || node.leaf.defined();
+    for (uint32_t slot = 0; recheck && slot < task.grads.size(); ++slot) {
       if (task.grads[slot].defined())
         task.grads[slot] = conform(std::move(task.grads[slot]), {task.node, slot});
     }

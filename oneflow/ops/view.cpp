@@ -1,6 +1,7 @@
 #include "oneflow/ops/view.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -145,7 +146,10 @@ struct InPlace<kView> {
     if (tracked) {
       target->grad_fn = changed->grad_fn;
       target->output_slot = 0;
+      if (std::exchange(target->retains_grad, false)) retain_grad(target);
     } else if (target->requires_grad) {
+      // Graphs save a leaf itself, not its geometry at the time.
+      ++*target.data().version;
       leaf_state(target).accumulator.reset();
     }
     return target;

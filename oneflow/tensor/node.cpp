@@ -32,7 +32,15 @@ Tensor Backward::saved(size_t index) const {
       "at version ",
       *entry.data.version, " but was saved at version ", entry.version,
       ". Change a clone of it, or use the out-of-place op");
-  if (entry.leaf.defined()) return entry.leaf;
+  if (const Tensor& leaf = entry.leaf; leaf.defined()) {
+    // Gradient kernels trust the shapes that the forward op checked.
+    OF_CHECK(leaf.shape() == entry.data.shape && leaf.dtype() == entry.data.dtype &&
+                 leaf.device() == entry.data.device,
+             "a ", entry.data.dtype, entry.data.shape, " tensor on ", entry.data.device,
+             " is needed for the gradient, but its data has been replaced by a ", leaf.dtype(),
+             leaf.shape(), " one on ", leaf.device(), ". Run the forward pass again");
+    return leaf;
+  }
   Tensor tensor(entry.data);
   tensor->grad_fn = entry.is_output ? node_ : entry.history.node;
   tensor->output_slot = entry.history.slot;
