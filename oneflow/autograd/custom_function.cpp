@@ -37,7 +37,15 @@ TensorList record_custom(CustomCall call) {
     if (!contains(call.dirty, output)) {
       if (contains(call.inputs, output) || output.requires_grad() ||
           contains(differentiable, output)) {
-        output = ops::make_view(output, output.shape(), output.strides(), output.data().offset);
+        const Tensor view =
+            ops::make_view(output, output.shape(), output.strides(), output.data().offset);
+        // A saved output must stay one, or second derivatives would not flow through it.
+        if (!contains(call.inputs, output) && !contains(differentiable, output)) {
+          std::replace_if(
+              call.saved.begin(), call.saved.end(),
+              [&](const Tensor& saved) { return saved.is_same(output); }, view);
+        }
+        output = view;
       }
       if (output->base.defined()) output->view_kind = ViewKind::kCustom;
     }

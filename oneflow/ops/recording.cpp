@@ -148,6 +148,7 @@ Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, i
   } else if (nested) {
     view->view_kind = source->view_kind;
   }
+  view->base_history = history_of(view->base);
   return view;
 }
 
@@ -162,6 +163,11 @@ LeafState& leaf_state(const Tensor& tensor) {
 }
 
 Edge gradient_edge(const Tensor& tensor) {
+  if (tensor->view_kind == ViewKind::kNoGrad && is_view(tensor)) {
+    OF_CHECK(tensor->base->grad_fn == nullptr || tensor->base_history == history_of(tensor->base),
+             "a view that was made under no_grad() has had its base modified inplace with grad "
+             "mode enabled, and cannot pass gradients on to that change. Make the view again");
+  }
   if (grad_fn(tensor) != nullptr) return {tensor->grad_fn, tensor->output_slot};
   if (!tensor->requires_grad) return {};
   LeafState& state = leaf_state(tensor);

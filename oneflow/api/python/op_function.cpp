@@ -59,8 +59,18 @@ void write_results(PyObject* out, ops::Value& result) {
   *tensor = tensor_of(out);
 }
 
+// An op may end with a view of its own temporary. Nothing else can reach that base, so the result
+// is freed from the rules for changing views.
+void drop_private_base(const Tensor& result) {
+  if (!result.defined() || result->wrapper != nullptr || result->base.impl().use_count() != 1)
+    return;
+  ops::grad_fn(result);
+  result->base = {};
+}
+
 py::object run(const Signature& signature, BoundArguments& bound) {
   ops::Value result = signature.def().call(bound.values.data());
+  if (const auto* tensor = std::get_if<Tensor>(&result)) drop_private_base(*tensor);
   if (is_true(bound.pin_memory)) result = ops::pin_memory(std::get<Tensor>(result));
   if (bound.out != nullptr && bound.out != Py_None) write_results(bound.out, result);
   if (is_true(bound.requires_grad)) ops::set_requires_grad(std::get<Tensor>(result), true);
