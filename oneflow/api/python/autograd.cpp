@@ -53,24 +53,10 @@ TensorList tensors_among(const py::tuple& values) {
   return tensors;
 }
 
-// `backward(saved tensors, gradients)` returns one gradient or None for each input.
 py::tuple record_function(const std::string& name, const py::tuple& inputs,
                           const py::tuple& outputs, py::handle dirty, py::handle non_differentiable,
                           const py::tuple& saved, bool materialize, const py::object& backward) {
-  const auto run = [callback = Callback(backward), materialize,
-                    saved_count = saved.size()](Backward& step) {
-    TensorList saved_tensors;
-    for (size_t i = 0; i < saved_count; ++i) saved_tensors.push_back(step.saved(i));
-    for (size_t i = 0; materialize && i < step.grads.size(); ++i) {
-      const Node::Output& output = step.node().outputs[i];
-      if (!step.grads[i].defined() && output.is_tensor)
-        step.grads[i] = ops::full(output.shape, 0, output.dtype, output.device);
-    }
-    TensorList results =
-        tensors_or_nones(callback(py::make_tuple(wrap_all(saved_tensors), wrap_all(step.grads))));
-    OF_ASSERT(results.size() == step.results.size());
-    step.results = std::move(results);
-  };
+  const PythonBackward run{Callback(backward), saved.size(), materialize};
   return wrap_all(autograd::record_custom({name, tensors_among(inputs), tensors_among(outputs),
                                            all_tensors(dirty), all_tensors(non_differentiable),
                                            tensors_or_nones(saved), run}));
@@ -88,6 +74,13 @@ py::tuple with_grads(py::handle parameters) {
   return py::make_tuple(having, grads);
 }
 
+// PyTorch numbers the overloads of its own ops, and most are the first.
+std::string name_of(const Node& node) {
+  const std::string name = node.name;
+  const bool built_in = node.backward.target<PythonBackward>() == nullptr;
+  return built_in && name.ends_with("Backward") ? name + '0' : name;
+}
+
 void bind_node(py::module_& module) {
   const auto next_functions = [](const Node& node) {
     py::list edges;
@@ -95,9 +88,9 @@ void bind_node(py::module_& module) {
     return py::tuple(edges);
   };
   py::class_<Node, std::shared_ptr<Node>>(module, "Node", "An op in the autograd graph.")
-      .def("name", [](const Node& node) { return node.name; })
+      .def("name", name_of)
       .def("__repr__",
-           [](const Node& node) { return concat('<', node.name, " object at ", &node, '>'); })
+           [](const Node& node) { return concat('<', name_of(node), " object at ", &node, '>'); })
       .def_property_readonly("next_functions", next_functions)
       .def_property_readonly("variable",
                              [](const Node& node) {
@@ -129,6 +122,20 @@ void PythonHook::operator()(TensorList& values, const TensorList& context) const
   OF_CHECK(replacements.size() == values.size(), "a hook was given ", values.size(),
            " gradients but returned ", replacements.size());
   values = std::move(replacements);
+}
+
+void PythonBackward::operator()(Backward& step) const {
+  TensorList saved;
+  for (size_t i = 0; i < saved_count; ++i) saved.push_back(step.saved(i));
+  for (size_t i = 0; materialize && i < step.grads.size(); ++i) {
+    const Node::Output& output = step.node().outputs[i];
+    if (!step.grads[i].defined() && output.is_tensor)
+      step.grads[i] = ops::full(output.shape, 0, output.dtype, output.device);
+  }
+  TensorList results =
+      tensors_or_nones(function(py::make_tuple(wrap_all(saved), wrap_all(step.grads))));
+  OF_ASSERT(results.size() == step.results.size());
+  step.results = std::move(results);
 }
 
 void bind_autograd(py::module_& module) {

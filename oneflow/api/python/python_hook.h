@@ -19,4 +19,14 @@ struct PythonHook {
   Form form;
 };
 
+// An autograd.Function's backward, as a Node's. `function(saved tensors, gradients)` returns one
+// gradient or None for each input.
+struct PythonBackward {
+  void operator()(Backward& step) const;
+
+  Callback function;
+  size_t saved_count;
+  bool materialize;  // whether missing gradients become zeros
+};
+
 }  // namespace oneflow::python

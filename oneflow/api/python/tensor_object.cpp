@@ -4,6 +4,9 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include <array>
+#include <utility>
+
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
 #include "oneflow/api/python/python_hook.h"
@@ -37,41 +40,44 @@ PyObject* tensor_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   });
 }
 
-// A hook often refers to its own tensor. The garbage collector is shown the hooks that nothing but
-// this object keeps alive.
-template <class Visitor>
-void for_each_private_hook(PyObject* self, Visitor visit) {
-  const Tensor& tensor = object_of(self)->tensor;
-  if (tensor.impl().use_count() != 1) return;
-  const auto visit_all = [&](const Hooks& hooks) {
-    for (const std::shared_ptr<Hook>& hook : hooks) {
-      if (const auto* python = hook->call.target<PythonHook>()) visit(*hook, *python);
-    }
-  };
-  if (tensor->leaf != nullptr) {
-    visit_all(tensor->leaf->on_grad);
-    visit_all(tensor->leaf->after_accumulate);
-  }
-  if (tensor->grad_fn.use_count() == 1 && tensor->grad_fn->hooks != nullptr)
-    visit_all(tensor->grad_fn->hooks->on_tensor);
-}
-
+// A hook or an autograd.Function's context often refers to its own tensor. The garbage collector
+// is shown the functions that nothing but this object keeps alive.
 int tensor_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(object_of(self)->dict);
-  int status = 0;
-  for_each_private_hook(self, [&](Hook& /*hook*/, const PythonHook& python) {
-    if (status == 0) status = visit(python.function.function(), arg);
-  });
-  return status;
+  const Tensor& tensor = object_of(self)->tensor;
+  if (tensor.impl().use_count() != 1) return 0;
+
+  std::array<const Hooks*, 5> lists{};
+  if (const LeafState* leaf = tensor->leaf.get()) {
+    lists[0] = &leaf->on_grad;
+    lists[1] = &leaf->after_accumulate;
+  }
+  if (tensor->grad_fn.use_count() == 1) {
+    const Node& node = *tensor->grad_fn;
+    if (const auto* python = node.backward.target<PythonBackward>())
+      Py_VISIT(python->function.function());
+    if (node.hooks != nullptr) {
+      lists[2] = &node.hooks->on_tensor;
+      lists[3] = &node.hooks->before;
+      lists[4] = &node.hooks->after;
+    }
+  }
+  for (const Hooks* hooks : lists) {
+    for (size_t i = 0; hooks != nullptr && i < hooks->size(); ++i) {
+      if (const auto* python = (*hooks)[i]->call.target<PythonHook>())
+        Py_VISIT(python->function.function());
+    }
+  }
+  return 0;
 }
 
 int tensor_clear(PyObject* self) {
   Py_CLEAR(object_of(self)->dict);
-  std::vector<decltype(Hook::call)> dropped;
-  for_each_private_hook(self, [&](Hook& hook, const PythonHook& /*python*/) {
-    dropped.push_back(std::exchange(hook.call, nullptr));
-  });
+  const Tensor& tensor = object_of(self)->tensor;
+  if (tensor.impl().use_count() != 1) return 0;
+  // Both are taken out before either is destroyed, because that may run any code.
+  const std::pair dropped(std::move(tensor->leaf), std::move(tensor->grad_fn));
   return 0;
 }
 
