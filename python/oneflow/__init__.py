@@ -52,7 +52,7 @@ from oneflow._types import (
     iinfo,
     strided,
 )
-from oneflow.autograd import enable_grad, no_grad, set_grad_enabled
+from oneflow.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from oneflow.random import (
     default_generator,

@@ -6,9 +6,18 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.autograd.function import Function
-from oneflow.autograd.grad_mode import enable_grad, no_grad, set_grad_enabled
+from oneflow.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
-__all__ = ["Function", "Variable", "backward", "enable_grad", "grad", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 _Gradients = Tensor | Sequence[Tensor | None] | None
 

@@ -114,6 +114,11 @@ class Function:
                 f"(expected {count}, got {len(results)})"
             )
         for position, result in enumerate(results[:count]):
+            if result is not None and not isinstance(result, Tensor):
+                raise RuntimeError(
+                    f"{cls.__name__}.backward returned a {type(result).__name__} for input "
+                    f"{position}, but a gradient is a tensor or None"
+                )
             if result is not None and not is_tensor[position]:
                 raise RuntimeError(
                     f"{cls.__name__}.backward returned a gradient for input {position}, "

@@ -79,6 +79,17 @@ class enable_grad(_FixedMode):
     _enabled = True
 
 
+class inference_mode(_FixedMode):
+    """As `no_grad`, or as `enable_grad` if `mode` is False. Its results are ordinary tensors."""
+
+    def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
+        return super().__new__(cls, mode if callable(mode) else None)
+
+    def __init__(self, mode: bool | Callable[..., Any] = True) -> None:
+        super().__init__()
+        self._enabled = not mode
+
+
 class set_grad_enabled(_GradMode):
     """Sets the mode at once. As a context manager it restores the old mode at the end."""
 
