@@ -2,6 +2,9 @@
 
 #include "oneflow/device/host_program.h"
 
+#include <cstdlib>
+#include <exception>
+#include <thread>
 #include <unordered_map>
 
 #include "oneflow/api/python/bindings.h"
@@ -73,6 +76,18 @@ class PythonProgram final : public HostProgram {
   std::unordered_map<PyCodeObject*, bool> is_ours_;
 };
 
+// into_python() cannot cover every place where a daemon thread may ask for the GIL: any destructor
+// may run Python code, and pybind11 gives the GIL up in its own. The unwinding that Python starts
+// there ends in std::terminate, so from now on that puts such a thread to sleep too.
+void spare_daemon_threads() {
+  static const std::thread::id exiting = std::this_thread::get_id();
+  static const std::terminate_handler previous = std::set_terminate([] {
+    if (Py_IsInitialized() == 0 && std::this_thread::get_id() != exiting) sleep_for_ever();
+    if (previous != nullptr) previous();
+    std::abort();
+  });
+}
+
 }  // namespace
 
 void bind_host_program(py::module_& /*module*/) {
@@ -80,6 +95,7 @@ void bind_host_program(py::module_& /*module*/) {
   const py::object folder = py::str("{}/").format(paths[0]);
   // It is never destroyed, because daemon threads may be inside it at exit.
   set_host_program(*new PythonProgram(folder));
+  py::module_::import("atexit").attr("register")(py::cpp_function(spare_daemon_threads));
   // This runs after the last Python code, and before the libraries that kernels use are torn down.
   Py_AtExit([] { vm::Runtime::get().machine().abandon(); });
 }
