@@ -1,10 +1,11 @@
-#include <limits>
+#include <cmath>
 
 #include "oneflow/kernels/generate.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/sort.h"
@@ -50,10 +51,16 @@ Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
   return target;
 }
 
+// Waits for the values.
+bool holds_everywhere(const Tensor& condition) { return item(all(condition)).to_bool(); }
+
 Tensor uniform_(const Tensor& target, double from, double to, const GeneratorRef& generator) {
   check_floating(target);
-  OF_CHECK(from <= to && Scalar(to - from).fits(target.dtype()), "cannot draw ", target.dtype(),
-           " values from the range [", from, ", ", to, ")");
+  const auto holds = [&](double value) {
+    return std::isfinite(value) && Scalar(value).fits(target.dtype());
+  };
+  OF_CHECK(from <= to && holds(from) && holds(to) && holds(to - from), "cannot draw ",
+           target.dtype(), " values from the range [", from, ", ", to, ")");
   return draw_into(target, real_draw(Distribution::kUniform, from, to), generator);
 }
 
@@ -66,6 +73,8 @@ Tensor normal_(const Tensor& target, double mean, double deviation, const Genera
 Tensor bernoulli_(const Tensor& target, const Arg& probability, const GeneratorRef& generator) {
   if (probability.is_tensor()) {
     check_floating(probability.tensor);
+    OF_CHECK(holds_everywhere(pw::logical_and(pw::ge(probability, 0), pw::le(probability, 1))),
+             "every probability must be from 0 to 1");
     const DType dtype = math_dtype(probability.tensor.dtype());
     const Tensor noise = uniform_(blank(target.shape(), dtype, target.device()), 0, 1, generator);
     return copy_(target, pw::lt(noise, probability));
@@ -146,7 +155,8 @@ Tensor randperm(int64_t count, const GeneratorRef& generator, MaybeDType dtype,
 Tensor normal(const Arg& mean, const Arg& deviation, const GeneratorRef& generator) {
   OF_CHECK_AS(kType, mean.is_tensor() || deviation.is_tensor(),
               "a size is needed when mean and std are numbers");
-  OF_CHECK(deviation.is_tensor() || deviation.scalar.to_double() >= 0,
+  OF_CHECK(deviation.is_tensor() ? holds_everywhere(pw::ge(deviation, 0))
+                                 : deviation.scalar.to_double() >= 0,
            "the standard deviation must not be negative");
   const GradMode no_grad(false);
   const Tensor center = mean + deviation * 0;
