@@ -1,7 +1,9 @@
 """The type of `Tensor.shape`."""
 
 import math
-from typing import Any, SupportsIndex, overload
+import operator
+from collections.abc import Iterable
+from typing import Any, Self, SupportsIndex, overload
 
 
 class Size(tuple[int, ...]):
@@ -9,6 +11,9 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
     __module__ = "oneflow"
+
+    def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Self:
+        return super().__new__(cls, map(operator.index, sizes))
 
     def numel(self) -> int:
         """The number of elements in a tensor of this shape."""
@@ -30,6 +35,8 @@ class Size(tuple[int, ...]):
 
     def __mul__(self, count: SupportsIndex) -> "Size":
         return Size(tuple.__mul__(self, count))
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"oneflow.Size({list(self)})"

@@ -227,7 +227,7 @@ def _over_bytes(
 def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("only leaf tensors can be deep-copied. Use detach() or clone()")
-    # Tensors that share a storage share its copy. The original is kept so that its id stays its own.
+    # Tensors that share a storage share its copy. The original is kept, so its id is not reused.
     key = (Tensor, _C.storage_id(self))
     if key not in memo:
         original = _C.storage_bytes(self)

@@ -27,7 +27,17 @@ _FLOAT_FORMATS = {
 }
 
 
-class finfo:
+class _Limits:
+    dtype: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Limits) and self.dtype == other.dtype
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+
+class finfo(_Limits):
     """The range and precision of a floating-point dtype; by default, of the default one."""
 
     def __init__(self, type: Any = None) -> None:
@@ -48,7 +58,7 @@ class finfo:
         return f"finfo(min={self.min:g}, max={self.max:g}, eps={self.eps:g}, dtype={self.dtype})"
 
 
-class iinfo:
+class iinfo(_Limits):
     """The range of an integer dtype."""
 
     def __init__(self, type: Any) -> None:
@@ -65,7 +75,7 @@ class iinfo:
 
 
 class TensorKind(type):
-    """A class that makes, and whose instances are, the tensors of one dtype on one kind of device."""
+    """A class that makes, and stands for, the tensors of one dtype on one kind of device."""
 
     dtype: _C.dtype
     is_cuda: bool

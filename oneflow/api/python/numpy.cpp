@@ -62,6 +62,8 @@ class Buffer {
 Tensor from_numpy(py::handle array) {
   OF_CHECK_AS(kType, py::isinstance<py::array>(array), "expected np.ndarray, but got ",
               Py_TYPE(array.ptr())->tp_name);
+  const char kind = py::reinterpret_borrow<py::array>(array).dtype().kind();
+  OF_CHECK_AS(kType, kind != 'M' && kind != 'm', "can't convert an array of dates or durations");
   const auto buffer = std::make_shared<Buffer>(array);
   const DType dtype = buffer->dtype();
   const std::optional<Dims> strides = buffer->strides();

@@ -1,4 +1,4 @@
-"""The caching allocator's figures, in bytes. Each includes the effect of every op submitted so far."""
+"""The caching allocator's figures, in bytes. Each reflects every op submitted so far."""
 
 from oneflow import _C
 from oneflow.cuda._devices import DeviceLike, as_gpu, is_available
