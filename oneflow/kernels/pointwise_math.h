@@ -96,7 +96,7 @@ OF_MATH T floored_remainder(T a, T b) {
 template <class T>
 OF_MATH T floored_quotient(T a, T b) {
   const T rest = truncated_remainder(a, b);
-  const T borrow = T(rest != T(0) && (rest < T(0)) != (b < T(0)));
+  const T borrow = (rest < T(0) && b > T(0)) || (rest > T(0) && b < T(0)) ? T(1) : T(0);
   if constexpr (kIsFloat<T>) {
     // a / b may round up to a whole number that the true quotient does not reach.
     return b == T(0) ? a / b : rint((a - rest) / b) - borrow;

@@ -98,6 +98,14 @@ def test_an_integer_division_by_zero_is_an_error(function, count):
         function(divisors, divisors).numpy()
 
 
+def test_fmod_is_exact_over_the_whole_range_of_float32():
+    bits = np.random.default_rng(0).integers(0, 2**32, (2, 200_000), dtype="uint32")
+    a, b = bits.view("float32")
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(a, b)
+    np.testing.assert_array_equal(flow.fmod(flow.tensor(a), flow.tensor(b)).numpy(), expected)
+
+
 def test_dividing_the_lowest_integer_by_minus_one_wraps_around():
     lowest = flow.tensor([-(2**63)])
     assert (lowest // -1).tolist() == [-(2**63)]

@@ -59,7 +59,26 @@ OF_LIBMVEC [[gnu::const]] double sin(double angle) noexcept __asm__("sin");
 OF_LIBMVEC [[gnu::const]] float cos(float angle) noexcept __asm__("cosf");
 OF_LIBMVEC [[gnu::const]] double cos(double angle) noexcept __asm__("cos");
 
-using std::ceil, std::fabs, std::floor, std::fmod, std::rint, std::sqrt, std::trunc;
+using std::ceil, std::fabs, std::floor, std::rint, std::sqrt, std::trunc;
+
+// libmvec has no fmod. This is long division in base 2^27, where a digit times the divisor is exact
+// in double. Eleven digits span the whole range of floats.
+[[gnu::always_inline]] inline float fmod(float a, float b) {
+  const double dividend = fabs(a);
+  const double divisor = fabs(b);
+  double rest = dividend;
+  double place = divisor * 0x1p270;
+  double inverse = 1 / place;
+#pragma GCC unroll 11
+  for (int digit = 0; digit < 11; ++digit, place *= 0x1p-27, inverse *= 0x1p27) {
+    rest -= rint(rest * inverse) * place;
+  }
+  rest += rest < 0 ? divisor : 0;
+  return std::copysign(
+      static_cast<float>(divisor == HUGE_VAL && dividend < divisor ? dividend : rest), a);
+}
+
+inline double fmod(double a, double b) { return std::fmod(a, b); }
 
 }  // namespace oneflow::math
 

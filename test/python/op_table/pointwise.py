@@ -113,7 +113,9 @@ FRACTIONAL_DIVISION = (
     .only("float32", "float64")
     .without_gradient()
 )
-HUGE_QUOTIENTS = special(literal([1e30, -3e20, 16777217.0, 5.0]), literal([3.0, 7.0, 0.1, 1e-30]))
+HUGE_QUOTIENTS = special(
+    literal([1e30, -3e20, 16777217.0, 5.0]), literal([3.0, 7.0, 0.1, 1e-30])
+).only("float32", "float64")
 
 
 def division(name, extra=(), **options):
@@ -204,8 +206,8 @@ ARITHMETIC = [
         for mode in ("floor", "trunc")
     ),
     division("floor_divide", operator="floordiv", order=0),
-    division("remainder", operator="mod"),
-    division("fmod"),
+    division("remainder", [HUGE_QUOTIENTS], operator="mod"),
+    division("fmod", [HUGE_QUOTIENTS]),
     Op(
         "pow",
         [
