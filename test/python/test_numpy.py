@@ -1,6 +1,7 @@
 """Sharing memory through NumPy and DLPack."""
 
 import gc
+import operator
 import weakref
 
 import numpy as np
@@ -132,12 +133,21 @@ def test_numpy_values_mix_with_tensors(lib):
         x[np.array([True, False, True, False])],
         x.view(np.int64(2), -1),
         x * np.ones(4),
+        x == np.ones(4),
         np.sqrt(x),
         np.array([x, x]),
         np.asarray(x, np.int32),
         np.arange(5)[lib.tensor(2)].item(),
         np.arange(5)[lib.tensor([2, 3])],
     ]
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.lt, operator.ge])
+def test_a_tensor_and_an_array_compare_element_by_element(compare):
+    left, right = np.arange(4), np.ones(4)
+    expected = compare(left, right).tolist()
+    assert compare(flow.tensor(left), right).tolist() == expected
+    assert compare(left, flow.tensor(right)).tolist() == expected
 
 
 @pytest.mark.parametrize("name", [*DTYPES, "bfloat16"])

@@ -3,10 +3,12 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include <array>
 #include <map>
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/signature.h"
+#include "oneflow/api/python/tensor_data.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 
@@ -77,10 +79,19 @@ py::object run(const Signature& signature, BoundArguments& bound) {
   return to_python(std::move(result));
 }
 
-py::object explain_mismatch(const Overloads& overloads, const FastCall& call) {
-  const std::vector<Signature>& signatures = overloads.signatures;
-  if ((signatures[0].def().forms & ops::kOperator) != 0)
+// NumPy leaves a comparison to the tensor. If that declined too, `==` would quietly be False.
+py::object compare_with_array_or_decline(const Overloads& overloads, const FastCall& call) {
+  constexpr std::array<std::string_view, 6> kComparisons{"eq", "ne", "lt", "le", "gt", "ge"};
+  if (call.positional != 2 || !is_tensor(call.args[0]) ||
+      std::find(kComparisons.begin(), kComparisons.end(), overloads.op) == kComparisons.end() ||
+      !py::hasattr(call.args[1], "__array_interface__")) {
     return py::reinterpret_borrow<py::object>(Py_NotImplemented);
+  }
+  return py::handle(call.args[0]).attr(overloads.op.c_str())(copy_of_buffer(call.args[1]));
+}
+
+[[noreturn]] void explain_mismatch(const Overloads& overloads, const FastCall& call) {
+  const std::vector<Signature>& signatures = overloads.signatures;
   std::string message = signatures.size() > 1 ? "the arguments fit none of its forms:" : "";
   for (const Signature& signature : signatures) {
     BoundArguments bound;
@@ -102,7 +113,9 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject*
       if (signature.bind(call, overloads.signatures.size() == 1, bound, nullptr))
         return run(signature, bound).release().ptr();
     }
-    return explain_mismatch(overloads, call).release().ptr();
+    if ((overloads.signatures[0].def().forms & ops::kOperator) == 0)
+      explain_mismatch(overloads, call);
+    return compare_with_array_or_decline(overloads, call).release().ptr();
   });
 }
 
