@@ -33,10 +33,20 @@ ops::Subscript parse_entry(py::handle entry) {
                                                               : indices;
 }
 
+// PyTorch, as NumPy once did, reads a short list of more than plain numbers as a tuple.
+bool stands_for_tuple(py::handle key) {
+  constexpr Py_ssize_t kShorterThan = 32;
+  if (!PyList_Check(key.ptr()) || PyList_GET_SIZE(key.ptr()) >= kShorterThan) return false;
+  for (const py::handle entry : py::reinterpret_borrow<py::list>(key)) {
+    if (!as_number(entry)) return true;
+  }
+  return false;
+}
+
 std::vector<ops::Subscript> parse_key(py::handle key) {
-  if (!PyTuple_Check(key.ptr())) return {parse_entry(key)};
+  if (!PyTuple_Check(key.ptr()) && !stands_for_tuple(key)) return {parse_entry(key)};
   std::vector<ops::Subscript> subscripts;
-  for (const py::handle entry : py::reinterpret_borrow<py::tuple>(key))
+  for (const py::handle entry : py::tuple(py::reinterpret_borrow<py::object>(key)))
     subscripts.push_back(parse_entry(entry));
   return subscripts;
 }
