@@ -1,5 +1,6 @@
 """Hooks on tensors and on nodes."""
 
+import copy
 import gc
 import weakref
 
@@ -57,6 +58,14 @@ def test_a_removed_hook_does_not_run(lib):
         x.sum().backward()
     once.remove()
     return calls
+
+
+@as_in_pytorch
+def test_a_copy_of_a_handle_leaves_the_hook_in_place(lib):
+    x = leaf(lib)
+    copy.deepcopy(x.register_hook(lambda grad: grad * 2)).remove()
+    x.sum().backward()
+    return x.grad
 
 
 @as_in_pytorch

@@ -181,6 +181,28 @@ def test_copies_stay_on_their_device(device):
         assert duplicate.device == x.device and flow.equal(duplicate, x)
 
 
+def test_objects_that_cannot_be_pickled_say_so_under_every_protocol(run_script):
+    result = run_script("""
+        import pickle
+        node = flow.ones(1, requires_grad=True).exp().grad_fn
+        for value in (node, flow.cuda.Event(), flow._C._settings):
+            for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+                try:
+                    pickle.dumps(value, protocol)
+                except TypeError as error:
+                    print("cannot pickle" in str(error))
+    """)
+    assert (result.returncode, result.stdout) == (0, "True\n" * 18), result.stderr
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@as_in_pytorch
+def test_a_short_list_of_subscripts_indexes_as_a_tuple(lib):
+    x, one = lib.arange(9).view(3, 3), lib.tensor(1)
+    keys = [[[0, 1], [1, 2]], [slice(None), 0], [one, one], [None, 2], [0, 2], [[0]] * 32, []]
+    return [x[key] for key in keys], x[[[0, 1], [1, 2]],]
+
+
 def test_the_stub_is_what_the_generator_renders():
     tool = runpy.run_path(Path(__file__).parents[2] / "tools" / "generate_stubs.py")
     assert tool["STUB"].read_text() == tool["render"](), "run tools/generate_stubs.py"

@@ -145,6 +145,10 @@ void bind_autograd(py::module_& module) {
   };
   py::class_<HookHandle>(module, "HookHandle",
                          "Removes a gradient hook, when asked or at the end of a `with` block.")
+      .def(py::init())
+      // A tensor's hooks are not copied with it, so a copy of the handle has nothing to remove.
+      .def("__reduce__",
+           [](py::handle self) { return py::make_tuple(py::type::of(self), py::tuple()); })
       .def("remove", remove)
       .def("__enter__", [](py::object self) { return self; })
       .def("__exit__",
