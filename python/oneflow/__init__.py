@@ -1,6 +1,7 @@
 """An eager deep-learning framework with PyTorch's API: `import oneflow as flow`."""
 
 import importlib
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from oneflow._C import *  # noqa: F403
@@ -76,6 +77,7 @@ long = int64
 half = float16
 float = float32
 double = float64
+newaxis = None
 
 
 def __getattr__(name: str) -> Any:
