@@ -19,7 +19,7 @@ def device(request):
 
 @pytest.fixture
 def run_script(tmp_path):
-    """Runs Python source in a new process, with `flow` imported, and returns the finished process."""
+    """Runs Python source, with `flow` imported, in a new process, and returns that once it ends."""
 
     def run(source, env=None):
         script = tmp_path / "script.py"

@@ -22,6 +22,22 @@ def test_an_in_place_op_has_the_gradient_of_its_out_of_place_form(device, name):
     assert gradients[0] == gradients[1]
 
 
+@pytest.mark.parametrize("name", ["exp", "tanh", "relu", "sin", "mul", "div", "pow"])
+def test_an_in_place_op_that_saves_tensors_can_change_a_view_of_a_view(name):
+    def two_orders(in_place):
+        x, other = leaf(flow, [0.5, 1.0, 2.0], [1.5, 0.2, 0.7]), leaf(flow, 1.1, 0.3)
+        base, arguments = x * 1, [other] * (name in ("mul", "div", "pow"))
+        if in_place:
+            getattr(base.t()[1:], name + "_")(*arguments)
+        else:
+            base = flow.cat([base[:, :1], getattr(base.t()[1:], name)(*arguments).t()], 1)
+        (first,) = flow.autograd.grad(base.sin().sum(), x, create_graph=True)
+        second = flow.autograd.grad(first.square().sum(), [x, *arguments])
+        return flow.cat([each.flatten() for each in (base, first, *second)]).tolist()
+
+    assert two_orders(True) == pytest.approx(two_orders(False), 1e-12)
+
+
 @as_in_pytorch
 def test_leaves_and_their_views_change_in_place_only_under_no_grad(lib):
     x = leaf(lib)

@@ -109,6 +109,32 @@ def test_an_in_place_target_keeps_its_old_value(device):
     assert [set(target.tolist()) for target in (added, copied, host)] == [{5}, {6}, {7}]
 
 
+def test_a_failed_first_step_can_be_followed_by_good_ones(device):
+    weight = flow.ones(COUNT, device=device, requires_grad=True)
+    optimizer = flow.optim.SGD([weight], 1.0, momentum=0.5)
+    (weight * ruined(device)).sum().backward()
+    optimizer.step()
+    with pytest.raises(IndexError):
+        wait(device)
+    for _ in range(2):
+        optimizer.zero_grad(set_to_none=False)
+        weight.sum().backward()
+        optimizer.step()
+    assert set(weight.tolist()) == {1 - 1 - 1.5}
+
+
+def test_a_failure_passes_through_hidden_layouts_without_touching_the_weights(device):
+    nn = flow.nn
+    model = nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4)).to(device)
+    kept = [*model.parameters(), model[1].running_mean, model[1].running_var]
+    before = [tensor.tolist() for tensor in kept]
+    model(ruined(device).view(4, 2, 50, 50)).square().mean().backward()
+    flow.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.1).step()
+    with pytest.raises(IndexError):
+        wait(device)
+    assert [tensor.tolist() for tensor in kept] == before
+
+
 def test_an_assignment_with_a_bad_index_writes_nothing(device):
     target = flow.zeros(10, device=device)
     target[indices(device, 10)] = 1

@@ -17,7 +17,7 @@ def test_a_large_cpu_op_returns_before_it_has_run():
     matrix = flow.full((1024, 1024), 1 / 1024)
     flow._C._synchronize(CPU)
     result = matrix
-    for _ in range(8):
+    for _ in range(16):
         result = result @ matrix
     assert flow._C._queued_instructions(CPU) > 0
     assert result[5, 7].item() == 1 / 1024
@@ -27,10 +27,11 @@ def test_a_large_cpu_op_returns_before_it_has_run():
 
 def test_a_small_op_does_not_wait_for_unrelated_work():
     matrix = flow.ones(1024, 1024)
-    for _ in range(8):
+    for _ in range(16):
         matrix @ matrix
     assert (flow.ones(3) + 1).tolist() == [2, 2, 2]
     assert flow._C._queued_instructions(CPU) > 0
+    flow._C._synchronize(CPU)
 
 
 def test_verbose_logging_prints_each_instruction_with_its_stream(run_script, device):
