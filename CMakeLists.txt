@@ -19,6 +19,7 @@ endif()
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/core.cmake)
+include(cmake/comm.cmake)
 include(cmake/cuda.cmake)
 include(cmake/python_module.cmake)
 

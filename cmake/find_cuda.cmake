@@ -1,5 +1,5 @@
-# Finds CUDA, cuDNN and cudnn-frontend in a toolkit or in NVIDIA's wheels. FindCUDAToolkit can't be
-# used for this: the wheels have neither nvcc nor unversioned library names.
+# Finds CUDA, cuDNN, cudnn-frontend and NCCL's header in a toolkit or in NVIDIA's wheels.
+# FindCUDAToolkit can't do this: the wheels have neither nvcc nor unversioned library names.
 #
 # Sets CUDA_MISSING to the files not found. If it is empty, sets CUDA_MAJOR and defines the target
 # `cuda_libraries`.
@@ -8,7 +8,8 @@ set(CUDAToolkit_ROOT "" CACHE PATH "Prefix of the CUDA toolkit")
 set(CUDNN_ROOT "" CACHE PATH "Prefix of cuDNN 9, if it is not inside the toolkit")
 
 # CUDA 13's wheels share one folder; CUDA 12's have one each.
-set(CUDA_WHEEL_FOLDERS nvidia/cu13 nvidia/cudnn nvidia/cuda_runtime nvidia/cublas nvidia/cuda_nvrtc)
+set(CUDA_WHEEL_FOLDERS nvidia/cu13 nvidia/cudnn nvidia/cuda_runtime nvidia/cublas nvidia/cuda_nvrtc
+                       nvidia/nccl)
 oneflow_site_paths(wheel_roots ${CUDA_WHEEL_FOLDERS} nvidia/cuda_nvcc nvidia/cuda_cccl .)
 
 # Wheels come before the machine's toolkit, because they are what the package loads at run time.
@@ -18,7 +19,7 @@ set(cuda_roots
 set(CUDA_MISSING)
 set(cuda_include_dirs)
 foreach(header cuda_runtime_api.h crt/host_defines.h nv/target cublasLt.h nvrtc.h cudnn.h
-               cudnn_frontend.h)
+               cudnn_frontend.h nccl.h)
   string(MAKE_C_IDENTIFIER CUDA_INCLUDE_${header} variable)
   find_path(${variable} ${header} HINTS ${cuda_roots} PATH_SUFFIXES include include/cccl)
   if(${variable})
@@ -56,7 +57,7 @@ if(CUDA_MISSING)
 endif()
 
 # libcuda is absent on purpose: the back end asks the runtime for the driver's entry points, so it
-# loads, and its kernels compile, on a machine without a driver.
+# loads, and its kernels compile, on a machine without a driver. NCCL is opened on first use.
 add_library(cuda_libraries INTERFACE)
 target_include_directories(cuda_libraries SYSTEM INTERFACE ${cuda_include_dirs})
 target_link_libraries(cuda_libraries INTERFACE ${cuda_library_files})
