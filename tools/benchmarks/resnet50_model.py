@@ -21,10 +21,10 @@ class Bottleneck(flow.nn.Module):
         self.relu = flow.nn.ReLU(inplace=True)
 
     def forward(self, x: flow.Tensor) -> flow.Tensor:
-        y: flow.Tensor = self.widen(self.relu(self.spatial(self.relu(self.narrow(x)))))
+        y = self.widen(self.relu(self.spatial(self.relu(self.narrow(x)))))
         y += x if self.project is None else self.project(x)
-        y = self.relu(y)
-        return y
+        output: flow.Tensor = self.relu(y)
+        return output
 
 
 def resnet50(classes: int) -> flow.nn.Module:
