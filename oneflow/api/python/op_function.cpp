@@ -188,7 +188,11 @@ void add_overload(const Signature& signature, const std::string& name, bool is_m
   overloads.name = name;
   overloads.op = name.starts_with("__") ? name.substr(2, name.size() - 4) : name;
   overloads.is_method = is_method;
-  overloads.signatures.push_back(signature);
+  // The row with the docstring comes first, whichever file was initialised first.
+  std::vector<Signature>& rows = overloads.signatures;
+  const auto has_doc = [](const Signature& row) { return !row.def().doc.empty(); };
+  rows.insert(has_doc(signature) ? std::find_if_not(rows.begin(), rows.end(), has_doc) : rows.end(),
+              signature);
 }
 
 // For the stub generator: (name, is a method, forms, result, parameters) for each signature.
@@ -223,9 +227,6 @@ void bind_ops(py::module_& module) {
   PyTypeObject* method_type = make_type("oneflow._C.OpMethod", true);
   py::list exported;
   for (auto& [key, overloads] : registry()) {
-    // The row with the docstring comes first, whichever file was initialised first.
-    std::stable_partition(overloads.signatures.begin(), overloads.signatures.end(),
-                          [](const Signature& signature) { return !signature.def().doc.empty(); });
     const py::object object =
         checked(PyType_GenericAlloc(overloads.is_method ? method_type : function_type, 0));
     reinterpret_cast<OpObject*>(object.ptr())->vectorcall = call_op;
