@@ -37,8 +37,8 @@ class FaultBoard {
   virtual void reset(int slot) = 0;
 };
 
-enum class StreamRole : uint8_t { kCompute, kHostToDevice, kDeviceToHost };
-inline constexpr int kStreamRoleCount = 3;
+enum class StreamRole : uint8_t { kCompute, kHostToDevice, kDeviceToHost, kCollective };
+inline constexpr int kStreamRoleCount = 4;
 
 // An in-order queue of work on a device. One thread at a time launches on it.
 class Stream {

@@ -6,27 +6,17 @@
 #include "oneflow/common/strides.h"
 #include "oneflow/kernels/pointwise.h"
 #include "oneflow/vm/instruction.h"
+#include "oneflow/vm/nested_launch.h"
 
 namespace oneflow::passes {
 namespace {
-
-class NestedLaunch final : public vm::KernelContext {
- public:
-  NestedLaunch(vm::KernelContext& outer, std::span<const vm::Operand> nested_operands,
-               const vm::Attributes& attributes)
-      : vm::KernelContext(outer.stream, nested_operands, attributes), outer_(outer) {}
-  void* scratch(size_t bytes) override { return outer_.scratch(bytes); }
-
- private:
-  vm::KernelContext& outer_;
-};
 
 void copy(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from) {
   const std::array operands{to, from};
   const vm::Attributes attributes(
       kernels::PointwiseAttrs{kernels::PointwiseOp::copy, to.dtype, 0, {}});
-  NestedLaunch launch(context, operands, attributes);
-  vm::find_kernel(context.stream.device().type, kernels::kPointwise)(launch);
+  vm::NestedLaunch launch(context, operands, attributes);
+  launch.run(kernels::kPointwise);
 }
 
 void rearrange(vm::KernelContext& context) {

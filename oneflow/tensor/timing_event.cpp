@@ -14,7 +14,8 @@ void TimingEvent::record(Device device) {
   instruction.kernel = &vm::kRecordEvent;
   instruction.operands = {{holder_.get(), 0, {0}, {1}, DType::kUInt8, vm::Access::kWrite}};
   for (const auto& worker : machine.workers()) {
-    if (worker.get() != &compute && worker->stream().device() == device) {
+    if (worker.get() != &compute && worker->stream().device() == device &&
+        !worker->communicates()) {
       instruction.waits.push_back({worker.get(), worker->submitted()});
     }
   }

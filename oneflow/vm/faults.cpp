@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "oneflow/vm/lifeline.h"
+
 namespace oneflow::vm {
 namespace {
 
@@ -42,17 +44,18 @@ Health Health::assess(const CheckLedger* own) const {
   Health now = *this;
   if (fault != nullptr && keeps_value && fault->raised) now.fault = nullptr;
   if (ledger != nullptr) ledger->fold_into(now, ledger != own);
+  if (lifeline != nullptr) lifeline->fold_into(now, own == nullptr);
   return now;
 }
 
-int CheckLedger::open(uint64_t index, const Origin& origin, IndexRange range) {
+int CheckLedger::open(uint64_t index, const Origin& origin, IndexRange range, Lifeline* lifeline) {
   const uint64_t check = opened_ + 1;
   if (check > kSlots) settle(check - kSlots);
   const auto slot = static_cast<int>(check % kSlots);
 
   const std::lock_guard guard(mutex_);
   if (checks_[slot].failed) board_.reset(slot);
-  checks_[slot] = {index, origin, range, false};
+  checks_[slot] = {index, origin, range, lifeline, false};
   opened_ = check;
   return slot;
 }
@@ -65,7 +68,10 @@ void CheckLedger::collect() {
     if (entry.index > timeline_.completed()) break;
     const FaultRecord record = board_.read(static_cast<int>(check % kSlots));
     entry.failed = record.failed != 0;
-    if (entry.failed) failures_[check] = log_.add(entry.range.error(record.value), entry.origin);
+    if (!entry.failed) continue;
+    failures_[check] = entry.lifeline != nullptr
+                           ? entry.lifeline->fault()
+                           : log_.add(entry.range.error(record.value), entry.origin);
   }
 }
 

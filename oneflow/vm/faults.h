@@ -74,9 +74,14 @@ struct Health {
   uint64_t ruining = 0;
   uint64_t skipping = 0;
 
-  bool in_doubt() const { return fault != nullptr || ledger != nullptr; }
+  // The collective that wrote the storage, while it may yet be aborted: see lifeline.h.
+  Lifeline* lifeline = nullptr;
+  uint64_t lifeline_index = 0;
+
+  bool in_doubt() const { return fault != nullptr || ledger != nullptr || lifeline != nullptr; }
   // The health as it is now: without faults that have healed, and with settled checks folded in. It
-  // waits for the checks to settle unless they are those of `own`, the caller's stream.
+  // waits for the checks to settle unless they are those of `own`, the caller's stream, and for a
+  // collective only if that stream has no ledger.
   Health assess(const CheckLedger* own) const;
 };
 
@@ -87,7 +92,7 @@ class CheckLedger {
       : board_(board), timeline_(timeline), log_(log) {}
 
   // Gives a slot to the check at `index` in the stream, waiting for one if all are taken.
-  int open(uint64_t index, const Origin& origin, IndexRange range);
+  int open(uint64_t index, const Origin& origin, IndexRange range, Lifeline* lifeline = nullptr);
   uint64_t newest() const { return opened_; }
   // Logs the faults of the checks that are known to be complete.
   void collect();
@@ -99,6 +104,7 @@ class CheckLedger {
     uint64_t index = 0;
     Origin origin;
     IndexRange range;
+    Lifeline* lifeline = nullptr;  // set if it checks a collective and not indices
     bool failed = false;
   };
   void settle(uint64_t check);

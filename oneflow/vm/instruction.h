@@ -31,6 +31,7 @@ struct Instruction {
   const KernelSpec* kernel = nullptr;
   Attributes attributes;
   std::vector<Operand> operands;
+  Lifeline* lifeline = nullptr;  // for a collective; it lasts as long as the process
 
   // The rest is filled in on submission.
   Storage* released = nullptr;

@@ -16,6 +16,7 @@
 
 namespace oneflow::vm {
 
+class Lifeline;
 struct Storage;
 
 enum class Access : uint8_t { kRead, kWrite, kReadWrite };
@@ -128,6 +129,10 @@ class KernelContext {
   // The slots whose checks the operands depend on. If one has failed, a kernel declared as guarded
   // writes nothing, which keeps the old values. Zero unless the launch overwrites older values.
   uint64_t guard = 0;
+  // The instruction's, if it works with other processes.
+  Lifeline* lifeline = nullptr;
+  // A kernel that can fail half way sets this first, so that nobody takes the rest for old values.
+  bool may_have_written = false;
 
  private:
   const Attributes& attributes_;

@@ -1,5 +1,6 @@
 #include "oneflow/vm/launch.h"
 
+#include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/worker.h"
 
@@ -19,7 +20,9 @@ Launch::Launch(Worker& worker, Instruction& instruction, uint64_t index)
     : KernelContext(worker.stream(), instruction.operands, instruction.attributes),
       worker_(worker),
       instruction_(instruction),
-      index_(index) {}
+      index_(index) {
+  lifeline = instruction.lifeline;
+}
 
 Launch::~Launch() {
   for (const auto& [block, bytes] : scratch_) worker_.allocator().free(block, bytes);
@@ -30,14 +33,13 @@ void Launch::run() {
     rearrange();
     return;
   }
+  if (worker_.ledger() != nullptr) open_checks();
   if (const FaultRef fault = assess_inputs()) {
     skip(fault);
     return;
   }
-  if (instruction_.kernel->traits.checks_indices && worker_.ledger() != nullptr) {
-    fault_slot = worker_.ledger()->open(index_, instruction_.origin, attrs<IndexRange>());
-    unsettled_ |= uint64_t{1} << fault_slot;
-  }
+  if (fault_slot >= 0) unsettled_ |= uint64_t{1} << fault_slot;
+  if (lifeline != nullptr) lifeline->note_launch(index_, instruction_.origin);
   for (Operand& operand : instruction_.operands) {
     if (!operand.present()) continue;
     Storage& storage = *operand.storage;
@@ -85,6 +87,20 @@ bool Launch::overwrites_old_value(const Operand& operand) const {
   return health.fault == nullptr || health.keeps_value;
 }
 
+// This comes before the inputs are assessed, because a new check may take the slot of one of
+// theirs.
+void Launch::open_checks() {
+  CheckLedger& ledger = *worker_.ledger();
+  for (const Operand& operand : operands) {
+    if (!operand.present() || operand.storage->health.lifeline == nullptr) continue;
+    const Health& health = operand.storage->health;
+    health.lifeline->confirm_on(*this, ledger, index_, health.lifeline_index);
+  }
+  if (instruction_.kernel->traits.checks_indices) {
+    fault_slot = ledger.open(index_, instruction_.origin, attrs<IndexRange>());
+  }
+}
+
 FaultRef Launch::assess_inputs() {
   for (const Operand& operand : operands) {
     if (!operand.present() || !operand.storage->health.in_doubt() || replaces_all(operand))
@@ -92,22 +108,35 @@ FaultRef Launch::assess_inputs() {
     const Health health = operand.storage->health.assess(worker_.ledger());
     if (health.fault != nullptr) return health.fault;
     unsettled_ |= health.ruining | health.skipping;
+    if (health.lifeline == nullptr) continue;
+    const Health confirmation = health.lifeline->confirmation().assess(worker_.ledger());
+    if (confirmation.fault != nullptr) return confirmation.fault;
+    confirming_ |= confirmation.ruining;
+    unsettled_ |= confirmation.ruining;
   }
   return nullptr;
 }
 
 void Launch::update_health() {
+  const bool abortable = lifeline != nullptr && stream.is_async();
   for (const Operand& operand : operands) {
-    if (!writes(operand) || (unsettled_ == 0 && !operand.storage->health.in_doubt())) continue;
+    if (!writes(operand) || (unsettled_ == 0 && !abortable && !operand.storage->health.in_doubt()))
+      continue;
+    const Health& old = operand.storage->health;
     Health health;
+    if (abortable) {
+      health.lifeline = lifeline;
+      health.lifeline_index = index_;
+    }
     if (unsettled_ != 0) {
       health.ledger = worker_.ledger();
       health.newest_check = health.ledger->newest();
       health.skipping = unsettled_;
       if (!overwrites_old_value(operand)) {
         health.ruining = unsettled_;
-      } else if (operand.storage->health.ledger == health.ledger && !replaces_all(operand)) {
-        health.ruining = operand.storage->health.ruining & unsettled_;
+      } else if (!replaces_all(operand)) {
+        if (old.ledger == health.ledger) health.ruining = old.ruining & unsettled_;
+        if (old.lifeline != nullptr) health.ruining |= confirming_;
       }
     }
     operand.storage->health = std::move(health);
@@ -116,9 +145,10 @@ void Launch::update_health() {
 
 void Launch::skip(const FaultRef& fault) {
   FaultRef unraised = fault;
+  if (lifeline != nullptr) lifeline->on_skip(*fault);
   for (const Operand& operand : operands) {
     if (!writes(operand)) continue;
-    const bool keeps_value = overwrites_old_value(operand);
+    const bool keeps_value = !may_have_written && overwrites_old_value(operand);
     Health& health = operand.storage->health;
     health = health.assess(worker_.ledger());
     // An error that has been raised already must be raised again, or the skip would go unnoticed.

@@ -25,6 +25,7 @@ class Launch final : public KernelContext {
 
  private:
   bool overwrites_old_value(const Operand& operand) const;
+  void open_checks();
   FaultRef assess_inputs();
   void rearrange();
   void run_kernel();
@@ -34,7 +35,8 @@ class Launch final : public KernelContext {
   Worker& worker_;
   Instruction& instruction_;
   uint64_t index_;
-  uint64_t unsettled_ = 0;  // the slots of the checks that the results depend on
+  uint64_t unsettled_ = 0;   // the slots of the checks that the results depend on
+  uint64_t confirming_ = 0;  // those of them that check collectives
   std::vector<std::pair<void*, size_t>> scratch_;
 };
 

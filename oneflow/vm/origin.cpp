@@ -1,6 +1,7 @@
 #include "oneflow/vm/origin.h"
 
 #include <atomic>
+#include <set>
 
 namespace oneflow::vm {
 namespace {
@@ -13,6 +14,11 @@ std::atomic<uint64_t> calls = 0;
 OpScope::OpScope(const char* name) : current_(this_thread_origin), outer_(current_) {
   current_.op = name;
   if (current_.call == 0) current_.call = calls.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+const char* intern(const std::string& name) {
+  static auto& names = *new std::set<std::string>();
+  return names.insert(name).first->c_str();
 }
 
 uint64_t current_call() { return this_thread_origin.call; }

@@ -28,6 +28,9 @@ class OpScope {
   Origin outer_;
 };
 
+// A copy of the name that lasts as long as the process.
+const char* intern(const std::string& name);
+
 uint64_t current_call();
 // The location is looked up only if `locate`, and then once per scope.
 Origin current_origin(bool locate);

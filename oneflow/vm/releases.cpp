@@ -18,6 +18,11 @@ bool is_finished(const Storage& storage) {
   });
 }
 
+bool is_communicating(const Storage& storage) {
+  return std::any_of(storage.other_uses.begin(), storage.other_uses.end(),
+                     [](const Position& use) { return use.worker->communicates(); });
+}
+
 }  // namespace
 
 void free_memory(Storage& storage) {
@@ -36,11 +41,12 @@ void Releases::add(std::unique_ptr<Storage> storage) {
     return;
   }
   std::unique_lock guard(mutex_);
-  waiting_bytes_ += storage->bytes;
-  waiting_.push_back(std::move(storage));
+  Queue& queue = is_communicating(*storage) ? communicating_ : waiting_;
+  queue.bytes += storage->bytes;
+  queue.storages.push_back(std::move(storage));
   empty_ = false;
-  while (waiting_.size() > kAlwaysAllowed && waiting_bytes_ > kMaxWaitingBytes) {
-    std::unique_ptr<Storage> oldest = take_oldest();
+  while (waiting_.storages.size() > kAlwaysAllowed && waiting_.bytes > kMaxWaitingBytes) {
+    std::unique_ptr<Storage> oldest = take_oldest(waiting_);
     guard.unlock();
     for (const Position& use : oldest->other_uses) {
       use.worker->timeline().order_before(use.index, home_.stream());
@@ -52,13 +58,17 @@ void Releases::add(std::unique_ptr<Storage> storage) {
 
 void Releases::free_finished() {
   const std::lock_guard guard(mutex_);
-  while (!waiting_.empty() && is_finished(*waiting_.front())) free(take_oldest());
+  for (Queue* queue : {&waiting_, &communicating_}) {
+    while (!queue->storages.empty() && is_finished(*queue->storages.front()))
+      free(take_oldest(*queue));
+  }
 }
 
 void Releases::free_all(uint64_t before) {
+  free_finished();
   std::unique_lock guard(mutex_);
-  while (!waiting_.empty() && waiting_.front()->release_order < before) {
-    std::unique_ptr<Storage> oldest = take_oldest();
+  while (!waiting_.storages.empty() && waiting_.storages.front()->release_order < before) {
+    std::unique_ptr<Storage> oldest = take_oldest(waiting_);
     guard.unlock();
     for (const Position& use : oldest->other_uses) use.worker->timeline().wait_complete(use.index);
     free(std::move(oldest));
@@ -66,11 +76,11 @@ void Releases::free_all(uint64_t before) {
   }
 }
 
-std::unique_ptr<Storage> Releases::take_oldest() {
-  std::unique_ptr<Storage> oldest = std::move(waiting_.front());
-  waiting_.pop_front();
-  waiting_bytes_ -= oldest->bytes;
-  empty_ = waiting_.empty();
+std::unique_ptr<Storage> Releases::take_oldest(Queue& queue) {
+  std::unique_ptr<Storage> oldest = std::move(queue.storages.front());
+  queue.storages.pop_front();
+  queue.bytes -= oldest->bytes;
+  empty_ = waiting_.storages.empty() && communicating_.storages.empty();
   return oldest;
 }
 

@@ -54,6 +54,9 @@ Device Runtime::resolve(Device device) {
   if (device.is_cpu()) return Device{};
   cuda();
   if (device.index < 0) device.index = current_cuda_index;
+  // The launcher's --share-gpu: whichever GPU a rank asks for, it gets the first.
+  static const bool share_gpu = env_flag("ONEFLOW_SHARE_GPU", false);
+  if (share_gpu) device.index = 0;
   OF_CHECK(device.index < cuda_device_count(), "there is no device ", device,
            ": this process sees ", cuda_device_count(), " GPU(s)");
   return device;
@@ -86,6 +89,13 @@ Worker& Runtime::worker(Device device, StreamRole role) {
     worker = &machine_.add_stream(backend.make_stream(device.index, role), allocator(device));
   }
   return *worker;
+}
+
+Worker& Runtime::add_collective_worker(Device device) {
+  constexpr StreamRole kRole = StreamRole::kCollective;
+  return machine_.add_stream(device.is_cpu() ? std::make_unique<CpuStream>(kRole)
+                                             : cuda().make_stream(device.index, kRole),
+                             allocator(device));
 }
 
 Allocator& Runtime::pinned_allocator() {

@@ -22,6 +22,8 @@ class Runtime {
   Device resolve(Device device);
   // These take a resolved device.
   Worker& worker(Device device, StreamRole role = StreamRole::kCompute);
+  // A further stream, for collectives.
+  Worker& add_collective_worker(Device device);
   Allocator& allocator(Device device);
   Allocator& pinned_allocator();
   bool is_pinned(const Storage& storage) const;

@@ -6,12 +6,18 @@
 
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/launch.h"
+#include "oneflow/vm/lifeline.h"
 
 namespace oneflow::vm {
 namespace {
 
 constexpr auto kInterruptInterval = std::chrono::milliseconds(50);
+// How long raising an error waits for collectives before it aborts them.
+constexpr auto kCollectiveGrace = std::chrono::seconds(5);
 constexpr auto kPollInterval = std::chrono::microseconds(200);
+
+constexpr const char* kUnfinishedAtFork =
+    "a collective was still using this tensor when the process was forked";
 
 bool known_complete(Position position) {
   return position.worker == nullptr || position.worker->timeline().completed() >= position.index;
@@ -53,6 +59,7 @@ void wait_launched(Position position) {
 
 void wait_complete(Position position, bool interruptible) {
   if (known_complete(position)) return;
+  OF_CHECK(!position.worker->machine().is_forked_child(), kUnfinishedAtFork);
   if (interruptible) wait_launched(position);
   if (known_complete(position)) return;
   host_program().block([&] { position.worker->timeline().wait_complete(position.index); });
@@ -179,7 +186,13 @@ Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
   if (forked_child_ || can_run_inline(worker, instruction)) {
     instruction.origin = current_origin(false);
     OF_LOG(kLogInstructions, worker.stream().name(), " inline ", instruction);
-    if (forked_child_) worker.stream().activate();
+    if (forked_child_) {
+      for (const Operand& operand : instruction.operands) {
+        OF_CHECK(!operand.present() || is_idle(*operand.storage, operand.access),
+                 kUnfinishedAtFork);
+      }
+      worker.stream().activate();
+    }
     Launch(worker, instruction, 0).run();
     return {};
   }
@@ -250,7 +263,7 @@ void VirtualMachine::synchronize(Device device) {
 void VirtualMachine::settle_memory(Device device) {
   if (forked_child_) return;
   for (const auto& worker : workers()) {
-    if (worker->stream().device() != device) continue;
+    if (worker->stream().device() != device || worker->communicates()) continue;
     const uint64_t order = next_order_;
     wait_launched({worker.get(), worker->submitted()});
     if (!worker->releases().empty())
@@ -267,6 +280,10 @@ void VirtualMachine::raise_late_errors() {
 
   // Everything that was submitted in ignorance of the error is dealt with first, and its own errors
   // are raised with this one, so that the user goes on from a clean state.
+  const auto deadline = std::chrono::steady_clock::now() + kCollectiveGrace;
+  for (const auto& worker : live) {
+    if (worker->lifeline() != nullptr) worker->lifeline()->finish_by(deadline);
+  }
   for (const auto& worker : live) {
     try {
       finish(*worker);
@@ -296,6 +313,7 @@ void* VirtualMachine::allocate(Allocator& allocator, size_t bytes, const Stream*
 // This cannot deadlock: it waits only for instructions that are earlier than the caller's.
 void VirtualMachine::reclaim_before(uint64_t order) {
   for (const auto& worker : workers()) {
+    if (worker->communicates()) continue;
     while (!worker->has_reached(order)) std::this_thread::sleep_for(kPollInterval);
     worker->releases().free_all(order);
   }
@@ -309,8 +327,9 @@ void VirtualMachine::abandon() {
 
 void VirtualMachine::before_fork() {
   if (forked_child_) return;
-  // The streams that touch host memory.
+  // The streams that touch host memory, except those that could wait for a peer.
   for (const auto& worker : workers()) {
+    if (worker->communicates()) continue;
     if (worker->stream().is_async() && worker->stream().role() == StreamRole::kCompute) continue;
     try {
       finish(*worker);

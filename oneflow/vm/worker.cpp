@@ -50,6 +50,7 @@ Worker::Worker(VirtualMachine& machine, std::unique_ptr<Stream> stream, Allocato
 uint64_t Worker::push(Instruction&& instruction) {
   std::unique_lock guard(mutex_);
   if (!thread_.joinable() && !stopping_) thread_ = std::thread([this] { run(); });
+  lifeline_ = instruction.lifeline;
   queue_.push_back(std::move(instruction));
   const bool wake = std::exchange(sleeping_, false);
   guard.unlock();

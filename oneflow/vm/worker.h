@@ -41,6 +41,9 @@ class Worker {
   Timeline& timeline() { return timeline_; }
   Releases& releases() { return releases_; }
   CheckLedger* ledger() { return ledger_.get(); }
+  bool communicates() const { return stream_->role() == StreamRole::kCollective; }
+  // That of the latest instruction, for the submitting side.
+  Lifeline* lifeline() const { return lifeline_; }
 
   // For VirtualMachine::throttle: until this many are submitted, the queue cannot be full.
   uint64_t next_throttle_check = 0;
@@ -67,6 +70,7 @@ class Worker {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Instruction> queue_;
+  Lifeline* lifeline_ = nullptr;
   bool sleeping_ = false;
   bool stopping_ = false;
   std::thread thread_;

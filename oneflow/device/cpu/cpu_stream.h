@@ -7,7 +7,8 @@ namespace oneflow {
 // Its kernels run on the launching thread and that thread's OpenMP team.
 class CpuStream final : public Stream {
  public:
-  CpuStream() : Stream(Device{}, StreamRole::kCompute) {}
+  explicit CpuStream(StreamRole stream_role = StreamRole::kCompute)
+      : Stream(Device{}, stream_role) {}
 
   bool is_async() const override { return false; }
   void activate() override;
