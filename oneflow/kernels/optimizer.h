@@ -43,4 +43,14 @@ struct AdamAttrs {
 inline constexpr vm::KernelSpec kAdam{"adam",
                                       {.layout = vm::LayoutRule::kFlatGroups, .group_size = 5}};
 
+struct CopyManyAttrs {
+  double scale = 1;  // only floats are scaled
+};
+
+// Not an optimizer, but of the same form, and for every dtype. Groups: destination, optional
+// source.
+//   destination = scale * source, or 0 without a source
+inline constexpr vm::KernelSpec kCopyMany{"copy_many",
+                                          {.layout = vm::LayoutRule::kFlatGroups, .group_size = 2}};
+
 }  // namespace oneflow::kernels

@@ -185,16 +185,44 @@ bool make_channels_last(std::span<Operand> operands, std::vector<vm::StorageRef>
   return true;
 }
 
-// The operands of a group are flat arrays to the kernel, so they only have to agree.
-void unify_group(std::span<Operand> group) {
+// Replaces a dense input by a copy that has `layout` (if `hide`) or no longer has it.
+void stage_flat(Operand& input, const HiddenLayout& layout, bool hide,
+                std::vector<vm::StorageRef>& staging) {
+  const Dims shape{input.numel() / (layout.channels * layout.inner), layout.channels, layout.inner};
+  const Dims logical = contiguous_strides(shape);
+  const Dims hidden = channels_last_strides(shape);
+  staging.push_back(make_temporary(input.storage->device, input.numel() * item_size(input.dtype)));
+  submit_copy({staging.back().get(), 0, shape, hide ? hidden : logical, input.dtype},
+              {input.storage, input.offset, shape, hide ? logical : hidden, input.dtype});
+  input.storage = staging.back().get();
+  input.offset = 0;
+  ++counters.staged;
+}
+
+// The operands of a group are flat arrays to the kernel, so they only have to agree. What is
+// written decides: an input that differs is rearranged if it can be, and otherwise copied into
+// `staging`.
+void unify_group(std::span<Operand> group, std::vector<vm::StorageRef>& staging) {
   const auto hidden = std::find_if(group.begin(), group.end(), is_hidden);
   if (hidden == group.end()) return;
-  const HiddenLayout layout = hidden->storage->layout;
-  const bool can_follow = std::all_of(group.begin(), group.end(), [&](const Operand& operand) {
-    return !operand.present() || (operand.dtype == layout.dtype && may_rearrange(operand));
-  });
-  for (const Operand& operand : group) {
-    if (operand.present()) set_layout(*operand.storage, can_follow ? layout : HiddenLayout{});
+  const HiddenLayout found = hidden->storage->layout;
+  const bool hides =
+      vm::covers_storage(*hidden) &&
+      std::all_of(group.begin(), group.end(), [&](const Operand& operand) {
+        return !operand.present() || (operand.dtype == found.dtype &&
+                                      (operand.access == Access::kRead || may_rearrange(operand)));
+      });
+  for (Operand& operand : group) {
+    if (!operand.present()) continue;
+    const bool is_input = operand.access == Access::kRead;
+    if (hides && may_rearrange(operand)) {
+      set_layout(*operand.storage, found);
+    } else if (hides || (is_input && is_hidden(operand) && vm::covers_storage(operand))) {
+      if (hides) set_layout(*operand.storage, {});
+      stage_flat(operand, hides ? found : operand.storage->layout, hides, staging);
+    } else {
+      set_layout(*operand.storage, {});
+    }
   }
 }
 
@@ -227,7 +255,7 @@ vm::Position submit_with_layout(vm::Worker& worker, vm::Instruction&& instructio
         break;
       case LayoutRule::kFlatGroups:
         for (size_t first = 0; first < operands.size(); first += traits.group_size) {
-          unify_group(operands.subspan(first, traits.group_size));
+          unify_group(operands.subspan(first, traits.group_size), staging);
         }
         break;
     }

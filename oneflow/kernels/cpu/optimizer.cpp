@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "oneflow/kernels/cpu/convert.h"
 #include "oneflow/kernels/cpu/fold.h"
@@ -81,6 +82,28 @@ OF_VECTORISED void update(const AdamAttrs& attrs, Arrays<T, 5> arrays, int64_t c
   }
 }
 
+template <class T>
+OF_VECTORISED void update(const CopyManyAttrs& attrs, Arrays<T, 2> arrays, int64_t count) {
+  const auto scale = static_cast<T>(attrs.scale);
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) arrays[0][i] = scale * arrays[1][i];
+}
+
+// Handles a group that needs no arithmetic, whatever its dtype.
+bool copy_plainly(const CopyManyAttrs& attrs, const vm::Operand* group, int64_t begin,
+                  int64_t end) {
+  if (group[1].present() && attrs.scale != 1) return false;
+  const DType dtype = group[0].dtype;
+  void* destination = element_at(group[0].data, dtype, begin);
+  const size_t bytes = (end - begin) * item_size(dtype);
+  if (group[1].present()) {
+    std::memmove(destination, element_at(group[1].data, dtype, begin), bytes);
+  } else {
+    std::memset(destination, 0, bytes);
+  }
+  return true;
+}
+
 // Updates the elements [begin, end) of one group. 16-bit floats pass through blocks of T.
 template <class T, size_t kGroupSize, class Attrs>
 void update_group(const Attrs& attrs, const vm::Operand* group, int64_t begin, int64_t end) {
@@ -119,6 +142,10 @@ void take_step(vm::KernelContext& ctx) {
       const int64_t first = std::max<int64_t>(begin * kBlockElements - start, 0);
       const int64_t last = std::min(end * kBlockElements - start, numel);
       start += numel;
+      if (first >= last) continue;
+      if constexpr (std::is_same_v<Attrs, CopyManyAttrs>) {
+        if (copy_plainly(attrs, &operands[i], first, last)) continue;
+      }
       visit_float_type(operands[i].dtype, [&]<class T>(T) {
         update_group<T, kGroupSize>(attrs, &operands[i], first, last);
       });
@@ -126,6 +153,8 @@ void take_step(vm::KernelContext& ctx) {
   });
 }
 
+const vm::KernelRegistration kCopyStep{DeviceType::kCpu, kCopyMany,
+                                       take_step<CopyManyAttrs, kCopyMany.traits.group_size>};
 const vm::KernelRegistration kSgdStep{DeviceType::kCpu, kSgd,
                                       take_step<SgdAttrs, kSgd.traits.group_size>};
 const vm::KernelRegistration kAdamStep{DeviceType::kCpu, kAdam,

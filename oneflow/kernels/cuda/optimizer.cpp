@@ -59,6 +59,12 @@ void adam(vm::KernelContext& context) {
   step_all(context, catalog::kAdam, params);
 }
 
+void copy_many(vm::KernelContext& context) {
+  CopyManyParams params{.tensors = {}, .scale = context.attrs<kernels::CopyManyAttrs>().scale};
+  step_all(context, catalog::kCopyMany, params);
+}
+
+const vm::KernelRegistration copy_kernel(DeviceType::kCuda, kernels::kCopyMany, copy_many);
 const vm::KernelRegistration sgd_kernel(DeviceType::kCuda, kernels::kSgd, sgd);
 const vm::KernelRegistration adam_kernel(DeviceType::kCuda, kernels::kAdam, adam);
 

@@ -125,6 +125,8 @@ TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
     kernels.push_back(catalog::kSgd.code(dtype));
     kernels.push_back(catalog::kAdam.code(dtype));
   }
+  for (int dtype = 0; dtype < kDTypeCount; ++dtype)
+    kernels.push_back(catalog::kCopyMany.code(static_cast<DType>(dtype)));
   expect_compiles(kernels);
 }
 

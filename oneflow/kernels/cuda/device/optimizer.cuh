@@ -50,6 +50,11 @@ struct AdamParams {
   bool maximize;
 };
 
+struct CopyManyParams {
+  TensorList<2> tensors;
+  double scale;
+};
+
 #ifdef __CUDACC_RTC__
 
 template <class T, int kWidth, int kArrays, class Update>
@@ -126,6 +131,14 @@ OF_KERNEL sgd(OF_PARAMS SgdParams p) {
     }
     parameter = fma(-rate, g, parameter);
   });
+}
+
+// An absent source reads as zeros.
+template <class T>
+OF_KERNEL copy_many(OF_PARAMS CopyManyParams p) {
+  using A = Math<T>;
+  const A scale = p.scale;
+  update_piece<T>(p.tensors, [&](A* values, bool) { values[0] = scale * values[1]; });
 }
 
 template <class T>
