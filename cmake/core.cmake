@@ -1,7 +1,7 @@
 # liboneflow.so: everything except the CUDA back end and the Python bindings.
 
 oneflow_glob(core_sources oneflow)
-list(FILTER core_sources EXCLUDE REGEX "/oneflow/(api|device/cuda|kernels/cuda)/")
+list(FILTER core_sources EXCLUDE REGEX "/oneflow/(api|[a-z]+/cuda)/")
 if(NOT core_sources)
   return()
 endif()

@@ -15,7 +15,7 @@ if(CUDA_MISSING)
 endif()
 message(STATUS "Building the CUDA ${CUDA_MAJOR} back end")
 
-oneflow_glob(cuda_sources oneflow/device/cuda oneflow/kernels/cuda)
+oneflow_glob(cuda_sources oneflow/device/cuda oneflow/kernels/cuda oneflow/comm/cuda)
 if(NOT cuda_sources OR NOT TARGET oneflow_core)
   return()
 endif()

@@ -1,0 +1,193 @@
+#include <dlfcn.h>
+#include <nccl.h>
+
+#include <cstring>
+#include <mutex>
+#include <thread>
+
+#include "oneflow/comm/transport.h"
+#include "oneflow/device/cuda/context.h"
+#include "oneflow/kernels/cuda/launcher.h"
+
+namespace oneflow::comm {
+namespace {
+
+// NCCL is large, so it is loaded only by a program that uses it.
+class Nccl {
+  void* library_ = open();
+
+  static void* open() {
+    void* library = dlopen("libnccl.so.2", RTLD_NOW);
+    OF_CHECK(library != nullptr, dlerror(),
+             ". Install NCCL, for example with this package's `cuda` extra");
+    return library;
+  }
+  void* find(const char* name) const {
+    void* function = dlsym(library_, name);
+    OF_CHECK(function != nullptr, "this NCCL lacks ", name, ". Version 2.18 or later is needed");
+    return function;
+  }
+
+ public:
+#define OF_NCCL_FUNCTION(name) \
+  const decltype(&nccl##name) name = reinterpret_cast<decltype(&nccl##name)>(find("nccl" #name))
+  OF_NCCL_FUNCTION(GetErrorString);
+  OF_NCCL_FUNCTION(GetLastError);
+  OF_NCCL_FUNCTION(GetUniqueId);
+  OF_NCCL_FUNCTION(CommInitRankConfig);
+  OF_NCCL_FUNCTION(CommGetAsyncError);
+  OF_NCCL_FUNCTION(CommAbort);
+  OF_NCCL_FUNCTION(GroupStart);
+  OF_NCCL_FUNCTION(GroupEnd);
+  OF_NCCL_FUNCTION(Broadcast);
+  OF_NCCL_FUNCTION(AllReduce);
+  OF_NCCL_FUNCTION(Reduce);
+  OF_NCCL_FUNCTION(AllGather);
+  OF_NCCL_FUNCTION(ReduceScatter);
+  OF_NCCL_FUNCTION(Send);
+  OF_NCCL_FUNCTION(Recv);
+};
+
+const Nccl& nccl() {
+  static const Nccl loaded;
+  return loaded;
+}
+
+ncclResult_t checked(ncclResult_t status) {
+  OF_CHECK(status == ncclSuccess || status == ncclInProgress,
+           "NCCL failed: ", nccl().GetErrorString(status), ". ", nccl().GetLastError(nullptr));
+  return status;
+}
+
+// The op refuses to reduce int16, which NCCL lacks.
+ncclDataType_t type_of(DType dtype) {
+  constexpr ncclDataType_t kTypes[kDTypeCount] = {
+      ncclUint8, ncclUint8,   ncclInt8,     ncclNumTypes, ncclInt32,
+      ncclInt64, ncclFloat16, ncclBfloat16, ncclFloat32,  ncclFloat64};
+  return kTypes[static_cast<int>(dtype)];
+}
+
+ncclRedOp_t operation_of(Reduction reduction, DType dtype) {
+  if (dtype == DType::kBool && reduction == Reduction::kSum) return ncclMax;
+  constexpr ncclRedOp_t kOperations[] = {ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
+  return kOperations[static_cast<int>(reduction)];
+}
+
+size_t bytes_of(const vm::Operand& operand) {
+  return operand.present() ? operand.numel() * item_size(operand.dtype) : 0;
+}
+
+// The communicator is a non-blocking one, since only those can be aborted safely while a call is
+// waiting for a peer. No call holds the mutex for long.
+class NcclTransport final : public Transport {
+ public:
+  void connect(Bootstrap& bootstrap) override {
+    ncclUniqueId id{};
+    if (bootstrap.rank() == 0) {
+      checked(nccl().GetUniqueId(&id));
+      bootstrap.publish("id", {id.internal, sizeof(id.internal)});
+    } else {
+      bootstrap.look_up("id").copy(id.internal, sizeof(id.internal));
+    }
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    size_ = bootstrap.size();
+    complete([&] {
+      cuda::check(cudaGetDevice(&device_), "find the current device");
+      return nccl().CommInitRankConfig(&communicator_, size_, id, bootstrap.rank(), &config);
+    });
+  }
+
+  void run(vm::KernelContext& context, const CollectiveAttrs& attrs) override {
+    if (attrs.kind != Collective::kExchange && context.operands[0].numel() == 0) return;
+    complete([&] { return start(context.operands, attrs, cuda::stream_of(context).handle()); });
+  }
+
+  void check() override {
+    const std::lock_guard guard(mutex_);
+    if (communicator_ != nullptr) progress();
+  }
+
+  void abort() override {
+    std::unique_lock guard(mutex_);
+    aborted_ = true;
+    ncclComm_t communicator = std::exchange(communicator_, nullptr);
+    guard.unlock();
+    if (communicator == nullptr) return;
+    const cuda::DeviceScope scope(device_);
+    nccl().CommAbort(communicator);
+  }
+
+ private:
+  ncclResult_t progress() {
+    ncclResult_t status = ncclSuccess;
+    checked(nccl().CommGetAsyncError(communicator_, &status));
+    return checked(status);
+  }
+
+  // Makes a call, and waits until NCCL has put its work on the stream.
+  template <class Call>
+  void complete(Call call) {
+    constexpr int kEagerPolls = 1000;
+    for (int polls = 0;; ++polls) {
+      std::unique_lock guard(mutex_);
+      OF_CHECK(!aborted_, "the communicator has been aborted");
+      if (polls == 0) checked(call());
+      if (progress() == ncclSuccess) return;
+      guard.unlock();
+      polls < kEagerPolls ? std::this_thread::yield()
+                          : std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  }
+
+  ncclResult_t start(std::span<const vm::Operand> operands, const CollectiveAttrs& attrs,
+                     cudaStream_t stream) {
+    const vm::Operand& output = operands[0];
+    const size_t count = output.numel();
+    const ncclDataType_t type = type_of(output.dtype);
+    const ncclRedOp_t operation = operation_of(attrs.reduction, output.dtype);
+    switch (attrs.kind) {
+      case Collective::kBroadcast:
+        return nccl().Broadcast(output.data, output.data, bytes_of(output), ncclUint8, attrs.root,
+                                communicator_, stream);
+      case Collective::kAllReduce:
+        return nccl().AllReduce(output.data, output.data, count, type, operation, communicator_,
+                                stream);
+      case Collective::kReduce:
+        return nccl().Reduce(output.data, output.data, count, type, operation, attrs.root,
+                             communicator_, stream);
+      case Collective::kAllGather:
+        return nccl().AllGather(operands[1].data, output.data, bytes_of(operands[1]), ncclUint8,
+                                communicator_, stream);
+      case Collective::kReduceScatter:
+        return nccl().ReduceScatter(operands[1].data, output.data, count, type, operation,
+                                    communicator_, stream);
+      case Collective::kExchange:
+        break;
+    }
+    // An error of a call inside a group is also that of its end.
+    nccl().GroupStart();
+    for (int peer = 0; peer < size_; ++peer) {
+      const vm::Operand& from = operands[peer];
+      const vm::Operand& to = operands[size_ + peer];
+      if (bytes_of(to) != 0)
+        nccl().Send(to.data, bytes_of(to), ncclUint8, peer, communicator_, stream);
+      if (bytes_of(from) != 0)
+        nccl().Recv(from.data, bytes_of(from), ncclUint8, peer, communicator_, stream);
+    }
+    return nccl().GroupEnd();
+  }
+
+  std::mutex mutex_;
+  ncclComm_t communicator_ = nullptr;
+  int device_ = 0;
+  int size_ = 0;
+  bool aborted_ = false;
+};
+
+const TransportRegistration registration(DeviceType::kCuda, []() -> std::shared_ptr<Transport> {
+  return std::make_shared<NcclTransport>();
+});
+
+}  // namespace
+}  // namespace oneflow::comm

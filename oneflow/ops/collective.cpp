@@ -1,0 +1,230 @@
+#include "oneflow/ops/collective.h"
+
+#include <algorithm>
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/passes/layout.h"
+#include "oneflow/tensor/dispatch.h"
+#include "oneflow/vm/lifeline.h"
+#include "oneflow/vm/runtime.h"
+
+namespace oneflow::ops {
+
+using comm::Collective;
+using comm::Reduction;
+using vm::Access;
+
+// Gathers a collective's operands. Those that a transport cannot use get a contiguous stand-in.
+class Submission {
+ public:
+  explicit Submission(comm::Group& group) : group_(group) {}
+
+  // With `apart`, a result that is part of a storage does not hold up other uses of that storage.
+  void add(const Tensor& tensor, Access access, bool apart = false) {
+    if (!tensor.defined()) {
+      operands_.emplace_back();
+      return;
+    }
+    if (!first_.defined()) first_ = tensor;
+    check_same_dtype_and_device(first_, tensor);
+    const auto overlaps = [&](const Tensor& result) { return may_overlap(tensor, result); };
+    // An op on shared memory must finish before it returns, which a collective cannot promise.
+    const bool shared = tensor.data().storage->is_shared();
+    const bool deferred =
+        access != Access::kRead && (shared || (apart && !vm::covers_storage(reads(tensor))));
+    const bool usable =
+        tensor.is_contiguous() && !shared && !deferred &&
+        (access != Access::kRead || std::none_of(results_.begin(), results_.end(), overlaps));
+    if (access != Access::kRead) {
+      begin_in_place(tensor, false);
+      results_.push_back(tensor);
+    }
+    const Tensor used = usable ? tensor : stand_in(tensor, access);
+    if (!usable && access != Access::kRead)
+      (deferred ? work_ : immediate_).undelivered_.emplace_back(detach(tensor), used);
+    operands_.push_back(operand(used, access));
+    held_.push_back(used);
+  }
+
+  // For example "cuda float32".
+  std::string kind() const {
+    OF_CHECK_AS(kValue, first_.defined(), "expected at least one tensor");
+    return concat(first_.device().type_name(), ' ', first_.dtype());
+  }
+
+  Work submit(comm::Channel& channel, comm::Call call, comm::CollectiveAttrs attrs) {
+    // This is all that the layout pass would do. It may throw, so it comes before the peers are
+    // told.
+    for (const Tensor& tensor : held_) passes::restore_logical_layout(*tensor.data().storage);
+    vm::Instruction instruction = group_.announce(channel, first_.device(), std::move(call), attrs);
+    instruction.operands = std::move(operands_);
+    vm::Worker& worker = instruction.lifeline->worker();
+    work_.position_ = worker.machine().submit(worker, std::move(instruction));
+    immediate_.order();
+    worker.machine().throttle(worker);
+    return std::move(work_);
+  }
+
+ private:
+  static Tensor stand_in(const Tensor& tensor, Access access) {
+    if (access != Access::kWrite) return clone(detach(tensor), MemoryFormat::kContiguous);
+    // The compute stream binds it, so that it belongs to that stream's pool.
+    Tensor fresh = blank(tensor.shape(), tensor.dtype(), tensor.device());
+    allocate(fresh);
+    return fresh;
+  }
+
+  comm::Group& group_;
+  Tensor first_;
+  TensorList results_;
+  TensorList held_;
+  Operands operands_;
+  Work work_;
+  Work immediate_;
+};
+
+namespace {
+
+void check_rank(const comm::Group& group, int rank) {
+  OF_CHECK_AS(kValue, rank >= 0 && rank < group.size(), "a group of ", group.size(),
+              " has no rank ", rank);
+}
+
+std::string describe(Reduction reduction, const Tensor& tensor) {
+  OF_CHECK_AS(kType, reduction != Reduction::kAverage || tensor.dtype() != DType::kBool,
+              "bools cannot be averaged");
+  OF_CHECK_AS(kType, tensor.device().is_cpu() || tensor.dtype() != DType::kInt16,
+              "NCCL cannot reduce int16");
+  constexpr const char* kNames[] = {"sum", "avg", "min", "max", "product"};
+  return concat(kNames[static_cast<int>(reduction)], ", ");
+}
+
+std::string describe_root(comm::Group& group, int root) {
+  check_rank(group, root);
+  return concat("root ", group.collectives().ranks[root], ", ");
+}
+
+Work submit(comm::Group& group, Submission& submission, const std::string& label,
+            const std::string& options, int64_t count, comm::CollectiveAttrs attrs) {
+  return submission.submit(
+      group.collectives(),
+      {concat(label, '(', options, submission.kind(), '[', count, "])"), {}, {}}, attrs);
+}
+
+Work on_one_tensor(comm::Group& group, const std::string& label, const std::string& options,
+                   const Tensor& tensor, Access access, comm::CollectiveAttrs attrs) {
+  Submission submission(group);
+  submission.add(tensor, access);
+  return submit(group, submission, label, options, tensor.numel(), attrs);
+}
+
+Work on_parts(comm::Group& group, const std::string& label, const std::string& options,
+              const Tensor& output, const Tensor& input, comm::CollectiveAttrs attrs) {
+  const bool gathers = attrs.kind == Collective::kAllGather;
+  const int64_t part = (gathers ? input : output).numel();
+  OF_CHECK_AS(kValue, (gathers ? output : input).numel() == part * group.size(), "the ",
+              gathers ? "output" : "input", " must have ", group.size(),
+              " times the elements of the ", gathers ? "input" : "output", ", but the output is ",
+              output.shape(), " and the input ", input.shape());
+  Submission submission(group);
+  submission.add(output, Access::kWrite);
+  submission.add(input, Access::kRead);
+  return submit(group, submission, label, options, part, attrs);
+}
+
+Work exchange_on(comm::Group& group, comm::Channel& channel, const std::string& label,
+                 const TensorList& outputs, const TensorList& inputs) {
+  const auto count = [](const Tensor& tensor) { return tensor.defined() ? tensor.numel() : 0; };
+  OF_CHECK_AS(kValue, count(outputs[channel.place]) == count(inputs[channel.place]),
+              "this rank sends itself ", count(inputs[channel.place]), " elements, but expects ",
+              count(outputs[channel.place]));
+  Submission submission(group);
+  comm::Call call;
+  for (const Tensor& output : outputs) {
+    submission.add(output, Access::kWrite, &channel != &group.collectives());
+    call.receives.push_back(count(output));
+  }
+  for (const Tensor& input : inputs) {
+    submission.add(input, Access::kRead);
+    call.sends.push_back(count(input));
+  }
+  call.text = concat(label, '(', submission.kind(), ')');
+  return submission.submit(channel, std::move(call), {Collective::kExchange});
+}
+
+std::string pair_label(int64_t tag) {
+  return tag == 0 ? "send/recv" : concat("send/recv with tag ", tag, ' ');
+}
+
+}  // namespace
+
+void Work::order() {
+  for (const auto& [result, stand_in] : std::exchange(undelivered_, {})) copy_(result, stand_in);
+}
+
+void Work::wait() {
+  vm::Runtime::get().machine().wait_for(position_);
+  order();
+}
+
+bool Work::is_completed() {
+  const bool complete =
+      position_.worker == nullptr || position_.worker->timeline().poll_complete(position_.index);
+  if (complete) wait();
+  return complete;
+}
+
+Work broadcast(comm::Group& group, const std::string& label, const Tensor& tensor, int root) {
+  return on_one_tensor(group, label, describe_root(group, root), tensor,
+                       root == group.rank() ? Access::kRead : Access::kWrite,
+                       {Collective::kBroadcast, {}, root});
+}
+
+Work all_reduce(comm::Group& group, const std::string& label, const Tensor& tensor,
+                Reduction reduction) {
+  return on_one_tensor(group, label, describe(reduction, tensor), tensor, Access::kReadWrite,
+                       {Collective::kAllReduce, reduction});
+}
+
+Work reduce(comm::Group& group, const std::string& label, const Tensor& tensor, int root,
+            Reduction reduction) {
+  return on_one_tensor(group, label, describe(reduction, tensor) + describe_root(group, root),
+                       tensor, root == group.rank() ? Access::kReadWrite : Access::kRead,
+                       {Collective::kReduce, reduction, root});
+}
+
+Work all_gather(comm::Group& group, const std::string& label, const Tensor& output,
+                const Tensor& input) {
+  return on_parts(group, label, "", output, input, {Collective::kAllGather});
+}
+
+Work reduce_scatter(comm::Group& group, const std::string& label, const Tensor& output,
+                    const Tensor& input, Reduction reduction) {
+  return on_parts(group, label, describe(reduction, input), output, input,
+                  {Collective::kReduceScatter, reduction});
+}
+
+Work exchange(comm::Group& group, const std::string& label, const TensorList& outputs,
+              const TensorList& inputs) {
+  const auto size = static_cast<size_t>(group.size());
+  OF_CHECK_AS(kValue, outputs.size() == size && inputs.size() == size,
+              "expected a tensor from and to each of ", size, " ranks, but got ", outputs.size(),
+              " and ", inputs.size());
+  return exchange_on(group, group.collectives(), label, outputs, inputs);
+}
+
+Work send(comm::Group& group, const Tensor& tensor, int peer, int64_t tag) {
+  check_rank(group, peer);
+  return exchange_on(group, group.between(group.rank(), peer, tag), pair_label(tag), TensorList(2),
+                     {Tensor(), tensor});
+}
+
+Work recv(comm::Group& group, const Tensor& tensor, int peer, int64_t tag) {
+  check_rank(group, peer);
+  return exchange_on(group, group.between(peer, group.rank(), tag), pair_label(tag),
+                     {tensor, Tensor()}, TensorList(2));
+}
+
+}  // namespace oneflow::ops
