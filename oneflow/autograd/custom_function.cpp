@@ -1,9 +1,9 @@
 #include "oneflow/autograd/custom_function.h"
 
 #include <algorithm>
-#include <set>
 
 #include "oneflow/ops/view.h"
+#include "oneflow/vm/origin.h"
 
 namespace oneflow::autograd {
 namespace {
@@ -11,12 +11,6 @@ namespace {
 bool contains(const TensorList& tensors, const Tensor& tensor) {
   return std::any_of(tensors.begin(), tensors.end(),
                      [&](const Tensor& other) { return other.is_same(tensor); });
-}
-
-// Instructions keep the name of the node that submitted them, and may outlive it.
-const char* intern(const std::string& name) {
-  static auto& names = *new std::set<std::string>();
-  return names.insert(name).first->c_str();
 }
 
 }  // namespace
@@ -51,7 +45,7 @@ TensorList record_custom(CustomCall call) {
     }
     differentiable.push_back(output);
   }
-  const std::shared_ptr<Node> node = ops::record(intern(call.name), call.inputs, differentiable,
+  const std::shared_ptr<Node> node = ops::record(vm::intern(call.name), call.inputs, differentiable,
                                                  call.saved, std::move(call.backward));
   node->always_runs = true;
   for (size_t slot = 0; slot < call.outputs.size(); ++slot) {

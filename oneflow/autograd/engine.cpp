@@ -307,17 +307,55 @@ void Pass::execute(Task& task) {
   }
 }
 
+// The passes under way on this thread: a hook or a Function may start one inside another.
+struct Nesting {
+  int depth = 0;
+  bool reaches_every_leaf = false;
+  std::vector<std::function<void(bool)>> end_callbacks;
+};
+thread_local Nesting nesting;
+
+TensorList run_pass(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
+                    bool accumulates, PassOptions options) {
+  const bool outer_reach = std::exchange(nesting.reaches_every_leaf, inputs.empty());
+  ++nesting.depth;
+  TensorList results;
+  std::exception_ptr failure;
+  const auto attempt = [&](auto work) {
+    try {
+      work();
+    } catch (const std::exception&) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  attempt([&] { results = Pass(inputs, accumulates, options).run(roots, seeds); });
+  nesting.reaches_every_leaf = outer_reach;
+  if (--nesting.depth == 0) {
+    for (const auto& callback : std::exchange(nesting.end_callbacks, {}))
+      attempt([&] { callback(failure != nullptr); });
+  }
+  if (failure) std::rethrow_exception(failure);
+  return results;
+}
+
 }  // namespace
+
+bool pass_reaches_every_leaf() { return nesting.reaches_every_leaf; }
+
+void at_end_of_pass(std::function<void(bool)> callback) {
+  OF_ASSERT(nesting.depth > 0);
+  nesting.end_callbacks.push_back(std::move(callback));
+}
 
 void backward(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
               PassOptions options) {
-  Pass(inputs, true, options).run(roots, seeds);
+  run_pass(roots, seeds, inputs, true, options);
 }
 
 TensorList grad(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
                 PassOptions options) {
   OF_CHECK(!inputs.empty(), "expected at least one input");
-  return Pass(inputs, false, options).run(roots, seeds);
+  return run_pass(roots, seeds, inputs, false, options);
 }
 
 }  // namespace oneflow::autograd

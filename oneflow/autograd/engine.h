@@ -4,6 +4,8 @@
 // instructions. Nodes run latest first, so gradients become ready in the reverse order of their
 // use.
 
+#include <functional>
+
 #include "oneflow/tensor/tensor.h"
 
 namespace oneflow::autograd {
@@ -22,5 +24,11 @@ void backward(const TensorList& roots, const TensorList& seeds, const TensorList
 // Returns the gradients of `inputs`, undefined for those that the roots do not depend on.
 TensorList grad(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
                 PassOptions options);
+
+// These two are for hooks, which run inside a pass.
+// Whether it is a backward() that names no inputs.
+bool pass_reaches_every_leaf();
+// Calls back when this thread's outermost pass ends, with whether that has failed.
+void at_end_of_pass(std::function<void(bool failed)> callback);
 
 }  // namespace oneflow::autograd

@@ -17,5 +17,6 @@ void bind_dlpack(pybind11::module_& module);
 void bind_autograd(pybind11::module_& module);
 void bind_runtime(pybind11::module_& module);
 void bind_rendezvous(pybind11::module_& module);
+void bind_distributed(pybind11::module_& module);
 
 }  // namespace oneflow::python

@@ -1,0 +1,121 @@
+// Process groups and the DDP reducer. oneflow.distributed and nn.parallel are built on these.
+
+#include <pybind11/stl.h>
+
+#include <cmath>
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/comm/job.h"
+#include "oneflow/ops/collective.h"
+#include "oneflow/parallel/reducer.h"
+
+namespace oneflow::python {
+namespace {
+
+using comm::Group;
+using comm::Job;
+using parallel::Reducer;
+using Label = const std::string&;
+
+comm::Reduction reduction_named(const std::string& name) {
+  constexpr std::array<std::string_view, 5> kNames{"sum", "avg", "min", "max", "product"};
+  const auto* found = std::find(kNames.begin(), kNames.end(), name);
+  OF_CHECK_AS(kValue, found != kNames.end(), "'", name, "' is not a reduction");
+  return static_cast<comm::Reduction>(found - kNames.begin());
+}
+
+std::shared_ptr<Group> make_group(Job& job, const std::string& name, std::vector<int> ranks,
+                                  double timeout_seconds) {
+  constexpr double kLongestSeconds = 365 * 24 * 3600.0;
+  OF_CHECK_AS(kValue, timeout_seconds > 0, "the timeout must be positive, but is ", timeout_seconds,
+              " s");
+  const auto milliseconds =
+      static_cast<int64_t>(std::ceil(1000 * std::min(timeout_seconds, kLongestSeconds)));
+  return job.make_group(name, std::move(ranks), std::chrono::milliseconds(milliseconds));
+}
+
+// A method that submits a collective in the name of its label.
+template <class... Arguments>
+auto labelled(ops::Work (*collective)(Group&, Label, Arguments...)) {
+  return [collective](Group& group, Label label, Arguments... arguments) {
+    return op_body(vm::intern(label), [&] { return collective(group, label, arguments...); });
+  };
+}
+
+void bind_group(py::module_& module) {
+  py::class_<ops::Work>(module, "Work")
+      .def("order", [](ops::Work& work) { op_body("wait", [&] { work.order(); }); })
+      .def("wait", [](ops::Work& work) { op_body("wait", [&] { work.wait(); }); })
+      .def("is_completed", [](ops::Work& work) {
+        return op_body("is_completed", [&] { return work.is_completed(); });
+      });
+
+  py::class_<Group, std::shared_ptr<Group>>(module, "Group")
+      .def("broadcast", labelled(ops::broadcast))
+      .def("broadcast_many", labelled(parallel::broadcast_many))
+      .def("all_gather", labelled(ops::all_gather))
+      .def("all_reduce",
+           labelled(+[](Group& group, Label label, const Tensor& tensor, const std::string& op) {
+             return ops::all_reduce(group, label, tensor, reduction_named(op));
+           }))
+      .def("reduce", labelled(+[](Group& group, Label label, const Tensor& tensor, int root,
+                                  const std::string& op) {
+             return ops::reduce(group, label, tensor, root, reduction_named(op));
+           }))
+      .def("reduce_scatter", labelled(+[](Group& group, Label label, const Tensor& output,
+                                          const Tensor& input, const std::string& op) {
+             return ops::reduce_scatter(group, label, output, input, reduction_named(op));
+           }))
+      .def("exchange",
+           labelled(+[](Group& group, Label label, py::handle outputs, py::handle inputs) {
+             return ops::exchange(group, label, tensors_or_nones(outputs),
+                                  tensors_or_nones(inputs));
+           }))
+      .def("send",
+           [](Group& group, const Tensor& tensor, int peer, int64_t tag) {
+             return op_body("send", [&] { return ops::send(group, tensor, peer, tag); });
+           })
+      .def("recv",
+           [](Group& group, const Tensor& tensor, int peer, int64_t tag) {
+             return op_body("recv", [&] { return ops::recv(group, tensor, peer, tag); });
+           })
+      .def("next_sender",
+           [](Group& group, int64_t tag) {
+             return op_body("recv", [&] { return group.next_sender(tag); });
+           })
+      .def("close", [](Group& group) { group.close(true); });
+}
+
+void bind_reducer(py::module_& module) {
+  const auto buckets = [](const Reducer& reducer) {
+    std::vector<std::vector<size_t>> members;
+    members.reserve(reducer.buckets().size());
+    for (const parallel::Bucket& bucket : reducer.buckets()) members.push_back(bucket.members);
+    return members;
+  };
+  py::class_<Reducer, std::shared_ptr<Reducer>>(module, "Reducer")
+      .def(py::init(&Reducer::make), py::arg("group").none(false), py::arg("parameters"),
+           py::arg("bucket_bytes"))
+      .def_readwrite("divisor", &Reducer::divisor)
+      .def("prepare",
+           [](Reducer& reducer, bool sync) { op_body("DDP", [&] { reducer.prepare(sync); }); })
+      .def("shadow", [](Reducer& reducer) { op_body("DDP", [&] { reducer.shadow(); }); })
+      .def("watch", &Reducer::watch)
+      .def("buckets", buckets);
+}
+
+}  // namespace
+
+void bind_distributed(py::module_& module) {
+  bind_group(module);
+  bind_reducer(module);
+  py::class_<Job, std::shared_ptr<Job>>(module, "Job")
+      .def(py::init(&Job::start), py::arg("mesh").none(false))
+      .def("make_group", make_group)
+      .def("close", &Job::close, py::arg("finish"));
+  // Python runs these in reverse, so this frees the VM's threads before they are joined.
+  Py_AtExit(Job::abort_all);
+}
+
+}  // namespace oneflow::python

@@ -1,0 +1,111 @@
+#include "oneflow/parallel/bucket.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "oneflow/kernels/optimizer.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/node.h"
+
+namespace oneflow::parallel {
+namespace {
+
+// Kernels read aligned memory in wider loads.
+constexpr int64_t kAlignmentBytes = 16;
+constexpr size_t kBroadcastBytes = size_t{256} << 20;
+
+Tensor unversioned(Tensor tensor) {
+  tensor->data.own_version = std::make_shared<uint32_t>(0);
+  tensor->data.version = tensor->data.own_version.get();
+  return tensor;
+}
+
+bool has_order_of(const Tensor& tensor, const Tensor& part) {
+  return same_order(part.shape(), tensor.strides(), part.strides());
+}
+
+void unpack(const Bucket& bucket, const Tensor& flat, const TensorList& tensors) {
+  Operands operands;
+  for (size_t i = 0; i < bucket.members.size(); ++i) {
+    const Tensor& tensor = tensors[bucket.members[i]];
+    const Tensor part = bucket.part(flat, i, tensor);
+    if (has_order_of(tensor, part)) {
+      operands.insert(operands.end(), {writes(tensor), reads(part)});
+    } else {
+      ops::copy_(unversioned(Tensor(tensor.data())), part);
+    }
+  }
+  dispatch(bucket.device, kernels::kCopyMany, kernels::CopyManyAttrs{}, std::move(operands));
+}
+
+}  // namespace
+
+std::vector<Bucket> Bucket::fill(const TensorList& tensors, const std::vector<size_t>& order,
+                                 size_t first_limit, size_t limit) {
+  std::vector<Bucket> buckets;
+  for (size_t index : order) {
+    const Tensor& tensor = tensors[index];
+    const auto item = static_cast<int64_t>(item_size(tensor.dtype()));
+    const auto same_kind = [&](const Bucket& bucket) {
+      return bucket.dtype == tensor.dtype() && bucket.device == tensor.device();
+    };
+    const auto latest = std::find_if(buckets.rbegin(), buckets.rend(), same_kind);
+    const size_t room =
+        std::count_if(buckets.begin(), buckets.end(), same_kind) == 1 ? first_limit : limit;
+    if (latest == buckets.rend() || static_cast<size_t>(latest->elements * item) >= room) {
+      buckets.push_back({tensor.dtype(), tensor.device(), 0, {}, {}});
+    } else {
+      std::rotate(latest.base() - 1, latest.base(), buckets.end());
+    }
+    Bucket& bucket = buckets.back();
+    const int64_t unit = kAlignmentBytes / item;
+    bucket.members.push_back(index);
+    bucket.offsets.push_back((bucket.elements + unit - 1) / unit * unit);
+    bucket.elements = bucket.offsets.back() + tensor.numel();
+  }
+  return buckets;
+}
+
+Tensor Bucket::part(const Tensor& flat, size_t member, const Tensor& like) const {
+  return unversioned(alias(flat, like.shape(),
+                           like.is_dense() ? like.strides() : contiguous_strides(like.shape()),
+                           offsets[member]));
+}
+
+Tensor Bucket::pack(const TensorList& likes, const TensorList& sources, double scale) const {
+  const GradMode no_grad(false);
+  Tensor flat = blank({elements}, dtype, device);
+  TensorList reordered;
+  Operands operands;
+  operands.reserve(2 * members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Tensor destination = part(flat, i, likes[members[i]]);
+    const Tensor* source = &sources[members[i]];
+    if (source->defined() && !has_order_of(*source, destination)) {
+      source = &reordered.emplace_back(ops::clone_with_strides(*source, destination.strides()));
+    }
+    operands.insert(operands.end(), {writes(destination), reads(*source)});
+  }
+  dispatch(device, kernels::kCopyMany, kernels::CopyManyAttrs{scale}, std::move(operands));
+  return flat;
+}
+
+ops::Work broadcast_many(comm::Group& group, const std::string& label, const TensorList& tensors,
+                         int root) {
+  std::vector<size_t> order(tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  const GradMode no_grad(false);
+  ops::Work work;
+  for (const Bucket& bucket : Bucket::fill(tensors, order, kBroadcastBytes, kBroadcastBytes)) {
+    const bool sends = root == group.rank();
+    const Tensor flat = sends ? bucket.pack(tensors, tensors, 1)
+                              : blank({bucket.elements}, bucket.dtype, bucket.device);
+    if (!sends) allocate(flat);
+    work = ops::broadcast(group, label, flat, root);
+    if (!sends) unpack(bucket, flat, tensors);
+  }
+  return work;
+}
+
+}  // namespace oneflow::parallel

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "oneflow/parallel/bucket.h"
+#include "oneflow/tensor/node.h"
+
+namespace oneflow::parallel {
+
+// Averages the parameters' gradients over a group, while backward is still running.
+//
+// Gradients are packed into buckets, and every rank reduces the buckets in one order, whatever
+// order its own gradients come in. A bucket goes when it and all before it are ready; those that
+// wait for a gradient that never comes go at the end of backward, with zeros. Each pass gets new
+// buckets, and a parameter's `grad` becomes its part of one, so a gradient that the user has kept
+// never changes.
+class Reducer : public std::enable_shared_from_this<Reducer> {
+ public:
+  static std::shared_ptr<Reducer> make(std::shared_ptr<comm::Group> group, TensorList parameters,
+                                       size_t bucket_bytes);
+  Reducer(std::shared_ptr<comm::Group> group, TensorList parameters, size_t bucket_bytes);
+  ~Reducer();
+
+  // Before a forward pass: whether the backward passes that follow synchronise. After the first
+  // that has, this adopts the order in which rank 0's gradients came.
+  void prepare(bool synchronize);
+  // After it: a backward pass through these synchronises even if it reaches no parameter.
+  void watch(const TensorList& outputs);
+  // Takes part in one synchronised pass with zeros.
+  void shadow();
+
+  const std::vector<Bucket>& buckets() const { return buckets_; }
+
+  double divisor;
+
+ private:
+  enum class Order : uint8_t { kGuessed, kObserved, kAdopted };
+
+  void plan_buckets();
+  bool plan_is_current() const;
+  void adopt_order();
+  void begin_pass();
+  void on_gradient(size_t index);
+  void launch_next_bucket();
+  void end_pass();
+  void give_average(size_t index);
+
+  const std::shared_ptr<comm::Group> group_;
+  const TensorList parameters_;
+  const size_t bucket_bytes_;
+  Hooks hooks_;
+
+  std::vector<size_t> order_;
+  Order order_state_ = Order::kGuessed;
+  std::vector<Bucket> buckets_;
+  struct Place {
+    int bucket = -1;  // none for a frozen parameter
+    size_t member = 0;
+    int64_t elements = 0;
+  };
+  std::vector<Place> places_;
+
+  bool synchronize_ = false;
+  std::vector<uint8_t> used_;  // since the last synchronised pass
+
+  // The pass under way.
+  bool in_pass_ = false;
+  bool shadowing_ = false;
+  std::vector<bool> ready_;
+  std::vector<size_t> arrivals_;
+  std::vector<size_t> waiting_;  // for each bucket, how many gradients
+  TensorList flats_;             // of the buckets that have been launched
+};
+
+}  // namespace oneflow::parallel
