@@ -204,7 +204,8 @@ class TcpMesh final : public Mesh {
 
   void disconnect(Peer& peer, PeerState state) {
     peer.connection = {};
-    announce([&] { peer.state = state; });
+    // A peer that hangs up in answer to our goodbye has not died.
+    if (!closing_) announce([&] { peer.state = state; });
   }
 
   // Closing a socket that has unread input discards its unsent output, so each stays open until the

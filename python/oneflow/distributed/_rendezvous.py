@@ -16,7 +16,7 @@ from datetime import timedelta
 from pathlib import Path
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from oneflow import _C, _job
+from oneflow import _C, _departures, _job
 from oneflow.distributed._notices import Board, FileBoard, FixedBoard, Notice, TorchrunBoard
 
 TOKEN_VARIABLE = "ONEFLOW_JOB_TOKEN"
@@ -50,9 +50,12 @@ def connect(
     venue = _choose_venue(url, world_size)
     token = os.environ.get(TOKEN_VARIABLE, "")
     if rank == 0:
-        return _host(venue, token, world_size, timeout)
-    with contextlib.closing(_reach_store(venue.board, token, timeout)) as store:
-        return _C.Mesh.connect(store, rank, world_size, timeout)
+        mesh = _host(venue, token, world_size, timeout)
+    else:
+        with contextlib.closing(_reach_store(venue.board, token, timeout)) as store:
+            mesh = _C.Mesh.connect(store, rank, world_size, timeout)
+    _departures.watch(mesh)
+    return mesh
 
 
 def _parse_url(init_method: str) -> SplitResult:
