@@ -23,6 +23,7 @@ TOKEN_VARIABLE = "ONEFLOW_JOB_TOKEN"
 DEFAULT_PORT = 29500
 
 _ATTEMPT_TIME = timedelta(seconds=10)
+_LONGEST_PAUSE_SECONDS = 0.25
 # How long rank 0 keeps the store up for ranks that have yet to read why the rendezvous failed.
 _PARTING_TIME = timedelta(seconds=2)
 
@@ -164,6 +165,8 @@ def _host(venue: _Venue, token: str, world_size: int, timeout: timedelta) -> _C.
             with contextlib.closing(store):
                 return _C.Mesh.connect(store, 0, world_size, timeout)
         except RuntimeError as error:
+            # Ranks that are between two attempts to connect should hear the reason too.
+            time.sleep(2 * _LONGEST_PAUSE_SECONDS)
             server.close(_PARTING_TIME)
             if on_loopback and venue.host not in (server.host, "localhost"):
                 error.add_note(
@@ -187,4 +190,4 @@ def _reach_store(board: Board, token: str, timeout: timedelta) -> _C.StoreClient
                     f"rank 0 was not reached within {timeout.total_seconds():g} s: {error}"
                 ) from None
         time.sleep(pause)
-        pause = min(pause * 1.3, 0.25)
+        pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
