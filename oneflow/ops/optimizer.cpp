@@ -108,7 +108,9 @@ void adam_step(const TensorList& parameters, const TensorList& grads, const Tens
   OF_CHECK(averages.size() == count && squares.size() == count && steps.size() == count,
            "each of the ", count, " parameters needs its two moments and its step");
   Update update({&parameters, &grads, &averages, &squares, &max_squares});
-  for (size_t i = 0; i < count; ++i) update.add(i, item(add_(steps[i], 1)).to_double());
+  // Reading may raise an earlier op's error, so it comes before any count changes.
+  for (size_t i = 0; i < count; ++i) update.add(i, item(steps[i]).to_double() + 1);
+  for (const Tensor& step : steps) add_(step, 1);
   update.run(kernels::kAdam, [&](double step) {
     return kernels::AdamAttrs{learning_rate / (1 - std::pow(beta1, step)),
                               beta1,

@@ -14,6 +14,7 @@ namespace {
 constexpr auto kInterruptInterval = std::chrono::milliseconds(50);
 // How long raising an error waits for collectives before it aborts them.
 constexpr auto kCollectiveGrace = std::chrono::seconds(5);
+constexpr auto kEventPollInterval = std::chrono::microseconds(20);
 constexpr auto kPollInterval = std::chrono::microseconds(200);
 
 constexpr const char* kUnfinishedAtFork =
@@ -60,9 +61,22 @@ void wait_launched(Position position) {
 void wait_complete(Position position, bool interruptible) {
   if (known_complete(position)) return;
   OF_CHECK(!position.worker->machine().is_forked_child(), kUnfinishedAtFork);
-  if (interruptible) wait_launched(position);
+  Timeline& timeline = position.worker->timeline();
+  if (!interruptible) return host_program().block([&] { timeline.wait_complete(position.index); });
+  wait_launched(position);
   if (known_complete(position)) return;
-  host_program().block([&] { position.worker->timeline().wait_complete(position.index); });
+  // Waiting on a device's event cannot be interrupted, so this polls: eagerly at first, because a
+  // sleep takes longer than a small copy.
+  const auto start = std::chrono::steady_clock::now();
+  wait_interruptibly([&] {
+    const auto end = std::chrono::steady_clock::now() + kInterruptInterval;
+    while (!timeline.poll_complete(position.index)) {
+      const auto now = std::chrono::steady_clock::now();
+      if (now > end) return false;
+      if (now - start > kPollInterval) std::this_thread::sleep_for(kEventPollInterval);
+    }
+    return true;
+  });
 }
 
 void finish(Worker& worker) { worker.timeline().wait_complete(worker.submitted()); }

@@ -217,3 +217,9 @@ def test_of_several_failures_the_first_is_raised_and_the_others_are_counted(devi
     with pytest.raises(IndexError, match=r"(?s) 21 .*2 more failed"):
         wait(device)
     assert values.sum().item() == 45
+
+
+def test_an_error_that_nothing_waits_for_is_shown_at_exit(run_script):
+    done = run_script("flow.zeros(10)[flow.full((20000,), 11)] = 1")
+    assert "IndexError: index_put: index 11" in done.stderr
+    assert "script.py:2" in done.stderr

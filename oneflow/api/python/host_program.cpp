@@ -2,6 +2,7 @@
 
 #include "oneflow/device/host_program.h"
 
+#include <chrono>
 #include <cstdlib>
 #include <exception>
 #include <thread>
@@ -88,6 +89,21 @@ void spare_daemon_threads() {
   });
 }
 
+// Gives the queues a moment to finish, so that an error which nothing has waited for is still
+// shown.
+void raise_unseen_errors() {
+  vm::VirtualMachine& machine = vm::Runtime::get().machine();
+  if (machine.is_forked_child()) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  for (const auto& worker : machine.workers()) {
+    while (!worker->timeline().poll_complete(worker->submitted()) &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  machine.wait_for(vm::Position{});
+}
+
 }  // namespace
 
 void bind_host_program(py::module_& /*module*/) {
@@ -96,6 +112,8 @@ void bind_host_program(py::module_& /*module*/) {
   // It is never destroyed, because daemon threads may be inside it at exit.
   set_host_program(*new PythonProgram(folder));
   py::module_::import("atexit").attr("register")(py::cpp_function(spare_daemon_threads));
+  py::module_::import("atexit").attr("register")(
+      py::cpp_function(raise_unseen_errors, py::name("raise_unseen_errors")));
   // This runs after the last Python code, and before the libraries that kernels use are torn down.
   Py_AtExit([] { vm::Runtime::get().machine().abandon(); });
 }
