@@ -21,7 +21,8 @@ class Submission {
  public:
   explicit Submission(comm::Group& group) : group_(group) {}
 
-  // With `apart`, a result that is part of a storage does not hold up other uses of that storage.
+  // With `apart`, a result holds up neither other uses of its storage nor, by the copy from a
+  // stand-in, the compute stream.
   void add(const Tensor& tensor, Access access, bool apart = false) {
     if (!tensor.defined()) {
       operands_.emplace_back();
@@ -32,8 +33,8 @@ class Submission {
     const auto overlaps = [&](const Tensor& result) { return may_overlap(tensor, result); };
     // An op on shared memory must finish before it returns, which a collective cannot promise.
     const bool shared = tensor.data().storage->is_shared();
-    const bool deferred =
-        access != Access::kRead && (shared || (apart && !vm::covers_storage(reads(tensor))));
+    const bool is_whole = tensor.is_contiguous() && vm::covers_storage(reads(tensor));
+    const bool deferred = access != Access::kRead && (shared || (apart && !is_whole));
     const bool usable =
         tensor.is_contiguous() && !shared && !deferred &&
         (access != Access::kRead || std::none_of(results_.begin(), results_.end(), overlaps));
