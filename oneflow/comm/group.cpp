@@ -103,6 +103,7 @@ vm::Instruction Group::announce(Channel& channel, Device device, Call call, Coll
   OF_CHECK(!closed_, "the group has been closed");
   if (const std::optional<std::string> reason = failure()) {
     // The error of the call that failed says more, and must not surface later by itself.
+    wait_until_idle(true);
     machine.wait_for(vm::Position{});
     fail(ErrorKind::kRuntime, *reason);
   }
@@ -207,6 +208,13 @@ bool Group::is_busy() {
   });
 }
 
+void Group::wait_until_idle(bool interruptible) {
+  while (is_busy()) {
+    host_program().block([] { std::this_thread::sleep_for(1ms); });
+    if (interruptible) host_program().check_interrupt();
+  }
+}
+
 void Group::announce_end(bool finish) {
   if (!finish && is_busy())
     break_down(concat("rank ", mesh_->rank(), " ended with calls in flight"));
@@ -215,10 +223,7 @@ void Group::announce_end(bool finish) {
 }
 
 void Group::drain(bool finish) {
-  while (is_busy()) {
-    host_program().block([] { std::this_thread::sleep_for(1ms); });
-    if (finish) host_program().check_interrupt();
-  }
+  wait_until_idle(finish);
   closed_ = true;
   tell_all(finished_key_, "");
 }

@@ -79,6 +79,7 @@ class Group : public std::enable_shared_from_this<Group> {
  private:
   std::vector<Link*> all_links();
   bool is_busy();
+  void wait_until_idle(bool interruptible);
   std::string settle(const std::string& reason, bool tell_peers);
   void tell_all(const std::string& key, const std::string& payload);
 
