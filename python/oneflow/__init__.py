@@ -66,7 +66,7 @@ from oneflow.random import (
 from oneflow.serialization import load, save
 
 if TYPE_CHECKING:
-    from oneflow import utils, vision
+    from oneflow import comm, distributed, env, multiprocessing, utils, vision
 
 __version__ = "0.1.0"
 
@@ -81,6 +81,6 @@ newaxis = None
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("utils", "vision"):
+    if name in ("comm", "distributed", "env", "multiprocessing", "utils", "vision"):
         return importlib.import_module(f"oneflow.{name}")
     raise AttributeError(f"module 'oneflow' has no attribute {name!r}")

@@ -1,5 +1,8 @@
 """Modules, layers, losses and their functional forms."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from oneflow.nn import functional, init, utils
 from oneflow.nn.modules import (
     CELU,
@@ -64,12 +67,16 @@ from oneflow.nn.modules import (
     Softplus,
     Softshrink,
     Softsign,
+    SyncBatchNorm,
     Tanh,
     Tanhshrink,
     Threshold,
     Unflatten,
 )
 from oneflow.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from oneflow.nn import parallel
 
 __all__ = [
     "CELU",
@@ -136,11 +143,21 @@ __all__ = [
     "Softplus",
     "Softshrink",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Tanhshrink",
     "Threshold",
     "Unflatten",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "parallel":
+            return importlib.import_module("oneflow.nn.parallel")
+        raise AttributeError(f"module 'oneflow.nn' has no attribute {name!r}")

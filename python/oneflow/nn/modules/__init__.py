@@ -70,6 +70,7 @@ from oneflow.nn.modules.pooling import (
     MaxPool2d,
 )
 from oneflow.nn.modules.sparse import Embedding
+from oneflow.nn.modules.sync_batchnorm import SyncBatchNorm
 
 __all__ = [
     "CELU",
@@ -134,6 +135,7 @@ __all__ = [
     "Softplus",
     "Softshrink",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Tanhshrink",
     "Threshold",
