@@ -6,11 +6,12 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__all__ = ["flow", "peak_memory", "reset_peak_memory", "serve"]
+__all__ = ["flow", "joined_job", "peak_memory", "reset_peak_memory", "serve"]
 
 # Workloads import this module before NumPy, so the time includes what the framework imports.
 _began = time.perf_counter()
@@ -35,6 +36,24 @@ def peak_memory(device: str) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+@contextmanager
+def joined_job(device: str) -> Iterator[str]:
+    """Connects the launcher's ranks, which are all on this machine. Yields where they compute."""
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if device == "cpu":
+        place = f"on the CPU, through Gloo, with {flow.get_num_threads()} thread(s) each"
+    elif flow.cuda.device_count() >= ranks:
+        place = "with a GPU each, through NCCL"
+        flow.cuda.set_device(rank)
+    else:
+        # NCCL allows two ranks on one GPU only if it takes them for different machines.
+        place = "sharing one GPU, through NCCL over loopback (not a multi-GPU figure)"
+        os.environ.update(NCCL_HOSTID=f"rank{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    flow.distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+    yield f"{ranks} rank(s) {place}"
+    flow.distributed.destroy_process_group()
+
+
 def serve(measure: Callable[..., object]) -> None:
     """Calls `measure` with the harness's settings and hands back what it returns."""
     settings = json.loads(sys.argv[1])
@@ -46,4 +65,5 @@ def serve(measure: Callable[..., object]) -> None:
         "settings": settings,
         "measured": measure(**settings),
     }
-    Path(sys.argv[2]).write_text(json.dumps(result))
+    if os.environ.get("RANK", "0") == "0":
+        Path(sys.argv[2]).write_text(json.dumps(result))

@@ -27,14 +27,20 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def run_workload(script: str, **settings: object) -> Results:
-    """Calls `measure(**settings)` in `script` once per framework; the results are keyed by it."""
+def run_workload(script: str, ranks: int | None = None, **settings: object) -> Results:
+    """Calls `measure(**settings)` in `script` once per framework; the results are keyed by it.
+
+    With `ranks`, that many processes call it and share the cores, and rank 0 gives the results.
+    """
+    # The launcher's variables serve both frameworks.
+    launcher = ["-m", "oneflow.distributed.launch", f"--nproc_per_node={ranks}"] if ranks else []
+    python = [sys.executable, *launcher]
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for framework in FRAMEWORKS:
             output = Path(folder, f"{framework}.json")
             process = subprocess.run(
-                [sys.executable, Path(__file__).with_name(script), json.dumps(settings), output],
+                [*python, Path(__file__).with_name(script), json.dumps(settings), output],
                 env={**os.environ, "BENCHMARK_FRAMEWORK": framework},
             )
             if process.returncode != 0:

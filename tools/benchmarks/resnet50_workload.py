@@ -1,9 +1,10 @@
 """The training loop that resnet50.py measures."""
 
-from framework import flow, peak_memory, reset_peak_memory, serve  # isort: split
+from framework import flow, joined_job, peak_memory, reset_peak_memory, serve  # isort: split
 
 import gc
 import math
+import os
 import time
 from typing import Any
 
@@ -40,7 +41,7 @@ def initial_weights() -> dict[str, flow.Tensor]:
 
 
 def make_batches(size: int, device: str) -> list[tuple[flow.Tensor, flow.Tensor]]:
-    rng = np.random.default_rng(size)
+    rng = np.random.default_rng(size + 1000 * int(os.environ.get("RANK", 0)))
     return [
         (
             flow.from_numpy(rng.standard_normal((size, 3, 224, 224), np.float32)).to(device),
@@ -51,11 +52,19 @@ def make_batches(size: int, device: str) -> list[tuple[flow.Tensor, flow.Tensor]
 
 
 def train(
-    weights: dict[str, flow.Tensor], size: int, device: str, warmup: int, rounds: int, steps: int
+    weights: dict[str, flow.Tensor],
+    size: int,
+    device: str,
+    wrapped: bool,
+    warmup: int,
+    rounds: int,
+    steps: int,
 ) -> dict[str, Any]:
     model = resnet50(CLASSES)
     model.load_state_dict(weights)
     model.to(device)
+    if wrapped:
+        model = flow.nn.parallel.DistributedDataParallel(model)
     criterion = flow.nn.CrossEntropyLoss()
     optimizer = flow.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
     batches = make_batches(size, device)
@@ -87,13 +96,22 @@ def train(
     }
 
 
-def measure(device: str, batch_sizes: list[int], **counts: int) -> list[dict[str, Any]]:
+def measure(device: str, batch_sizes: list[int], ddp: bool, **counts: int) -> list[dict[str, Any]]:
     weights = initial_weights()
-    results = []
-    for size in batch_sizes:
+
+    def run(size: int, wrapped: bool) -> dict[str, Any]:
         gc.collect()
         reset_peak_memory(device)
-        results.append(train(weights, size, device, **counts))
+        return train(weights, size, device, wrapped, **counts)
+
+    if not ddp:
+        return [run(size, False) for size in batch_sizes]
+    results = []
+    with joined_job(device) as job:
+        for size in batch_sizes:
+            results.append({"job": job, **run(size, True)})
+            if flow.distributed.get_world_size() == 1:
+                results[-1]["without_ddp"] = run(size, False)
     return results
 
 
