@@ -11,6 +11,10 @@
 
 #include "oneflow/comm/socket.h"
 
+// GoogleTest declares this class and never uses it, which clang-tidy takes for a misplaced
+// declaration of protobuf's.
+using DeclaredByGoogleTest = proto2::MessageLite*;
+
 namespace oneflow::comm {
 
 inline constexpr std::chrono::seconds kPatience(20);

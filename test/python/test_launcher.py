@@ -133,16 +133,27 @@ def test_a_failure_is_shown_and_leaves_no_process(work):
     assert all_gone(work.pids(4))
 
 
-def test_the_cause_is_shown_though_its_victim_exits_first(work):
-    source = """
-    mesh = connect()
+@pytest.mark.parametrize("at_exit", [False, True])
+def test_the_cause_is_shown_though_its_victim_exits_first(work, at_exit):
+    source = f"""
+    import atexit
+    at_exit = {at_exit}
+
+    def linger():
+        mesh.post(0, "closing", b"closing")
+        wait_for(lambda: not Path("/proc", victim.decode()).exists())
+
     if rank == 0:
+        mesh = connect()
         mesh.post(1, "pid", b"%d" % os.getpid())
-        wait_for(lambda: not mesh.is_alive(1))
+        wait_for(lambda: not mesh.is_alive(1) or mesh.take(1, "closing"))
         sys.exit("the victim")
-    victim = int(wait_for(lambda: mesh.take(0, "pid")))
-    mesh.close()
-    wait_for(lambda: not Path(f"/proc/{victim}").exists())
+    atexit.register(lambda: at_exit and linger())
+    mesh = connect()
+    victim = wait_for(lambda: mesh.take(0, "pid"))
+    if not at_exit:
+        mesh.close()
+        linger()
     print("the cause", file=sys.stderr)
     sys.exit(7)
     """

@@ -62,7 +62,7 @@ def _run(fn: Callable[..., object], index: int, args: tuple[Any, ...], reports: 
         exiting = isinstance(error, SystemExit)
         text = "" if exiting else _shorten(traceback.format_exc())
         with contextlib.suppress(OSError):
-            reports.send(_Report(_departures.count(), time.monotonic(), text))
+            reports.send(_Report(_departures.leave(), time.monotonic(), text))
         if exiting:
             raise
         sys.exit(1)
