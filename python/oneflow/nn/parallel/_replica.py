@@ -35,7 +35,7 @@ class Replica:
         """Catches up with members that were assigned, added or removed; says if there were any.
 
         It runs every step, so it only compares the tables' live views with what they held. That
-        takes no Python code per module, and is some fifty times faster than walking the tree.
+        takes no Python code per module, and is over ten times faster than walking the tree.
         """
         members = list(chain.from_iterable(self._tables))
         if len(members) == len(self._members) and all(map(operator.is_, members, self._members)):
