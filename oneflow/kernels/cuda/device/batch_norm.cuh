@@ -169,9 +169,11 @@ struct Moments {
   }
 };
 
-// Sums are taken around the thread's first sample, so a mean far from 0 costs no precision.
+// Sums are taken around the thread's first sample, and the mean is measured from the channel's,
+// which is `anchor`. So a mean far from 0 costs no precision, here or when the moments are merged.
 template <class T, int kWidth, bool kChannelsLast>
-OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const void* input) {
+OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const void* input,
+                           const Pack<T, kWidth>& anchor) {
   using A = Math<T>;
   constexpr int kOwned = ChannelWalk<kWidth, kChannelsLast>::kOwned;
   Moments<A, kOwned> moments{};
@@ -193,7 +195,7 @@ OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const
   const A share = A(1) / moments.count;
   unrolled<kOwned>([&](int c) {
     const A drift = sum[c] * share;
-    moments.mean[c] = cast<A>(origin[c]) + drift;
+    moments.mean[c] = (cast<A>(origin[c]) - cast<A>(anchor[c])) + drift;
     moments.spread[c] = math::larger(fma(-drift, sum[c], squares[c]), A(0));
   });
   return moments;
@@ -225,10 +227,12 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
     walk.read_channels(p.running_mean, A(0), mean);
     walk.read_channels(p.running_variance, A(1), variance);
   } else {
+    Pack<T, kWidth> anchor{};
+    if (walk.rows != 0) anchor = load<T, kWidth>(p.input, walk.offset(0));
     const auto moments = walk.template total<kPhase, Moments<A, kOwned>>(
-        [&] { return own_moments<T>(walk, p.input); });
+        [&] { return own_moments<T>(walk, p.input, anchor); });
     unrolled<kOwned>([&](int c) {
-      mean[c] = moments.mean[c];
+      mean[c] = cast<A>(anchor[c]) + moments.mean[c];
       variance[c] = moments.spread[c] / A(p.grid.samples);
     });
   }
