@@ -17,7 +17,14 @@ class Nccl {
   void* library_ = open();
 
   static void* open() {
-    void* library = dlopen("libnccl.so.2", RTLD_NOW);
+    // If the CUDA runtime came from NVIDIA's wheels, NCCL's wheel is beside it.
+    Dl_info runtime{};
+    dladdr(reinterpret_cast<void*>(&cudaGetDevice), &runtime);
+    const std::string path = runtime.dli_fname;
+    const std::string wheel = path.substr(0, path.rfind('/')) + "/../../nccl/lib/libnccl.so.2";
+    void* library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
+    if (library == nullptr) library = dlopen(wheel.c_str(), RTLD_NOW);
+    if (library == nullptr) library = dlopen("libnccl.so.2", RTLD_NOW);
     OF_CHECK(library != nullptr, dlerror(),
              ". Install NCCL, for example with this package's `cuda` extra");
     return library;
