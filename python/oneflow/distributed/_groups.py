@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 
-from oneflow import _C
+from oneflow import _C, _departures
 from oneflow.distributed import _rendezvous
 from oneflow.distributed._backends import BOTH, Backend
 from oneflow.distributed._process_group import ProcessGroup
@@ -56,6 +56,8 @@ class _Membership:
         core.close()
 
     def close(self, finish: bool) -> None:
+        # Closing can wait for the peers, which must not make one that fails meanwhile look first.
+        _departures.leave()
         try:
             self._job.close(finish)
         finally:
