@@ -18,9 +18,9 @@ enum class PeerState : uint8_t {
 };
 
 // Small messages between the ranks of a job: a TCP connection to every peer, and a mailbox. It
-// carries what ranks tell each other about their calls, never tensors. A thread of its own reads the
-// connections and sends heartbeats, so all of this works whatever the program is doing. Any thread
-// may call it.
+// carries what ranks tell each other about their calls, never tensors. A thread of its own reads
+// the connections and sends heartbeats, so all of this works whatever the program is doing. Any
+// thread may call it.
 class Mesh {
  public:
   using Clock = std::chrono::steady_clock;

@@ -46,7 +46,7 @@ std::shared_ptr<Node> record(const char* name, TensorSpan inputs, TensorSpan out
 
 // For an op with one input, whose gradient is `rule(gradient)`.
 template <class Rule>
-void record_linear(const char* name, const Tensor& input, const Tensor& output, Rule rule) {
+void record_linear(const char* name, const Tensor& input, const Tensor& output, const Rule& rule) {
   if (!needs_grad(input)) return;
   record(name, {input}, {output}, {},
          [rule](Backward& step) { step.results[0] = rule(step.grad()); });

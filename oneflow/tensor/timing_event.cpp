@@ -38,8 +38,8 @@ void TimingEvent::synchronize() const {
 }
 
 double TimingEvent::milliseconds_until(const TimingEvent& end) const {
-  const TimingEvent first = *this;
-  const TimingEvent second = end;
+  // Copies, because another thread may record either again during the waits.
+  const auto [first, second] = std::pair(*this, end);
   OF_CHECK_AS(kValue, first.holder_ != nullptr && second.holder_ != nullptr,
               "elapsed_time: both events must have been recorded");
   OF_CHECK(first.holder_->device == second.holder_->device,

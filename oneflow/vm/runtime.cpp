@@ -32,17 +32,20 @@ Runtime::Runtime()
                  });
 }
 
-int Runtime::cuda_device_count() {
+const LoadedBackend& Runtime::loaded_cuda() {
   if (!cuda_) cuda_ = machine_.is_forked_child() ? LoadedBackend{} : load_cuda_backend();
-  return cuda_->device_count;
+  return *cuda_;
 }
+
+int Runtime::cuda_device_count() { return loaded_cuda().device_count; }
 
 Backend& Runtime::cuda() {
   OF_CHECK(!machine_.is_forked_child(),
            "CUDA cannot be used in a forked process. Start the process with multiprocessing's "
            "'spawn' method instead");
-  OF_CHECK(cuda_device_count() > 0, "CUDA is not available: ", cuda_->problem);
-  return *cuda_->backend;
+  const LoadedBackend& loaded = loaded_cuda();
+  OF_CHECK(loaded.backend != nullptr, "CUDA is not available: ", loaded.problem);
+  return *loaded.backend;
 }
 
 bool Runtime::cuda_is_initialized() const {

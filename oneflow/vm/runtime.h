@@ -44,6 +44,7 @@ class Runtime {
   };
 
   Runtime();
+  const LoadedBackend& loaded_cuda();
   Backend& cuda();
 
   HostAllocator host_allocator_;

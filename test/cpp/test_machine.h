@@ -64,6 +64,17 @@ struct Pause {
   const std::shared_future<void>* gate = nullptr;
 };
 
+// Holds back the kernels that are given its pause.
+class Gate {
+ public:
+  Pause pause() const { return {0, &future_}; }
+  void open() { promise_.set_value(); }
+
+ private:
+  std::promise<void> promise_;
+  std::shared_future<void> future_ = promise_.get_future();
+};
+
 class TestMachine {
  public:
   static constexpr size_t kMiB = size_t{1} << 20;
@@ -83,6 +94,9 @@ class TestMachine {
            std::optional<int64_t> count = {});
   // A copy of `indices`, which must lie in [0, size).
   vm::StorageRef check(int stream, const vm::StorageRef& indices, int64_t size);
+  // An in-place mix on the lifeline's stream.
+  void collective(vm::Lifeline& lifeline, const vm::StorageRef& target, int64_t addend,
+                  Pause pause = {});
   // Throws at launch.
   void break_down(int stream, const vm::StorageRef& target);
 

@@ -84,9 +84,9 @@ TEST_P(BadIndex, IsForgottenByAStorageThatIsOverwrittenWhole) {
 }
 
 TEST_P(BadIndex, IsTracedToItsOwnResultsAmongMoreChecksThanSlots) {
-  std::vector<vm::StorageRef> results;
+  std::vector<vm::StorageRef> results(5 * FaultBoard::kSlots);
   for (int i = 0; i < 5 * FaultBoard::kSlots; ++i)
-    results.push_back(derived(stream, checked(i == 70 ? 11 : i % 10)));
+    results[i] = derived(stream, checked(i == 70 ? 11 : i % 10));
   const vm::StorageRef counter = machine.filled(stream, 1, 0);
   for (int i = 0; i < 2 * FaultBoard::kSlots; ++i)
     machine.mix(stream, counter, checked(0), counter, 1);
@@ -97,6 +97,14 @@ TEST_P(BadIndex, IsTracedToItsOwnResultsAmongMoreChecksThanSlots) {
     EXPECT_EQ(machine.first(results[i]), static_cast<int64_t>(i % 10));
   }
   expect_unreadable(results[70]);
+}
+
+TEST_P(BadIndex, ReachesACheckThatTakesOverItsSlot) {
+  const vm::StorageRef bad = checked(11);
+  for (int i = 1; i < FaultBoard::kSlots; ++i) checked(0);
+  const vm::StorageRef rechecked = machine.check(stream, bad, 10);
+  expect_unreadable(rechecked);
+  expect_unreadable(rechecked);
 }
 
 TEST_P(BadIndex, IsRaisedTogetherWithLaterOnes) {

@@ -9,17 +9,6 @@ namespace {
 
 using enum TestMachine::StreamIndex;
 
-// Holds back the kernels that are given its pause.
-class Gate {
- public:
-  Pause pause() const { return {0, &future_}; }
-  void open() { promise_.set_value(); }
-
- private:
-  std::promise<void> promise_;
-  std::shared_future<void> future_ = promise_.get_future();
-};
-
 // Everything that the program reads, on the way and at the end. The seed alone decides the program;
 // `streams` are those that it is spread over.
 std::vector<std::vector<int64_t>> run_random_program(unsigned seed, const std::vector<int>& streams,
@@ -28,9 +17,9 @@ std::vector<std::vector<int64_t>> run_random_program(unsigned seed, const std::v
   TestMachine machine(options);
   std::mt19937 program(seed);
   std::mt19937 schedule(seed + 1);
-  std::vector<vm::StorageRef> live;
+  std::vector<vm::StorageRef> live(6);
   for (int i = 0; i < 6; ++i)
-    live.push_back(machine.filled(streams[schedule() % streams.size()], kCount, i));
+    live[i] = machine.filled(streams[schedule() % streams.size()], kCount, i);
   const auto pick = [&]() -> vm::StorageRef& { return live[program() % live.size()]; };
 
   std::vector<std::vector<int64_t>> seen;
@@ -38,8 +27,8 @@ std::vector<std::vector<int64_t>> run_random_program(unsigned seed, const std::v
     const int stream = streams[schedule() % streams.size()];
     const Pause pause{streams.size() > 1 && schedule() % 8 == 0 ? static_cast<int>(schedule() % 300)
                                                                 : 0};
-    const vm::StorageRef a = pick();
-    const vm::StorageRef b = pick();
+    // Copies, because the target may be one of them.
+    const auto [a, b] = std::array{pick(), pick()};
     vm::StorageRef& target = pick();
     const auto action = program() % 20;
     if (action == 0) {

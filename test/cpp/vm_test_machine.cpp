@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "oneflow/vm/lifeline.h"
 #include "test/cpp/test_machine.h"
 
 namespace oneflow::testing {
@@ -191,6 +192,17 @@ vm::StorageRef TestMachine::check(int stream, const vm::StorageRef& indices, int
   submit(stream, kCheck, vm::Attributes(vm::IndexRange{size, false}),
          {whole(checked, Access::kWrite), whole(indices, Access::kRead)});
   return checked;
+}
+
+void TestMachine::collective(vm::Lifeline& lifeline, const vm::StorageRef& target, int64_t addend,
+                             Pause pause) {
+  const vm::OpScope scope("collective");
+  vm::Instruction instruction;
+  instruction.kernel = &kMix;
+  instruction.attributes = vm::Attributes(MixAttrs{addend, pause});
+  instruction.operands = {whole(target, Access::kReadWrite), {}, {}};
+  instruction.lifeline = &lifeline;
+  vm_.submit(lifeline.worker(), std::move(instruction));
 }
 
 void TestMachine::break_down(int stream, const vm::StorageRef& target) {

@@ -61,6 +61,44 @@ def test_survivors_name_a_rank_that_dies_during_an_all_reduce(run_job, device):
     assert finished == [rank for rank in range(size) if rank != 1], output
 
 
+def test_an_all_reduce_cut_short_by_a_stalled_rank_leaves_the_parameters(run_job, device):
+    _, output, finished = run_job(
+        """
+        import datetime, signal
+        dist.init_process_group()
+        group = dist.new_group(timeout=datetime.timedelta(seconds=3))
+        parameter = flow.ones(1000, device=device, requires_grad=True)
+        optimizer = flow.optim.SGD([parameter], lr=1)
+
+        def step(gradient):
+            parameter.grad = gradient
+            dist.all_reduce(gradient, group=group, async_op=True)
+            optimizer.step()
+
+        step(flow.ones(1000, device=device))
+        assert parameter.tolist() == [-1] * 1000
+        dist.all_gather_object(pids := [None, None], os.getpid())
+        if rank == 1:
+            # This call is announced, so rank 0 launches. Here it waits for ever for its input.
+            gradient = flow.empty(1000, device=device)
+            dist.irecv(gradient, 0)
+            step(gradient)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            os._exit(0)
+        with prompt_error("rank 1 stopped responding", "all_reduce"):
+            step(flow.ones(1000, device=device))
+            parameter.tolist()
+        assert parameter.tolist() == [-1] * 1000
+        with prompt_error("no value"):
+            parameter.grad.tolist()
+        os.kill(pids[1], signal.SIGCONT)
+        """,
+        2,
+        device,
+    )
+    assert finished == [0], output
+
+
 def test_rank_that_runs_out_of_batches_and_exits_is_named(run_job, device):
     _, output, finished = run_job(
         """
