@@ -53,4 +53,8 @@ struct CopyManyAttrs {
 inline constexpr vm::KernelSpec kCopyMany{"copy_many",
                                           {.layout = vm::LayoutRule::kFlatGroups, .group_size = 2}};
 
+// For the layout pass, to stage such kernels' inputs in one launch. Groups: destination, source, of
+// one dtype and one shape [outer, channels, inner]. One is contiguous and the other channels-last.
+inline constexpr vm::KernelSpec kTransposeMany{"transpose_many", {.group_size = 2}};
+
 }  // namespace oneflow::kernels

@@ -5,6 +5,7 @@
 
 #include "oneflow/common/logging.h"
 #include "oneflow/common/strides.h"
+#include "oneflow/kernels/optimizer.h"
 #include "oneflow/kernels/pointwise.h"
 #include "oneflow/vm/runtime.h"
 
@@ -74,28 +75,29 @@ vm::StorageRef make_temporary(Device device, size_t bytes) {
   return runtime.machine().make_storage(device, runtime.allocator(device), bytes);
 }
 
-// Both operands have their physical strides.
-void submit_copy(Operand to, Operand from) {
-  to.access = Access::kWrite;
-  from.access = Access::kRead;
-  vm::Instruction copy;
-  copy.kernel = &kernels::kPointwise;
-  copy.attributes =
-      vm::Attributes(kernels::PointwiseAttrs{kernels::PointwiseOp::copy, to.dtype, 0, {}});
-  copy.operands = {to, from};
+// For the pass's own instructions, whose operands have their physical strides.
+void submit_own(const vm::KernelSpec& kernel, const vm::Attributes& attributes,
+                std::vector<Operand> operands) {
   vm::Runtime& runtime = vm::Runtime::get();
-  runtime.machine().submit(runtime.worker(to.storage->device), std::move(copy));
+  vm::Worker& worker = runtime.worker(operands[0].storage->device);
+  vm::Instruction instruction;
+  instruction.kernel = &kernel;
+  instruction.attributes = attributes;
+  instruction.operands = std::move(operands);
+  runtime.machine().submit(worker, std::move(instruction));
+}
+
+void submit_copy(Operand to, const Operand& from) {
+  to.access = Access::kWrite;
+  const kernels::PointwiseAttrs copy{kernels::PointwiseOp::copy, to.dtype, 0, {}};
+  submit_own(kernels::kPointwise, vm::Attributes(copy), {to, from});
 }
 
 void submit_rearrange(Storage& storage, const HiddenLayout& to) {
   const DType dtype = to.active() ? to.dtype : storage.layout.dtype;
   const auto count = static_cast<int64_t>(storage.bytes / item_size(dtype));
-  vm::Instruction move;
-  move.kernel = &vm::kRearrange;
-  move.attributes = vm::Attributes(vm::RearrangeAttrs{storage.layout, to});
-  move.operands = {Operand{&storage, 0, {count}, {1}, dtype, Access::kReadWrite}};
-  vm::Runtime& runtime = vm::Runtime::get();
-  runtime.machine().submit(runtime.worker(storage.device), std::move(move));
+  submit_own(vm::kRearrange, vm::Attributes(vm::RearrangeAttrs{storage.layout, to}),
+             {Operand{&storage, 0, {count}, {1}, dtype, Access::kReadWrite}});
   storage.layout = to;
   ++counters.moved;
 }
@@ -185,45 +187,74 @@ bool make_channels_last(std::span<Operand> operands, std::vector<vm::StorageRef>
   return true;
 }
 
-// Replaces a dense input by a copy that has `layout` (if `hide`) or no longer has it.
-void stage_flat(Operand& input, const HiddenLayout& layout, bool hide,
-                std::vector<vm::StorageRef>& staging) {
-  const Dims shape{input.numel() / (layout.channels * layout.inner), layout.channels, layout.inner};
-  const Dims logical = contiguous_strides(shape);
-  const Dims hidden = channels_last_strides(shape);
-  staging.push_back(make_temporary(input.storage->device, input.numel() * item_size(input.dtype)));
-  submit_copy({staging.back().get(), 0, shape, hide ? hidden : logical, input.dtype},
-              {input.storage, input.offset, shape, hide ? logical : hidden, input.dtype});
-  input.storage = staging.back().get();
-  input.offset = 0;
-  ++counters.staged;
-}
-
 // The operands of a group are flat arrays to the kernel, so they only have to agree. What is
 // written decides: an input that differs is rearranged if it can be, and otherwise copied into
 // `staging`.
-void unify_group(std::span<Operand> group, std::vector<vm::StorageRef>& staging) {
-  const auto hidden = std::find_if(group.begin(), group.end(), is_hidden);
-  if (hidden == group.end()) return;
-  const HiddenLayout found = hidden->storage->layout;
-  const bool hides =
-      vm::covers_storage(*hidden) &&
-      std::all_of(group.begin(), group.end(), [&](const Operand& operand) {
-        return !operand.present() || (operand.dtype == found.dtype &&
-                                      (operand.access == Access::kRead || may_rearrange(operand)));
-      });
-  for (Operand& operand : group) {
-    if (!operand.present()) continue;
-    const bool is_input = operand.access == Access::kRead;
-    if (hides && may_rearrange(operand)) {
-      set_layout(*operand.storage, found);
-    } else if (hides || (is_input && is_hidden(operand) && vm::covers_storage(operand))) {
-      if (hides) set_layout(*operand.storage, {});
-      stage_flat(operand, hides ? found : operand.storage->layout, hides, staging);
-    } else {
-      set_layout(*operand.storage, {});
+class GroupUnifier {
+ public:
+  explicit GroupUnifier(std::vector<vm::StorageRef>& staging) : staging_(staging) {}
+
+  void unify(std::span<Operand> group) {
+    const auto hidden = std::find_if(group.begin(), group.end(), is_hidden);
+    if (hidden == group.end()) return;
+    const HiddenLayout found = hidden->storage->layout;
+    const auto can_follow = [&](const Operand& operand) {
+      return !operand.present() || (operand.dtype == found.dtype &&
+                                    (operand.access == Access::kRead || may_rearrange(operand)));
+    };
+    const bool hides =
+        vm::covers_storage(*hidden) && std::all_of(group.begin(), group.end(), can_follow);
+    for (Operand& operand : group) {
+      if (!operand.present()) continue;
+      if (hides && may_rearrange(operand)) {
+        settle(*operand.storage, found);
+      } else if (!hides && operand.access == Access::kRead && is_hidden(operand) &&
+                 vm::covers_storage(operand)) {
+        stage(operand, operand.storage->layout, false);
+      } else {
+        settle(*operand.storage, {});
+        if (hides) stage(operand, found, true);
+      }
     }
   }
+
+  // Submits the copies of the inputs that have been staged.
+  void flush() {
+    if (!copies_.empty()) submit_own(kernels::kTransposeMany, {}, std::exchange(copies_, {}));
+  }
+
+ private:
+  void settle(Storage& storage, const HiddenLayout& layout) {
+    if (storage.layout != layout) flush();
+    set_layout(storage, layout);
+  }
+
+  // Replaces a dense input by a copy that has `layout` (if `hide`) or no longer has it.
+  void stage(Operand& input, const HiddenLayout& layout, bool hide) {
+    const Dims shape{input.numel() / (layout.channels * layout.inner), layout.channels,
+                     layout.inner};
+    const Dims logical = contiguous_strides(shape);
+    const Dims hidden = channels_last_strides(shape);
+    staging_.push_back(
+        make_temporary(input.storage->device, input.numel() * item_size(input.dtype)));
+    copies_.push_back(
+        {staging_.back().get(), 0, shape, hide ? hidden : logical, input.dtype, Access::kWrite});
+    copies_.push_back({input.storage, input.offset, shape, hide ? logical : hidden, input.dtype});
+    input.storage = staging_.back().get();
+    input.offset = 0;
+    ++counters.staged;
+  }
+
+  std::vector<vm::StorageRef>& staging_;
+  std::vector<Operand> copies_;
+};
+
+void unify_groups(std::span<Operand> operands, size_t group_size,
+                  std::vector<vm::StorageRef>& staging) {
+  GroupUnifier unifier(staging);
+  for (size_t first = 0; first < operands.size(); first += group_size)
+    unifier.unify(operands.subspan(first, group_size));
+  unifier.flush();
 }
 
 }  // namespace
@@ -254,9 +285,7 @@ vm::Position submit_with_layout(vm::Worker& worker, vm::Instruction&& instructio
         if (!make_channels_last(operands, staging)) restore_all(operands);
         break;
       case LayoutRule::kFlatGroups:
-        for (size_t first = 0; first < operands.size(); first += traits.group_size) {
-          unify_group(operands.subspan(first, traits.group_size), staging);
-        }
+        unify_groups(operands, traits.group_size, staging);
         break;
     }
     if (std::any_of(operands.begin(), operands.end(), is_hidden)) ++counters.rewritten;

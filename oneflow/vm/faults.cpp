@@ -69,6 +69,7 @@ void CheckLedger::collect() {
     const FaultRecord record = board_.read(static_cast<int>(check % kSlots));
     entry.failed = record.failed != 0;
     if (!entry.failed) continue;
+    newest_failure_ = check;
     failures_[check] = entry.lifeline != nullptr
                            ? entry.lifeline->fault()
                            : log_.add(entry.range.error(record.value), entry.origin);
@@ -95,6 +96,7 @@ void CheckLedger::fold_into(Health& health, bool wait) {
     const bool ruins = (health.ruining & bit) != 0;
     health.ruining &= ~bit;
     health.skipping &= ~bit;
+    if (check > newest_failure_) continue;
     const std::lock_guard guard(mutex_);
     const auto failure = failures_.find(check);
     if (failure == failures_.end()) continue;

@@ -117,6 +117,7 @@ class CheckLedger {
   std::atomic<uint64_t> settled_ = 0;
   std::array<Check, FaultBoard::kSlots> checks_;
   std::map<uint64_t, FaultRef> failures_;
+  std::atomic<uint64_t> newest_failure_ = 0;
 };
 
 }  // namespace oneflow::vm

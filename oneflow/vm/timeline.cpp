@@ -1,8 +1,14 @@
 #include "oneflow/vm/timeline.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace oneflow::vm {
+namespace {
+
+constexpr auto kSpinTime = std::chrono::microseconds(500);
+
+}  // namespace
 
 // This stores launched_ and then loads first_awaited_; a waiter does the reverse. So at least one
 // of the two sees the other.
@@ -53,11 +59,16 @@ bool Timeline::poll_complete(uint64_t index) {
   return true;
 }
 
-bool Timeline::wait_launched_for(uint64_t index, std::chrono::milliseconds limit) {
-  if (launched() >= index) return true;
+std::unique_lock<std::mutex> Timeline::await(uint64_t index) {
   std::unique_lock guard(mutex_);
   awaited_.insert(index);
   first_awaited_ = *awaited_.begin();
+  return guard;
+}
+
+bool Timeline::wait_launched_for(uint64_t index, std::chrono::milliseconds limit) {
+  if (launched() >= index) return true;
+  std::unique_lock guard = await(index);
   return progress_.wait_for(guard, limit, [&] { return launched() >= index; });
 }
 
@@ -75,6 +86,13 @@ void Timeline::wait_complete(uint64_t index) {
 }
 
 void Timeline::order_before(uint64_t index, Stream& other) {
+  // A launching thread that sleeps here leaves its device idle for as long as waking it takes.
+  if (other.is_async() && launched() < index) {
+    await(index);
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    while (launched() < index && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::yield();
+  }
   wait_launched(index);
   if (completed() < index) other.wait(*mark_after(index).event);
 }

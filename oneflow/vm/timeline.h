@@ -43,6 +43,8 @@ class Timeline {
 
   // The first event at or after an instruction that has launched.
   Mark mark_after(uint64_t index);
+  // Asks for an event and a wake-up at this instruction. Returns with the mutex held.
+  std::unique_lock<std::mutex> await(uint64_t index);
   void add_mark();
   void note_complete(uint64_t index);
 

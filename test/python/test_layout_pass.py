@@ -173,3 +173,24 @@ def test_an_exported_input_is_copied_rather_than_rearranged():
     _, counts = run_with_pass(True, lambda: [F.conv2d(x, flow.ones(4, 3, 1, 1))])
     assert counts["staged"] == 1
     np.testing.assert_array_equal(array, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_gradients_that_share_a_storage_update_hidden_weights(device, dtype):
+    dtype = getattr(flow, dtype)
+    # More of them than one launch takes, and one that needs several blocks.
+    shapes = [(3, 2 + i % 4, 2, 1 + i % 3) for i in range(70)] + [(33, 37, 3, 3)]
+    weights = [flow.zeros(shape, dtype=dtype, device=device) for shape in shapes]
+    for weight in weights:
+        flow.conv2d(weight.new_zeros(1, weight.size(1), 3, 3), weight)
+    sizes = [weight.numel() for weight in weights]
+    flat = (flow.arange(sum(sizes), device=device) % 1021).to(dtype)
+    for weight, part in zip(weights, flat.split(sizes), strict=True):
+        weight.grad = part.view(weight.shape)
+
+    before = flow._C._layout_counters()
+    flow.optim.SGD(weights, lr=1).step()
+    after = flow._C._layout_counters()
+
+    assert (after["staged"] - before["staged"], after["moved"]) == (len(weights), before["moved"])
+    assert flow.cat([weight.flatten() for weight in weights]).tolist() == (-flat).tolist()

@@ -36,8 +36,10 @@ class Nccl {
   }
 
  public:
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is declared.
 #define OF_NCCL_FUNCTION(name) \
   const decltype(&nccl##name) name = reinterpret_cast<decltype(&nccl##name)>(find("nccl" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   OF_NCCL_FUNCTION(GetErrorString);
   OF_NCCL_FUNCTION(GetLastError);
   OF_NCCL_FUNCTION(GetUniqueId);

@@ -12,6 +12,8 @@
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/parallel.h"
 #include "oneflow/kernels/cpu/tile.h"
+#include "oneflow/kernels/pointwise.h"
+#include "oneflow/vm/nested_launch.h"
 
 namespace oneflow::kernels::cpu {
 namespace {
@@ -153,6 +155,14 @@ void take_step(vm::KernelContext& ctx) {
   });
 }
 
+void transpose_many(vm::KernelContext& ctx) {
+  const vm::Attributes copy(PointwiseAttrs{PointwiseOp::copy, ctx.operands[0].dtype, 0, {}});
+  for (size_t first = 0; first < ctx.operands.size(); first += 2) {
+    vm::NestedLaunch(ctx, ctx.operands.subspan(first, 2), copy).run(kPointwise);
+  }
+}
+
+const vm::KernelRegistration kTransposes{DeviceType::kCpu, kTransposeMany, transpose_many};
 const vm::KernelRegistration kCopyStep{DeviceType::kCpu, kCopyMany,
                                        take_step<CopyManyAttrs, kCopyMany.traits.group_size>};
 const vm::KernelRegistration kSgdStep{DeviceType::kCpu, kSgd,

@@ -37,6 +37,8 @@ inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.c
 inline constexpr KernelTemplate<SgdParams, DType> kSgd{"optimizer.cuh", "sgd"};
 inline constexpr KernelTemplate<AdamParams, DType> kAdam{"optimizer.cuh", "adam"};
 inline constexpr KernelTemplate<CopyManyParams, DType> kCopyMany{"optimizer.cuh", "copy_many"};
+inline constexpr KernelTemplate<TransposeManyParams, DType> kTransposeMany{"optimizer.cuh",
+                                                                           "transpose_many"};
 
 // Arguments: dtype, pack width.
 using PoolKernel = KernelTemplate<PoolParams, DType, int>;

@@ -24,6 +24,12 @@ void step_all(vm::KernelContext& context, const KernelTemplate<Params, DType>& k
     for (int k = 0; k < List::kArrays; ++k) {
       list.arrays[list.count][k] = data_or_null(context.operands[first + k]);
     }
+    if constexpr (std::is_same_v<Params, TransposeManyParams>) {
+      const vm::Operand& destination = context.operands[first];
+      const bool channels_last = destination.strides[1] == 1;
+      params.rows[list.count] = destination.shape[channels_last ? 2 : 1];
+      params.columns[list.count] = destination.shape[channels_last ? 1 : 2];
+    }
     list.sizes[list.count] = size;
     list.first_blocks[list.count] = static_cast<int>(blocks);
     blocks += ceil_div(size, kPieceElements);
@@ -64,6 +70,13 @@ void copy_many(vm::KernelContext& context) {
   step_all(context, catalog::kCopyMany, params);
 }
 
+void transpose_many(vm::KernelContext& context) {
+  TransposeManyParams params{};
+  step_all(context, catalog::kTransposeMany, params);
+}
+
+const vm::KernelRegistration transpose_kernel(DeviceType::kCuda, kernels::kTransposeMany,
+                                              transpose_many);
 const vm::KernelRegistration copy_kernel(DeviceType::kCuda, kernels::kCopyMany, copy_many);
 const vm::KernelRegistration sgd_kernel(DeviceType::kCuda, kernels::kSgd, sgd);
 const vm::KernelRegistration adam_kernel(DeviceType::kCuda, kernels::kAdam, adam);

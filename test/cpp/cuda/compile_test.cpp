@@ -124,6 +124,7 @@ TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
     }
     kernels.push_back(catalog::kSgd.code(dtype));
     kernels.push_back(catalog::kAdam.code(dtype));
+    kernels.push_back(catalog::kTransposeMany.code(dtype));
   }
   for (int dtype = 0; dtype < kDTypeCount; ++dtype)
     kernels.push_back(catalog::kCopyMany.code(static_cast<DType>(dtype)));

@@ -14,11 +14,12 @@ namespace oneflow::cuda {
 inline constexpr int kPieceElements = 4096;
 
 // Each tensor has kArrays flat arrays: the parameter, its gradient, then state, which may be null.
-template <int kArrayCount>
+// A kernel's parameters may take 4 KB; the default capacity leaves room for the step's scalars.
+template <int kArrayCount,
+          int kTensorCount = 3900 / (kArrayCount * sizeof(void*) + sizeof(Long) + sizeof(int))>
 struct TensorList {
   static constexpr int kArrays = kArrayCount;
-  // A kernel's parameters may take 4 KB; the rest of that is for the step's scalars.
-  static constexpr int kCapacity = 3900 / (kArrays * sizeof(void*) + sizeof(Long) + sizeof(int));
+  static constexpr int kCapacity = kTensorCount;
 
   void* arrays[kCapacity][kArrays];
   Long sizes[kCapacity];
@@ -55,6 +56,13 @@ struct CopyManyParams {
   double scale;
 };
 
+// Each destination is a run of row-major matrices, and its source has them column-major.
+struct TransposeManyParams {
+  TensorList<2, 64> tensors;
+  Long rows[64];
+  Long columns[64];
+};
+
 #ifdef __CUDACC_RTC__
 
 template <class T, int kWidth, int kArrays, class Update>
@@ -75,11 +83,8 @@ OF_DEVICE void update_pack(void* const (&arrays)[kArrays], Long offset, Update u
   });
 }
 
-// Calls update(values, whether the last array is there) for each element of the block's piece.
-template <class T, int kArrays, class Update>
-OF_DEVICE void update_piece(const TensorList<kArrays>& list, Update update) {
-  constexpr int kWidth = kPackBytes / sizeof(T);
-  if (list.guard.tripped()) return;
+template <class List>
+OF_DEVICE int tensor_of_block(const List& list) {
   int tensor = 0;
   for (int past = list.count; past - tensor > 1;) {
     const int middle = (tensor + past) / 2;
@@ -89,6 +94,15 @@ OF_DEVICE void update_piece(const TensorList<kArrays>& list, Update update) {
       past = middle;
     }
   }
+  return tensor;
+}
+
+// Calls update(values, whether the last array is there) for each element of the block's piece.
+template <class T, int kArrays, class Update>
+OF_DEVICE void update_piece(const TensorList<kArrays>& list, Update update) {
+  constexpr int kWidth = kPackBytes / sizeof(T);
+  if (list.guard.tripped()) return;
+  const int tensor = tensor_of_block(list);
   void* arrays[kArrays];
   unsigned long long address_bits = 0;
   unrolled<kArrays>([&](int k) {
@@ -139,6 +153,22 @@ OF_KERNEL copy_many(OF_PARAMS CopyManyParams p) {
   using A = Math<T>;
   const A scale = p.scale;
   update_piece<T>(p.tensors, [&](A* values, bool) { values[0] = scale * values[1]; });
+}
+
+// The writes are coalesced and the reads are not. A weight's matrices are small, so the cache
+// merges them.
+template <class T>
+OF_KERNEL transpose_many(OF_PARAMS TransposeManyParams p) {
+  const int tensor = tensor_of_block(p.tensors);
+  const Long rows = p.rows[tensor], columns = p.columns[tensor];
+  const Long begin = Long(int(blockIdx.x) - p.tensors.first_blocks[tensor]) * kPieceElements;
+  const Long end = min(p.tensors.sizes[tensor], begin + kPieceElements);
+#pragma unroll 4
+  for (Long i = begin + threadIdx.x; i < end; i += kThreads) {
+    const Long within = i % (rows * columns);
+    const Long from = i - within + within % columns * rows + within / columns;
+    write<T>(p.tensors.arrays[tensor][0], i, read<T>(p.tensors.arrays[tensor][1], from));
+  }
 }
 
 template <class T>
