@@ -4,6 +4,7 @@
 #include <set>
 
 #include "oneflow/comm/link.h"
+#include "oneflow/comm/waiting.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow::comm {
@@ -20,7 +21,6 @@ constexpr auto kDeathGrace = 1s;
 constexpr auto kExplanationTime = 1s;
 // Three heartbeats.
 constexpr auto kSuspiciousSilence = 1500ms;
-constexpr auto kInterruptInterval = 50ms;
 
 }  // namespace
 
@@ -28,10 +28,6 @@ std::string name_ranks(const std::vector<int>& ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (size_t i = 0; i < ranks.size(); ++i) text += concat(i > 0 ? ", " : "", ranks[i]);
   return text;
-}
-
-std::string in_seconds(Clock::duration duration) {
-  return concat(static_cast<double>(duration / 100ms) / 10, " s");
 }
 
 Group::Group(std::shared_ptr<Mesh> mesh, std::string name, std::vector<int> ranks,
@@ -55,6 +51,10 @@ Group::Group(std::shared_ptr<Mesh> mesh, std::string name, std::vector<int> rank
   collectives_.name = name_;
   collectives_.place = static_cast<int>(own - ranks.begin());
   collectives_.ranks = std::move(ranks);
+}
+
+std::string Group::describe_timeout() const {
+  return concat("the timeout of ", in_seconds(timeout_), " s");
 }
 
 Channel& Group::between(int sender, int receiver, int64_t tag) {
@@ -85,15 +85,12 @@ int Group::next_sender(int64_t tag) {
     }
     return sender >= 0 || all_gone || failure();
   };
-  const Clock::time_point deadline = Clock::now() + timeout_;
-  for (bool done = false; !done && Clock::now() < deadline; host_program().check_interrupt()) {
-    host_program().block(
-        [&] { done = mesh_->wait_until(Clock::now() + kInterruptInterval, look); });
-  }
-  OF_CHECK(sender >= 0, break_down(concat(
-                            "rank ", mesh_->rank(), " called recv from any rank, but ",
-                            all_gone ? "the others have gone"
-                                     : "none sent within the timeout of " + in_seconds(timeout_))));
+  wait_interruptibly(deadline_after(timeout_),
+                     [&](Deadline near) { return mesh_->wait_until(near, look); });
+  OF_CHECK(sender >= 0,
+           break_down(concat(
+               "rank ", mesh_->rank(), " called recv from any rank, but ",
+               all_gone ? "the others have gone" : "none sent within " + describe_timeout())));
   return sender;
 }
 

@@ -45,6 +45,9 @@ class Group : public std::enable_shared_from_this<Group> {
   Mesh& mesh() const { return *mesh_; }
   std::chrono::milliseconds timeout() const { return timeout_; }
 
+  // For example "the timeout of 600 s".
+  std::string describe_timeout() const;
+
   // For the submitting side. Ranks are places in the group.
   Channel& collectives() { return collectives_; }
   // The sender has place 0 in it, and the receiver place 1.
@@ -106,6 +109,5 @@ inline constexpr std::chrono::seconds kCloseGrace(2);
 
 // For example "rank 2" or "ranks 1, 3".
 std::string name_ranks(const std::vector<int>& ranks);
-std::string in_seconds(Mesh::Clock::duration duration);
 
 }  // namespace oneflow::comm

@@ -113,8 +113,8 @@ void Link::wait_for_agreement(uint64_t sequence, const Call& call) {
   });
   if (!settled) {
     for (int& place : missing) place = channel_.ranks[place];
-    problem = concat(name_ranks(missing), " did not call ", call.text, " within the timeout of ",
-                     in_seconds(timeout()));
+    problem = concat(name_ranks(missing), " did not call ", call.text, " within ",
+                     group_->describe_timeout());
   }
   if (problem || group_->failure()) fail_group(problem.value_or(""));
 }
@@ -170,8 +170,8 @@ void Link::watch() {
     if (oldest > worker().timeline().launched() && !in_transport_) oldest = 0;
     if (oldest != std::exchange(watched_index_, oldest) || oldest == 0)
       watched_since_ = Clock::now();
-    OF_CHECK(Clock::now() - watched_since_ < timeout(), "it did not finish within the timeout of ",
-             in_seconds(timeout()));
+    OF_CHECK(Clock::now() - watched_since_ < timeout(), "it did not finish within ",
+             group_->describe_timeout());
   } catch (const std::exception& error) {
     group_->break_down(group_->explain(current_call(), error.what()));
   }

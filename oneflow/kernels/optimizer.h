@@ -1,8 +1,9 @@
 #pragma once
 
-// One optimizer step for many parameters of one floating dtype. The operands come in groups, one
-// per parameter. Those of a group are dense, with one order in memory, so each is a flat array of
-// numel() elements, which may be none. Arithmetic is in math_dtype(). Both kernels are guarded.
+// Kernels that work on many tensors of one dtype at once, chiefly optimizer steps on floats. The
+// operands come in groups, one per parameter. Those of a group are dense, with one order in memory,
+// so each is a flat array of numel() elements, which may be none. Arithmetic is in math_dtype().
+// Those that change older values are guarded.
 
 #include "oneflow/vm/kernel.h"
 

@@ -6,7 +6,7 @@
 namespace oneflow::vm {
 namespace {
 
-constexpr auto kSpinTime = std::chrono::microseconds(500);
+constexpr auto kSpinTime = std::chrono::milliseconds(5);
 
 }  // namespace
 
@@ -16,13 +16,24 @@ void Timeline::advance(uint64_t index, bool add_event) {
   launched_.store(index);
   if (first_awaited_.load() > index && !(add_event && async_)) return;
 
-  const std::lock_guard guard(mutex_);
-  if (first_awaited_ <= index) {
+  std::unique_lock guard(mutex_);
+  const bool awaited = first_awaited_ <= index;
+  if (awaited) {
     awaited_.erase(awaited_.begin(), awaited_.upper_bound(index));
     first_awaited_ = awaited_.empty() ? kNever : *awaited_.begin();
-    progress_.notify_all();
   }
-  if (async_) add_mark();
+  // The waiters are woken once the mutex is free, and even if recording fails.
+  const auto wake = [&] {
+    guard.unlock();
+    if (awaited) progress_.notify_all();
+  };
+  try {
+    if (async_) add_mark();
+  } catch (const std::exception&) {
+    wake();
+    throw;
+  }
+  wake();
 }
 
 void Timeline::add_mark() {
@@ -86,7 +97,7 @@ void Timeline::wait_complete(uint64_t index) {
 }
 
 void Timeline::order_before(uint64_t index, Stream& other) {
-  // A launching thread that sleeps here leaves its device idle for as long as waking it takes.
+  // Waking a thread delays it by many launches, and costs the thread that wakes it several more.
   if (other.is_async() && launched() < index) {
     await(index);
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
