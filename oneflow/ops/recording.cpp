@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "oneflow/ops/strided_view.h"
+#include "oneflow/tensor/memory.h"
 
 namespace oneflow::ops {
 namespace {
@@ -137,6 +138,7 @@ void begin_in_place(const Tensor& target, bool tracked) {
     }
   }
   ++*target.data().version;
+  if (target.data().own_version != nullptr) count_unversioned_change();
 }
 
 Tensor make_view(const Tensor& source, const Dims& shape, const Dims& strides, int64_t offset) {

@@ -137,13 +137,15 @@ void restore_all(std::span<Operand> operands) {
   }
 }
 
+bool is_new_image(const Operand& result) {
+  return is_image(result) && is_blank(*result.storage) && may_rearrange(result) &&
+         is_contiguous(result.shape, result.strides);
+}
+
 // A new result takes the layout of an input that is hidden and as large.
 void pass_on_layout(std::span<Operand> operands) {
   Operand& result = operands[0];
-  if (!is_image(result) || !is_blank(*result.storage) || !may_rearrange(result) ||
-      !is_contiguous(result.shape, result.strides)) {
-    return;
-  }
+  if (!is_new_image(result)) return;
   const HiddenLayout layout = channels_last_layout(result);
   const bool inherits =
       std::any_of(operands.begin() + 1, operands.end(), [&](const Operand& input) {
@@ -291,6 +293,11 @@ vm::Position submit_with_layout(vm::Worker& worker, vm::Instruction&& instructio
     if (std::any_of(operands.begin(), operands.end(), is_hidden)) ++counters.rewritten;
   }
   return worker.machine().submit(worker, std::move(instruction));
+}
+
+void prefer_channels_last(const vm::Operand& result) {
+  if (pass_enabled && result.numel() != 0 && is_new_image(result))
+    result.storage->layout = channels_last_layout(result);
 }
 
 void restore_logical_layout(vm::Storage& storage) {

@@ -29,6 +29,10 @@ struct LayoutCounters {
 // Submits the instruction, after any others that its layouts need.
 vm::Position submit_with_layout(vm::Worker& worker, vm::Instruction&& instruction);
 
+// Asks that a new, contiguous image be channels-last from its first write, because a convolution
+// will read it.
+void prefer_channels_last(const vm::Operand& result);
+
 // Puts the storage's elements in their logical order.
 void restore_logical_layout(vm::Storage& storage);
 

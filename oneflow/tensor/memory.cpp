@@ -6,6 +6,8 @@
 namespace oneflow {
 namespace {
 
+uint64_t unversioned = 0;
+
 void* wait_for_access(const Tensor& tensor, vm::Access access) {
   const TensorData& data = tensor.data();
   vm::Storage& storage = *data.storage;
@@ -16,6 +18,7 @@ void* wait_for_access(const Tensor& tensor, vm::Access access) {
     passes::restore_logical_layout(storage);
     runtime.machine().wait_for(storage, access);
   } while (storage.layout.active());
+  if (access != vm::Access::kRead) count_unversioned_change();
   if (storage.data == nullptr) return nullptr;
   return static_cast<char*>(storage.data) + data.offset * item_size(data.dtype);
 }
@@ -44,6 +47,10 @@ void* take_address(const Tensor& tensor) {
   storage.address_taken = true;
   return address;
 }
+
+uint64_t unversioned_changes() { return unversioned; }
+
+void count_unversioned_change() { ++unversioned; }
 
 bool is_pinned(const Tensor& tensor) {
   return vm::Runtime::get().is_pinned(*tensor.data().storage);

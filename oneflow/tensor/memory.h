@@ -34,6 +34,11 @@ class MemoryLease {
 // The first element's address, for good. Host memory counts as leased from then on.
 void* take_address(const Tensor& tensor);
 
+// Counts the times that some tensor may have changed without its storage's version showing it:
+// through `.data`, or through memory that was handed to the outside.
+uint64_t unversioned_changes();
+void count_unversioned_change();
+
 bool is_pinned(const Tensor& tensor);
 
 }  // namespace oneflow

@@ -35,7 +35,7 @@ from oneflow._C import (
 )
 
 # isort: split
-from oneflow import _C, _tensor, autograd, backends, cuda, nn, optim, random
+from oneflow import _C, _tensor, amp, autograd, backends, cpu, cuda, nn, optim, random
 from oneflow._creation import as_tensor, from_dlpack, is_tensor, tensor
 from oneflow._printing import set_printoptions
 from oneflow._types import (
@@ -52,6 +52,24 @@ from oneflow._types import (
     finfo,
     iinfo,
     strided,
+)
+from oneflow.amp import autocast
+from oneflow.amp._switches import (
+    autocast_decrement_nesting,
+    autocast_increment_nesting,
+    clear_autocast_cache,
+    get_autocast_cpu_dtype,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_cache_enabled,
+    is_autocast_cpu_enabled,
+    is_autocast_enabled,
+    set_autocast_cache_enabled,
+    set_autocast_cpu_dtype,
+    set_autocast_cpu_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+    set_autocast_gpu_dtype,
 )
 from oneflow.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision

@@ -15,6 +15,7 @@ void bind_tensor_data(pybind11::module_& module);
 void bind_numpy(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
 void bind_autograd(pybind11::module_& module);
+void bind_autocast(pybind11::module_& module);
 void bind_runtime(pybind11::module_& module);
 void bind_rendezvous(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);

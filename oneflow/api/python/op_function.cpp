@@ -9,6 +9,8 @@
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/signature.h"
 #include "oneflow/api/python/tensor_data.h"
+#include "oneflow/ops/autocast.h"
+#include "oneflow/ops/autocast_policy.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 
@@ -20,6 +22,7 @@ struct Overloads {
   std::string name;
   std::string op;  // the name in messages: "add" for "__add__"
   bool is_method = false;
+  ops::AutocastRule autocast;
   std::vector<Signature> signatures;
 };
 
@@ -70,11 +73,14 @@ void drop_private_base(const Tensor& result) {
   result->base = {};
 }
 
-py::object run(const Signature& signature, BoundArguments& bound) {
-  ops::Value result = signature.def().call(bound.values.data());
+py::object run(const Signature& signature, ops::AutocastRule autocast, BoundArguments& bound) {
+  const bool has_out = bound.out != nullptr && bound.out != Py_None;
+  ops::Value result = !has_out && ops::autocast_is_enabled()
+                          ? ops::call_with_autocast(signature.def(), autocast, bound.values.data())
+                          : signature.def().call(bound.values.data());
   if (const auto* tensor = std::get_if<Tensor>(&result)) drop_private_base(*tensor);
   if (is_true(bound.pin_memory)) result = ops::pin_memory(std::get<Tensor>(result));
-  if (bound.out != nullptr && bound.out != Py_None) write_results(bound.out, result);
+  if (has_out) write_results(bound.out, result);
   if (is_true(bound.requires_grad)) ops::set_requires_grad(std::get<Tensor>(result), true);
   return to_python(std::move(result));
 }
@@ -111,7 +117,7 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject*
     BoundArguments bound;
     for (const Signature& signature : overloads.signatures) {
       if (signature.bind(call, overloads.signatures.size() == 1, bound, nullptr))
-        return run(signature, bound).release().ptr();
+        return run(signature, overloads.autocast, bound).release().ptr();
     }
     if ((overloads.signatures[0].def().forms & ops::kOperator) == 0)
       explain_mismatch(overloads, call);
@@ -188,6 +194,7 @@ void add_overload(const Signature& signature, const std::string& name, bool is_m
   overloads.name = name;
   overloads.op = name.starts_with("__") ? name.substr(2, name.size() - 4) : name;
   overloads.is_method = is_method;
+  overloads.autocast = ops::autocast_rule(overloads.op);
   // The row with the docstring comes first, whichever file was initialised first.
   std::vector<Signature>& rows = overloads.signatures;
   const auto has_doc = [](const Signature& row) { return !row.def().doc.empty(); };

@@ -1,6 +1,7 @@
 """NVIDIA GPUs: which there are, waiting for them, timing them, and their memory."""
 
 from oneflow._C import OutOfMemoryError
+from oneflow.cuda import amp
 from oneflow.cuda._devices import (
     current_device,
     device,
@@ -9,6 +10,7 @@ from oneflow.cuda._devices import (
     get_device_name,
     get_device_properties,
     is_available,
+    is_bf16_supported,
     is_initialized,
     set_device,
     synchronize,
@@ -33,6 +35,7 @@ from oneflow.cuda.random import (
 __all__ = [
     "Event",
     "OutOfMemoryError",
+    "amp",
     "current_device",
     "device",
     "device_count",
@@ -43,6 +46,7 @@ __all__ = [
     "get_rng_state",
     "initial_seed",
     "is_available",
+    "is_bf16_supported",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",

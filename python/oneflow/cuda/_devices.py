@@ -74,3 +74,8 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
     """A GPU's compute capability, as (major, minor)."""
     properties = get_device_properties(device)
     return properties.major, properties.minor
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether the current GPU computes in bfloat16. Those before Ampere only emulate it."""
+    return is_available() and (including_emulation or get_device_capability()[0] >= 8)

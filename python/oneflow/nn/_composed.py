@@ -14,6 +14,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"prelu: the weight has shape {list(weight.shape)}, but an input of shape "
             f"{list(input.shape)} takes 1 or {channels} slopes"
         )
+    input, weight = _C._autocast_lower(input), _C._autocast_lower(weight)
     slope = weight.reshape([-1] + [1] * (input.dim() - 2) if input.dim() else [])
     return _C.where(input > 0, input, slope * input)
 
@@ -73,6 +74,8 @@ def normalize(
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting."""
+    if x1.is_cuda:
+        x1, x2 = _C._autocast_float(x1), _C._autocast_float(x2)
     x1, x2 = _C.broadcast_tensors(x1, x2)
     return (normalize(x1, 2.0, dim, eps) * normalize(x2, 2.0, dim, eps)).sum(dim)
 

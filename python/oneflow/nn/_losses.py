@@ -1,4 +1,7 @@
-"""The losses that are compositions of ops. `oneflow.nn.functional` exports them."""
+"""The losses that are compositions of ops. `oneflow.nn.functional` exports them.
+
+Under autocast they are computed in float32.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import warnings
 from typing import Any
 
 from oneflow import _C
-from oneflow._C import Tensor
+from oneflow._C import Tensor, _autocast_float
 from oneflow.autograd import Function
 
 
@@ -46,7 +49,7 @@ def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
             "shape, so they are broadcast, which is rarely what was meant",
             stacklevel=3,
         )
-    return input - target
+    return _autocast_float(input) - _autocast_float(target)
 
 
 def _weighted_reduce(op: str, loss: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
@@ -162,6 +165,12 @@ def binary_cross_entropy(
     """
     op = "binary_cross_entropy"
     _check_shape(op, input, "target", target)
+    if input.is_cuda and _C._autocast_enabled("cuda"):
+        raise RuntimeError(
+            f"{op} and BCELoss are unsafe to autocast, because the gradient overflows 16 bits. "
+            "Give the logits to binary_cross_entropy_with_logits or BCEWithLogitsLoss instead"
+        )
+    input, target = _autocast_float(input), _autocast_float(target)
     if input.device.type == "cpu" and input.numel():
         for name, values in (("input", input.detach()), ("target", target.detach())):
             low, high = values.min().item(), values.max().item()
@@ -187,6 +196,11 @@ def binary_cross_entropy_with_logits(
     """Cross-entropy of `sigmoid(input)`, without overflow."""
     op = "binary_cross_entropy_with_logits"
     _check_shape(op, input, "target", target)
+    input, target, pos_weight = (
+        _autocast_float(input),
+        _autocast_float(target),
+        _autocast_float(pos_weight),
+    )
     log_yes = _C.logsigmoid(input)
     if pos_weight is not None:
         log_yes = log_yes * (1 + (pos_weight - 1) * target)
@@ -205,6 +219,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """target * (log(target) - input). The reduction "batchmean" gives the true divergence."""
+    input, target = _autocast_float(input), _autocast_float(target)
     loss = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     reduction = resolve_reduction(size_average, reduce, reduction)
     if reduction == "batchmean":

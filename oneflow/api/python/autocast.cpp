@@ -1,0 +1,60 @@
+// The switches of autocast. oneflow.amp is built on these.
+
+#include "oneflow/ops/autocast.h"
+
+#include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/objects.h"
+#include "oneflow/ops/autocast_policy.h"
+
+namespace oneflow::python {
+namespace {
+
+using ops::autocast_state;
+
+ops::AutocastState::OnDevice& setting(const std::string& device) {
+  return autocast_state().on(Device::parse(device).type);
+}
+
+void set_dtype(const std::string& device, py::handle given) {
+  const std::optional<DType> dtype = as_dtype(given);
+  OF_CHECK_AS(kType, dtype.has_value(), "set_autocast_dtype: expected a dtype");
+  setting(device).dtype = *dtype;
+}
+
+// For the functions that are written in Python, whose arguments may be None.
+template <Tensor (*kCast)(const Tensor&)>
+py::object cast_argument(py::object value) {
+  if (!ops::autocast_is_enabled() || !is_tensor(value)) return value;
+  const vm::OpScope scope("autocast");
+  const ops::AutocastScope applies(true);
+  return wrap(kCast(tensor_of(value)));
+}
+
+py::tuple describe_rule(const std::string& op) {
+  constexpr const char* kNames[] = {"none",         "lower",  "convolution", "float",
+                                    "float_result", "widest", "float_edges"};
+  const ops::AutocastRule rule = ops::autocast_rule(op);
+  return py::make_tuple(kNames[static_cast<int>(rule.cpu)], kNames[static_cast<int>(rule.cuda)]);
+}
+
+}  // namespace
+
+void bind_autocast(py::module_& module) {
+  module.def("_autocast_enabled",
+             [](const std::string& device) { return setting(device).enabled; });
+  module.def("_set_autocast_enabled",
+             [](const std::string& device, bool enabled) { setting(device).enabled = enabled; });
+  module.def("_autocast_dtype",
+             [](const std::string& device) { return wrap(setting(device).dtype); });
+  module.def("_set_autocast_dtype", set_dtype);
+  module.def("_autocast_cache_enabled", [] { return autocast_state().cache_enabled; });
+  module.def("_set_autocast_cache_enabled",
+             [](bool enabled) { autocast_state().cache_enabled = enabled; });
+  module.def("_nest_autocast", [](int change) { return autocast_state().nesting += change; });
+  module.def("_clear_autocast_cache", ops::clear_autocast_cache);
+  module.def("_autocast_lower", cast_argument<ops::autocast_lower>);
+  module.def("_autocast_float", cast_argument<ops::autocast_float>);
+  module.def("_autocast_rule", describe_rule);
+}
+
+}  // namespace oneflow::python

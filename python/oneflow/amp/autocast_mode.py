@@ -1,0 +1,155 @@
+"""Autocast regions, and the decorators that carry them into an `autograd.Function`."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar, cast
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _OpenRegions(threading.local):
+    """The settings that each region found. One `autocast` object may be open many times at once."""
+
+    def __init__(self) -> None:
+        self.found: dict[int, list[tuple[bool, _C.dtype, bool]]] = {}
+
+
+_open = _OpenRegions()
+
+
+def _check_device_type(caller: str, device_type: object) -> None:
+    if not isinstance(device_type, str):
+        raise ValueError(
+            f"{caller}: device_type must be a str such as 'cuda', not {type(device_type).__name__}"
+        )
+
+
+def is_autocast_available(device_type: str) -> bool:
+    """Whether `autocast` knows this kind of device."""
+    return device_type.partition(":")[0] in ("cpu", "cuda")
+
+
+def _can_enable(device_type: str, dtype: _C.dtype) -> bool:
+    if device_type == "cpu":
+        if dtype in (_C.bfloat16, _C.float16):
+            return True
+        problem = f"on the CPU the target dtype is not supported unless it has 16 bits: {dtype}"
+    elif not dtype.is_floating_point:
+        raise RuntimeError(f"autocast: expected a floating-point dtype, but got {dtype}")
+    elif _C._cuda_device_count() > 0:
+        return True
+    else:
+        problem = "CUDA is not available"
+    warnings.warn(f"autocast: {problem}. Disabling autocast.", stacklevel=3)
+    return False
+
+
+class autocast:
+    """A region, or a decorated function, in which each op on `device_type` picks its own dtype.
+
+    Matrix products and convolutions run in `dtype`, and ops that need the range run in float32.
+    Left as None, `dtype` and `cache_enabled` keep their values. It affects this thread only.
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: _C.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        _check_device_type("autocast", device_type)
+        if not isinstance(dtype, _C.dtype | None):
+            raise TypeError(f"autocast: dtype must be a dtype, not {type(dtype).__name__}")
+        self.device = _C.device(device_type).type
+        self.fast_dtype = _C._autocast_dtype(self.device) if dtype is None else dtype
+        self._enabled = bool(enabled) and _can_enable(self.device, self.fast_dtype)
+        self._cache_enabled = bool(
+            _C._autocast_cache_enabled() if cache_enabled is None else cache_enabled
+        )
+
+    def _swap(self, enabled: bool, dtype: _C.dtype, cache: bool) -> tuple[bool, _C.dtype, bool]:
+        device = self.device
+        old = _C._autocast_enabled(device), _C._autocast_dtype(device), _C._autocast_cache_enabled()
+        _C._set_autocast_dtype(device, dtype)
+        _C._set_autocast_enabled(device, enabled)
+        _C._set_autocast_cache_enabled(cache)
+        return old
+
+    def __enter__(self) -> Self:
+        found = self._swap(self._enabled, self.fast_dtype, self._cache_enabled)
+        _open.found.setdefault(id(self), []).append(found)
+        _C._nest_autocast(1)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        found = _open.found[id(self)]
+        self._swap(*found.pop())
+        if not found:
+            del _open.found[id(self)]
+        if _C._nest_autocast(-1) == 0:
+            _C._clear_autocast_cache()
+
+    def __call__(self, function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(_Function, call)
+
+
+def _cast_nested(value: Any, device_type: str, dtype: _C.dtype) -> Any:
+    if isinstance(value, Tensor):
+        narrow = value.is_floating_point() and value.dtype != _C.float64
+        return value.to(dtype) if narrow and value.device.type == device_type else value
+    if isinstance(value, Mapping):
+        return {key: _cast_nested(item, device_type, dtype) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_cast_nested(item, device_type, dtype) for item in value]
+        return getattr(type(value), "_make", type(value))(items)
+    return value
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: _C.dtype | None = None
+) -> Any:
+    """Decorates a Function's `forward`, so that `custom_bwd` can restore its autocast settings.
+
+    With `cast_inputs`, a call under autocast casts the floating inputs to it and runs without.
+    """
+    _check_device_type("custom_fwd", device_type)
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, /, *args: Any, **kwargs: Any) -> Any:
+        enabled = _C._autocast_enabled(device_type)
+        ctx._dtype = _C._autocast_dtype(device_type)
+        ctx._fwd_used_autocast = enabled and cast_inputs is None
+        if cast_inputs is None or not enabled:
+            return fwd(ctx, *args, **kwargs)
+        args, kwargs = _cast_nested((args, kwargs), device_type, cast_inputs)
+        with autocast(device_type, enabled=False):
+            return fwd(ctx, *args, **kwargs)
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
+    """Decorates a Function's `backward`, to run under its `forward`'s autocast settings."""
+    _check_device_type("custom_bwd", device_type)
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, /, *grads: Any) -> Any:
+        with autocast(device_type, ctx._dtype, ctx._fwd_used_autocast):
+            return bwd(ctx, *grads)
+
+    return backward
