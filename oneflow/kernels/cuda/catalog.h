@@ -12,6 +12,7 @@
 #include "oneflow/kernels/cuda/device/scan.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
+#include "oneflow/kernels/cuda/device/sweep.cuh"
 #include "oneflow/kernels/cuda/launcher.h"
 
 namespace oneflow::cuda::catalog {
@@ -61,5 +62,7 @@ inline constexpr SoftmaxKernel kSoftmax{"softmax.cuh", "softmax"};
 inline constexpr SoftmaxKernel kSoftmaxGrad{"softmax.cuh", "softmax_grad"};
 
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
+
+inline constexpr KernelTemplate<CopyRowsParams, DType> kCopyRows{"sweep.cuh", "copy_rows"};
 
 }  // namespace oneflow::cuda::catalog

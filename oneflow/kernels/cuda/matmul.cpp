@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "oneflow/kernels/cuda/launcher.h"
+#include "oneflow/kernels/cuda/matmul_alignment.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
 #include "oneflow/kernels/cuda/pointwise.h"
 
@@ -190,23 +191,26 @@ class Multiplier {
   PlanCache<Problem, std::optional<Plan>> plans_;
 };
 
-void multiply(vm::KernelContext& context, const vm::Operand& output, const vm::Operand& a,
-              const vm::Operand& b) {
+void multiply(vm::KernelContext& context, const Product& product) {
+  const vm::Operand& output = product.output;
+  const vm::Operand& a = product.a;
+  const vm::Operand& b = product.b;
   const int64_t m = output.shape[1];
   const int64_t n = output.shape[2];
   Problem problem{
       .left = transposed_matrix(b),
       .right = transposed_matrix(a),
-      .result = {n, m, n, m * n, alignment_of(output.data, kBestAlignment), 0},
+      .result = {n, m, output.strides[1], output.strides[0],
+                 alignment_of(output.data, kBestAlignment), 0},
       .batch = static_cast<int32_t>(output.shape[0]),
       .dtype = output.dtype,
       .tf32 = output.dtype == DType::kFloat32 && context.attrs<kernels::MatmulAttrs>().allow_tf32,
       .bias_epilogue = false,
-      .accumulate = false};
+      .accumulate = product.accumulate};
   Multiplier& multiplier = stream_of(context).local<Multiplier>();
 
-  if (context.operands.size() > 3 && context.operands[3].present()) {
-    vm::Operand bias = context.operands[3];
+  if (product.bias.present()) {
+    vm::Operand bias = product.bias;
     // The heuristics cannot be told of a poorly aligned bias.
     problem.bias_epilogue = problem.batch == 1 && is_aligned(bias.data);
     if (problem.bias_epilogue &&
@@ -229,8 +233,11 @@ void matmul(vm::KernelContext& context) {
   const int64_t batch = operands[0].shape[0];
   for (int64_t first = 0; first < batch; first += kLargestBatch) {
     const int64_t count = std::min(kLargestBatch, batch - first);
-    multiply(context, batch_slice(operands[0], first, count),
-             batch_slice(operands[1], first, count), batch_slice(operands[2], first, count));
+    multiply_aligned(
+        context,
+        {batch_slice(operands[0], first, count), batch_slice(operands[1], first, count),
+         batch_slice(operands[2], first, count), operands.size() > 3 ? operands[3] : vm::Operand{}},
+        multiply);
   }
 }
 

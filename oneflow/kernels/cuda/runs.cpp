@@ -26,6 +26,11 @@ Runs whole_runs(int64_t count, int64_t length, bool adjacent) {
   return {count, length, length, 1, {size, adjacent ? 1 : kThreads / size}};
 }
 
+Runs swept_rows(int64_t count, int64_t length, DType dtype) {
+  const Team team = whole_runs(count, ceil_div(length, pack_width(dtype)), true).team;
+  return {count, length, length, 1, team};
+}
+
 Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream& stream) {
   Runs runs = whole_runs(count, length, adjacent);
   const int64_t steps = ceil_div(length, runs.team.size);

@@ -16,6 +16,9 @@ Runs whole_runs(int64_t count, int64_t length, bool adjacent);
 // thread's sum would lose precision.
 Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream& stream);
 
+// One team for each row of adjacent elements, for device/sweep.cuh. The length counts elements.
+Runs swept_rows(int64_t count, int64_t length, DType dtype);
+
 inline Grid grid_for(const Runs& runs) {
   return {ceil_div(runs.count, kThreads / runs.team.size), runs.chunks};
 }

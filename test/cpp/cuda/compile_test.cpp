@@ -160,6 +160,10 @@ TEST(CudaCompile, Indexing) {
   expect_compiles(kernels);
 }
 
+TEST(CudaCompile, CopiesOfMisalignedRows) {
+  expect_compiles({catalog::kCopyRows.code(kInt16), catalog::kCopyRows.code(kInt32)});
+}
+
 TEST(CudaCompile, Generators) {
   using enum random::Distribution;
   Kernels kernels;

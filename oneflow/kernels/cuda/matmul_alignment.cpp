@@ -1,0 +1,99 @@
+#include "oneflow/kernels/cuda/matmul_alignment.h"
+
+#include <algorithm>
+
+#include "oneflow/kernels/cuda/catalog.h"
+#include "oneflow/kernels/cuda/runs.h"
+#include "oneflow/kernels/matmul.h"
+
+namespace oneflow::cuda {
+namespace {
+
+// With a shorter side the copies cost more than they save, and with less work the launches do.
+constexpr int64_t kShortestSide = 256;
+constexpr double kFewestMultiplications = 0x1p31;
+// The lines of a stand-in start on cache lines.
+constexpr int64_t kLineBytes = 128;
+
+enum Axis : uint8_t { kRows = 1, kColumns = 2 };
+
+// The axis along which a matrix's elements are adjacent, and the other one.
+Axis inner_axis(const vm::Operand& matrix) { return matrix.strides[2] == 1 ? kColumns : kRows; }
+Axis outer_axis(const vm::Operand& matrix) { return matrix.strides[2] == 1 ? kRows : kColumns; }
+
+bool gains_from_alignment(vm::KernelContext& context, const Product& product) {
+  const vm::Operand& output = product.output;
+  const bool on_tensor_cores =
+      is_16bit_float(output.dtype) ||
+      (output.dtype == DType::kFloat32 && context.attrs<kernels::MatmulAttrs>().allow_tf32);
+  const int64_t depth = product.a.shape[kColumns];
+  return on_tensor_cores && output.shape[0] == 1 &&
+         std::min({output.shape[kRows], output.shape[kColumns], depth}) >= kShortestSide &&
+         static_cast<double>(output.numel()) * static_cast<double>(depth) >= kFewestMultiplications;
+}
+
+// The matrix itself if its lines start at aligned addresses, and otherwise an empty stand-in.
+vm::Operand with_aligned_lines(vm::KernelContext& context, vm::Operand matrix) {
+  const Axis outer = outer_axis(matrix);
+  if (is_aligned(matrix.data) && matrix.strides[outer] % pack_width(matrix.dtype) == 0) {
+    return matrix;
+  }
+  const auto size = static_cast<int64_t>(item_size(matrix.dtype));
+  const int64_t bytes = ceil_div(matrix.shape[inner_axis(matrix)] * size, kLineBytes) * kLineBytes;
+  matrix.strides[outer] = bytes / size;
+  matrix.data = context.scratch(matrix.shape[outer] * bytes);
+  return matrix;
+}
+
+void copy_lines(vm::KernelContext& context, const vm::Operand& target, const vm::Operand& source) {
+  if (target.data == source.data) return;
+  const Axis outer = outer_axis(source);
+  const Runs rows = swept_rows(source.shape[outer], source.shape[inner_axis(source)], source.dtype);
+  catalog::kCopyRows.launch(
+      context, grid_for(rows),
+      {target.data, source.data, target.strides[outer], source.strides[outer], rows},
+      is_16bit_float(source.dtype) ? DType::kInt16 : DType::kInt32);
+}
+
+// Shortens an axis to whole packs, and returns the part that was cut off.
+vm::Operand cut_end(vm::Operand& operand, int axis) {
+  vm::Operand end = operand;
+  if (!operand.present()) return end;
+  end.shape[axis] %= pack_width(operand.dtype);
+  operand.shape[axis] -= end.shape[axis];
+  end.data = end.as<std::byte>() + operand.shape[axis] * end.strides[axis] * item_size(end.dtype);
+  return end;
+}
+
+}  // namespace
+
+void multiply_aligned(vm::KernelContext& context, Product product, Multiply multiply) {
+  if (!gains_from_alignment(context, product)) return multiply(context, product);
+  auto& [output, a, b, bias, accumulate] = product;
+  for (vm::Operand* factor : {&a, &b}) {
+    const vm::Operand aligned = with_aligned_lines(context, *factor);
+    copy_lines(context, aligned, *factor);
+    *factor = aligned;
+  }
+  const vm::Operand destination = output;
+  const vm::Operand whole = with_aligned_lines(context, destination);
+  output = whole;
+
+  const int width = pack_width(output.dtype);
+  if (output.shape[kColumns] % width != 0) {
+    multiply(context, {cut_end(output, kColumns), a, cut_end(b, kColumns), cut_end(bias, 0)});
+  }
+  if (output.shape[kRows] % width != 0 && inner_axis(a) == kRows) {
+    multiply(context, {cut_end(output, kRows), cut_end(a, kRows), b, bias});
+  }
+  if (a.shape[kColumns] % width != 0 && (inner_axis(a) == kColumns || inner_axis(b) == kRows)) {
+    // The few last terms go first, so that the sum of the many is rounded only once.
+    multiply(context, {output, cut_end(a, kColumns), cut_end(b, kRows), bias});
+    bias = {};
+    accumulate = true;
+  }
+  multiply(context, product);
+  copy_lines(context, destination, whole);
+}
+
+}  // namespace oneflow::cuda

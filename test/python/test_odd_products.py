@@ -1,0 +1,34 @@
+"""Large matrix products with odd sizes, which the GPU multiplies in aligned parts."""
+
+import pytest
+import torch
+
+import oneflow as flow
+from twins import assert_same, to_flow
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("sizes", [(1024, 512, 4097), (1027, 1029, 2050), (4099, 2048, 264)])
+def test_a_linear_layer_and_its_gradients_are_exact(sizes, dtype, monkeypatch):
+    monkeypatch.setattr(flow.backends.cuda.matmul, "allow_tf32", True)
+    rows, depth, columns = sizes
+    generator = torch.Generator().manual_seed(0)
+
+    def sparse_signs(*shape):
+        """Their sums are whole numbers that even bfloat16 holds."""
+        draws = torch.randint(8, shape, generator=generator)
+        return (draws == 0).float() - (draws == 1).float()
+
+    shapes = ((rows, depth), (columns, depth), (columns,))
+    theirs = [sparse_signs(*shape).requires_grad_() for shape in shapes]
+    grad = sparse_signs(rows, columns)
+    expected = torch.nn.functional.linear(*theirs)
+    expected.backward(grad)
+
+    ours = [to_flow(tensor, "cuda") for tensor in theirs]
+    actual = flow.nn.functional.linear(*(tensor.to(getattr(flow, dtype)) for tensor in ours))
+    actual.backward(to_flow(grad, "cuda").to(actual.dtype))
+    assert_same(actual.float(), expected)
+    assert_same([tensor.grad for tensor in ours], [tensor.grad for tensor in theirs])
