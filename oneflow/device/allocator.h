@@ -28,6 +28,12 @@ class Allocator {
   // blocks that are idle when they are freed. Throws an out-of-memory Error if emptying the cache
   // does not make room.
   virtual void* allocate(size_t bytes, const Stream* pool) = 0;
+  // Takes the block at this address, if it lies free in the pool.
+  virtual bool allocate_at(void* /*block*/, size_t /*bytes*/, const Stream* /*pool*/) {
+    return false;
+  }
+  // As allocate(), for a block that is likely to be kept while others come and go.
+  virtual void* allocate_apart(size_t bytes, const Stream* pool) { return allocate(bytes, pool); }
   virtual void free(void* block, size_t bytes) = 0;
   virtual void empty_cache() = 0;
   virtual MemoryStats stats() = 0;

@@ -1,6 +1,7 @@
 #include "oneflow/device/caching_allocator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "oneflow/common/error.h"
 
@@ -16,22 +17,37 @@ constexpr size_t kSharedSegment = 20 * kMiB;
 constexpr size_t kCacheSlack = 128 * kMiB;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kGranule); }
 
 }  // namespace
 
 CachingAllocator::CachingAllocator(std::string name, std::unique_ptr<MemorySource> source)
     : Allocator(std::move(name), source->capacity()), source_(std::move(source)) {}
 
-CachingAllocator::~CachingAllocator() { give_back_free_segments(); }
+// The pools' streams may be gone by now.
+CachingAllocator::~CachingAllocator() {
+  for (const auto& [address, block] : blocks_) {
+    const auto after = blocks_.upper_bound(address);
+    const bool alone = after == blocks_.end() || after->second.segment != block.segment;
+    if (!block.in_use && address == block.segment && alone) source_->give_back(address, block.size);
+  }
+}
 
 CachingAllocator::FreeKey CachingAllocator::key_of(Blocks::iterator block) {
   return {block->second.bin, block->second.size, block->first};
 }
 
 void* CachingAllocator::allocate(size_t bytes, const Stream* pool) {
-  const size_t size = round_up(std::max<size_t>(bytes, 1), kGranule);
-  const bool small = size <= kLargestSmallBlock;
-  const Bin bin{pool, small};
+  return take_best_fit(bytes, pool, Kind::kSmall);
+}
+
+void* CachingAllocator::allocate_apart(size_t bytes, const Stream* pool) {
+  return take_best_fit(bytes, pool, Kind::kSmallApart);
+}
+
+void* CachingAllocator::take_best_fit(size_t bytes, const Stream* pool, Kind small_kind) {
+  const size_t size = block_size(bytes);
+  const Bin bin{pool, size <= kLargestSmallBlock ? small_kind : Kind::kLarge};
 
   const std::lock_guard guard(mutex_);
   Blocks::iterator block;
@@ -42,24 +58,50 @@ void* CachingAllocator::allocate(size_t bytes, const Stream* pool) {
   } else {
     block = add_segment(size, bin);
   }
+  take_front(block, size);
+  return block->first;
+}
 
-  Block& taken = block->second;
-  const size_t rest = taken.size - size;
-  if (rest > (small ? 0 : kLargestSmallBlock)) {
-    taken.size = size;
-    free_.insert(key_of(blocks_.emplace_hint(std::next(block), block->first + size,
-                                             Block{taken.segment, rest, bin, false})));
+bool CachingAllocator::allocate_at(void* block, size_t bytes, const Stream* pool) {
+  const size_t size = block_size(bytes);
+  auto* const address = static_cast<char*>(block);
+
+  const std::lock_guard guard(mutex_);
+  auto around = blocks_.upper_bound(address);
+  if (around == blocks_.begin()) return false;
+  const Block& found = (--around)->second;
+  const auto before = static_cast<size_t>(address - around->first);
+  if (found.in_use || found.bin.first != pool || before + size > found.size ||
+      (found.bin.second == Kind::kLarge) != (size > kLargestSmallBlock)) {
+    return false;
   }
-  taken.in_use = true;
-  stats_.allocated += taken.size;
+  free_.erase(key_of(around));
+  if (before != 0) {
+    const auto front = std::exchange(around, split(around, before));
+    free_.insert(key_of(front));
+  }
+  take_front(around, size);
+  return true;
+}
+
+CachingAllocator::Blocks::iterator CachingAllocator::split(Blocks::iterator block, size_t size) {
+  Block rest = block->second;
+  rest.size -= size;
+  block->second.size = size;
+  return blocks_.emplace_hint(std::next(block), block->first + size, rest);
+}
+
+void CachingAllocator::take_front(Blocks::iterator block, size_t size) {
+  if (block->second.size > size) free_.insert(key_of(split(block, size)));
+  block->second.in_use = true;
+  stats_.allocated += size;
   stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated);
   high_water_ = std::max(high_water_, stats_.allocated);
-  return block->first;
 }
 
 CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bin bin) {
   const size_t least = round_up(size, kPage);
-  size_t bytes = !bin.second && size <= kSharedSegment / 2 ? kSharedSegment : least;
+  size_t bytes = bin.second == Kind::kLarge && size <= kSharedSegment / 2 ? kSharedSegment : least;
   if (stats_.reserved + bytes > 2 * std::max(high_water_, stats_.allocated + size) + kCacheSlack) {
     give_back_free_segments();
   }
@@ -106,6 +148,8 @@ void CachingAllocator::free(void* block, size_t /*bytes*/) {
 
 void CachingAllocator::give_back_free_segments() {
   std::erase_if(free_, [&](const FreeKey& key) {
+    const Stream* pool = std::get<Bin>(key).first;
+    if (pool != nullptr && pool->defers_launches) return false;
     const auto block = blocks_.find(std::get<char*>(key));
     const auto after = std::next(block);
     char* segment = block->second.segment;

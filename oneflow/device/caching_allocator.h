@@ -19,6 +19,8 @@ class CachingAllocator : public Allocator {
   ~CachingAllocator() override;
 
   void* allocate(size_t bytes, const Stream* pool) override;
+  bool allocate_at(void* block, size_t bytes, const Stream* pool) override;
+  void* allocate_apart(size_t bytes, const Stream* pool) override;
   void free(void* block, size_t bytes) override;
   void empty_cache() override;
   MemoryStats stats() override;
@@ -28,7 +30,8 @@ class CachingAllocator : public Allocator {
 
  private:
   // Small blocks have segments of their own, so that they do not keep large segments alive.
-  using Bin = std::pair<const Stream*, bool>;
+  enum class Kind : uint8_t { kLarge, kSmall, kSmallApart };
+  using Bin = std::pair<const Stream*, Kind>;
   struct Block {
     char* segment;
     size_t size;
@@ -39,6 +42,10 @@ class CachingAllocator : public Allocator {
   using FreeKey = std::tuple<Bin, size_t, char*>;
 
   static FreeKey key_of(Blocks::iterator block);
+  void* take_best_fit(size_t bytes, const Stream* pool, Kind small_kind);
+  // These take a free block that is not in `free_`.
+  Blocks::iterator split(Blocks::iterator block, size_t size);
+  void take_front(Blocks::iterator block, size_t size);
   Blocks::iterator add_segment(size_t size, Bin bin);
   bool is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const;
   void give_back_free_segments();

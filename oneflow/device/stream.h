@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -37,6 +38,15 @@ class FaultBoard {
   virtual void reset(int slot) = 0;
 };
 
+// Launches that were captured on a stream, and can be made again at once.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch() = 0;
+  // Whether something that its kernels need has gone.
+  virtual bool is_stale() const { return false; }
+};
+
 enum class StreamRole : uint8_t { kCompute, kHostToDevice, kDeviceToHost, kCollective };
 inline constexpr int kStreamRoleCount = 4;
 
@@ -63,6 +73,16 @@ class Stream {
   virtual void wait(Event& event) = 0;
   // Null on a stream whose kernels throw instead.
   virtual FaultBoard* fault_board() { return nullptr; }
+
+  virtual bool can_capture() const { return false; }
+  // Until end_capture(), launches go into a graph and do not run. False if it cannot be done now.
+  virtual bool begin_capture() { return false; }
+  // Null if the launches could not be captured.
+  virtual std::unique_ptr<Graph> end_capture() { return nullptr; }
+
+  // Set while work that is yet to launch uses blocks which the stream's pool holds as free. The
+  // allocator must not give them back to the system.
+  std::atomic<bool> defers_launches = false;
 
  private:
   Device device_;

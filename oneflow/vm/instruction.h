@@ -14,6 +14,8 @@ namespace oneflow::vm {
 inline constexpr KernelSpec kAllocate{"Allocate", {.light = true}};
 // Returns the memory of `released`, once no stream can be using it.
 inline constexpr KernelSpec kReleaseTensor{"ReleaseTensor"};
+// Does nothing: a pass has hoisted its work into an earlier instruction.
+inline constexpr KernelSpec kAbsorbed{"Absorbed"};
 // Records an event, so that a later wait for earlier work need not wait for what follows. If it has
 // an operand, the event has timing and is left in that storage.
 inline constexpr KernelSpec kRecordEvent{"RecordEvent"};

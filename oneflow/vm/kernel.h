@@ -48,18 +48,24 @@ class Attributes {
   template <class T>
   explicit Attributes(const T& value) {
     static_assert(std::is_trivially_copyable_v<T> && sizeof(T) <= kCapacity);
-    std::memcpy(bytes_, &value, sizeof(T));
+    T copy = value;
+    // Equal attributes have equal bytes, which is how a repeated launch is recognised.
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&copy);
+#endif
+    std::memcpy(words_, &copy, sizeof(T));
   }
   template <class T>
   T as() const {
     T value;
-    std::memcpy(static_cast<void*>(&value), bytes_, sizeof(T));
+    std::memcpy(static_cast<void*>(&value), words_, sizeof(T));
     return value;
   }
+  std::span<const uint64_t> words() const { return words_; }
 
  private:
   static constexpr size_t kCapacity = 112;
-  alignas(8) std::byte bytes_[kCapacity]{};
+  uint64_t words_[kCapacity / sizeof(uint64_t)]{};
 };
 
 // How the layout pass may rearrange a kernel's operands: see the note in passes/layout.h.
@@ -106,7 +112,9 @@ struct KernelSpec {
 
 // One launch. A kernel never synchronises with the device and takes memory only from scratch().
 // It is never launched when all that it writes is empty; what it reads is empty only where its
-// declaration says so. An exception that it throws becomes a late error.
+// declaration says so. An exception that it throws becomes a late error. What it launches depends
+// only on its attributes and operands, and it does not look into Operand::storage: see the note in
+// vm/replay.h.
 class KernelContext {
  public:
   KernelContext(Stream& launch_stream, std::span<const Operand> launch_operands,
@@ -133,6 +141,10 @@ class KernelContext {
   Lifeline* lifeline = nullptr;
   // A kernel that can fail half way sets this first, so that nobody takes the rest for old values.
   bool may_have_written = false;
+  // The same launch has been made before, and this one may be going into a graph.
+  bool deferred = false;
+  // A kernel sets this if it may launch something else next time, so that it is not replayed yet.
+  bool provisional = false;
 
  private:
   const Attributes& attributes_;

@@ -1,5 +1,7 @@
 #include "oneflow/vm/launch.h"
 
+#include <algorithm>
+
 #include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/worker.h"
@@ -40,17 +42,49 @@ void Launch::run() {
   }
   if (fault_slot >= 0) unsettled_ |= uint64_t{1} << fault_slot;
   if (lifeline != nullptr) lifeline->note_launch(index_, instruction_.origin);
+  Replay* const replay = replay_if_allowed();
   for (Operand& operand : instruction_.operands) {
     if (!operand.present()) continue;
-    Storage& storage = *operand.storage;
-    if (storage.data == nullptr && storage.bytes != 0) {
-      storage.data = allocate(*storage.allocator, storage.bytes, storage.device);
-    }
+    const Storage& storage = *operand.storage;
+    if (storage.data == nullptr && storage.bytes != 0) bind(&operand - operands.data(), replay);
     operand.data = static_cast<char*>(storage.data) + operand.offset * item_size(operand.dtype);
     if (unsettled_ != 0 && writes(operand) && overwrites_old_value(operand)) guard = unsettled_;
   }
-  run_kernel();
+  // A check takes another slot each time.
+  const bool repeatable = replay != nullptr && fault_slot < 0 && !instruction_.is(kAllocate) &&
+                          !instruction_.is(kRecordEvent);
+  if (!repeatable || !replay->defer(instruction_, guard)) {
+    run_kernel();
+    if (repeatable && !provisional) replay->remember(scratch_);
+  }
   update_health();
+}
+
+// Copies between devices are left out: a graph would not order them against the host as they are.
+Replay* Launch::replay_if_allowed() const {
+  Replay* const replay = worker_.replay();
+  const auto is_elsewhere = [&](const Operand& operand) {
+    return operand.present() && operand.storage->device != stream.device();
+  };
+  return replay == nullptr || std::ranges::any_of(operands, is_elsewhere) ? nullptr : replay;
+}
+
+void Launch::bind(size_t operand, Replay* replay) {
+  Storage& storage = *operands[operand].storage;
+  Allocator& allocator = *storage.allocator;
+  if (replay == nullptr) {
+    storage.data = allocate(allocator, storage.bytes, storage.device);
+    return;
+  }
+  AddressBook& book = replay->addresses();
+  const AddressBook::Site site = book.site_of(instruction_, operand);
+  storage.data = book.take_usual(site, allocator, storage.bytes, &stream);
+  if (storage.data == nullptr) {
+    worker_.flush();
+    storage.data = worker_.machine().allocate(allocator, storage.bytes, &stream, instruction_.order,
+                                              book.accumulates(site));
+  }
+  book.note(site, storage.data);
 }
 
 void Launch::rearrange() {
@@ -72,6 +106,7 @@ void Launch::rearrange() {
 
 void Launch::run_kernel() {
   if (instruction_.is(kAllocate)) return;
+  worker_.flush();
   if (instruction_.is(kRecordEvent)) {
     if (!operands.empty()) operands[0].storage->event = stream.record(true);
     return;
@@ -94,15 +129,20 @@ void Launch::open_checks() {
   for (const Operand& operand : operands) {
     if (!operand.present() || operand.storage->health.lifeline == nullptr) continue;
     const Health& health = operand.storage->health;
+    if (health.lifeline->needs_confirming(health.lifeline_index)) worker_.flush();
     health.lifeline->confirm_on(*this, ledger, index_, health.lifeline_index);
   }
   if (instruction_.kernel->traits.checks_indices) {
+    worker_.flush();
     fault_slot = ledger.open(index_, instruction_.origin, attrs<IndexRange>());
   }
 }
 
 FaultRef Launch::assess_inputs() {
   for (const Operand& operand : operands) {
+    if (operand.present() && worker_.machine().has_lost_work()) {
+      if (FaultRef fault = worker_.machine().lost_work_in(operand.storage->device)) return fault;
+    }
     if (!operand.present() || !operand.storage->health.in_doubt() || replaces_all(operand))
       continue;
     const Health health = operand.storage->health.assess(worker_.ledger());
@@ -162,11 +202,13 @@ void Launch::skip(const FaultRef& fault) {
 
 void* Launch::scratch(size_t bytes) {
   void* block = allocate(worker_.allocator(), bytes, stream.device());
-  scratch_.emplace_back(block, bytes);
+  scratch_.push_back({block, bytes});
   return block;
 }
 
 void* Launch::allocate(Allocator& allocator, size_t bytes, Device device) {
+  // The allocator may have to wait for other streams, or give back what deferred launches use.
+  worker_.flush();
   const Stream* pool = stream.is_async() && device == stream.device() ? &stream : nullptr;
   return worker_.machine().allocate(allocator, bytes, pool, instruction_.order);
 }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 #include "oneflow/vm/instruction.h"
+#include "oneflow/vm/replay.h"
 
 namespace oneflow::vm {
 
@@ -28,6 +28,8 @@ class Launch final : public KernelContext {
   void open_checks();
   FaultRef assess_inputs();
   void rearrange();
+  Replay* replay_if_allowed() const;
+  void bind(size_t operand, Replay* replay);
   void run_kernel();
   void update_health();
   void* allocate(Allocator& allocator, size_t bytes, Device device);
@@ -37,7 +39,7 @@ class Launch final : public KernelContext {
   uint64_t index_;
   uint64_t unsettled_ = 0;   // the slots of the checks that the results depend on
   uint64_t confirming_ = 0;  // those of them that check collectives
-  std::vector<std::pair<void*, size_t>> scratch_;
+  std::vector<ScratchBlock> scratch_;
 };
 
 }  // namespace oneflow::vm

@@ -48,9 +48,13 @@ void Lifeline::fold_into(Health& health, bool wait) {
   if (lost || complete) health.lifeline = nullptr;
 }
 
+bool Lifeline::needs_confirming(uint64_t index) const {
+  return index > confirmed_index_ && worker_.timeline().completed() < index;
+}
+
 void Lifeline::confirm_on(KernelContext& launch, CheckLedger& ledger, uint64_t place,
                           uint64_t index) {
-  if (index <= confirmed_index_ || worker_.timeline().completed() >= index) return;
+  if (!needs_confirming(index)) return;
   const int slot = ledger.open(place, {}, {}, this);
   launch_flag_check(launch, slot);
   confirmed_index_ = index;

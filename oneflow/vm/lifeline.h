@@ -35,6 +35,7 @@ class Lifeline {
   void note_launch(uint64_t index, const Origin& origin);
   // Clears `health.lifeline` if its instruction is complete, or turns it into a fault.
   void fold_into(Health& health, bool wait);
+  bool needs_confirming(uint64_t index) const;
   // Makes sure that the ledger's stream checks the flag after the instruction at `index`. `place`
   // is that of the launch, which is ordered behind it.
   void confirm_on(KernelContext& launch, CheckLedger& ledger, uint64_t place, uint64_t index);

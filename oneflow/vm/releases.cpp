@@ -33,6 +33,7 @@ void free_memory(Storage& storage) {
 
 void Releases::add(std::unique_ptr<Storage> storage) {
   if (!home_.machine().options().sync_on_release) {
+    home_.flush();
     for (const Position& use : storage->other_uses) use.worker->timeline().wait_launched(use.index);
     storage->other_uses.clear();
   }
@@ -48,6 +49,7 @@ void Releases::add(std::unique_ptr<Storage> storage) {
   while (waiting_.storages.size() > kAlwaysAllowed && waiting_.bytes > kMaxWaitingBytes) {
     std::unique_ptr<Storage> oldest = take_oldest(waiting_);
     guard.unlock();
+    home_.flush();
     for (const Position& use : oldest->other_uses) {
       use.worker->timeline().order_before(use.index, home_.stream());
     }

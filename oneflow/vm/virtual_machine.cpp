@@ -54,6 +54,7 @@ void wait_interruptibly(TryWait try_wait) {
 void wait_launched(Position position) {
   Timeline& timeline = position.worker->timeline();
   if (timeline.launched() >= position.index) return;
+  position.worker->hurry(position.index);
   wait_interruptibly(
       [&] { return timeline.wait_launched_for(position.index, kInterruptInterval); });
 }
@@ -61,6 +62,9 @@ void wait_launched(Position position) {
 void wait_complete(Position position, bool interruptible) {
   if (known_complete(position)) return;
   OF_CHECK(!position.worker->machine().is_forked_child(), kUnfinishedAtFork);
+  // The program submits nothing while it waits.
+  for (const auto& worker : position.worker->machine().workers())
+    worker->hurry(worker->submitted());
   Timeline& timeline = position.worker->timeline();
   if (!interruptible) return host_program().block([&] { timeline.wait_complete(position.index); });
   wait_launched(position);
@@ -79,7 +83,10 @@ void wait_complete(Position position, bool interruptible) {
   });
 }
 
-void finish(Worker& worker) { worker.timeline().wait_complete(worker.submitted()); }
+void finish(Worker& worker) {
+  if (worker.timeline().launched() < worker.submitted()) worker.hurry(worker.submitted());
+  worker.timeline().wait_complete(worker.submitted());
+}
 
 void keep_latest(std::vector<Position>& positions, Position position) {
   for (Position& known : positions) {
@@ -215,6 +222,7 @@ Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
   for (const Operand& operand : instruction.operands) {
     if (operand.present()) track(position, operand, instruction.waits);
   }
+  for (const Position& wait : instruction.waits) wait.worker->hurry(wait.index);
   worker.push(std::move(instruction));
   return position;
 }
@@ -255,7 +263,8 @@ void VirtualMachine::wait_for(Storage& storage, Access access) {
     for_each_conflict(storage, access,
                       [](Position use) { use.worker->timeline().wait_complete(use.index); });
   }
-  const FaultRef fault = storage.health.in_doubt() ? storage.health.assess(nullptr).fault : nullptr;
+  FaultRef fault = storage.health.in_doubt() ? storage.health.assess(nullptr).fault : nullptr;
+  if (fault == nullptr && has_lost_work()) fault = lost_work_in(storage.device);
   raise_late_errors();
   if (fault != nullptr)
     fault->raise("\n  This tensor has no value, because it depends on that call.");
@@ -313,13 +322,23 @@ void VirtualMachine::raise_late_errors() {
   faults.front()->raise(advice);
 }
 
+FaultRef VirtualMachine::lost_work_in(Device device) const {
+  for (const auto& worker : workers()) {
+    if (worker->stream().device() == device && worker->lost_work()) return worker->lost_work();
+  }
+  return nullptr;
+}
+
 void* VirtualMachine::allocate(Allocator& allocator, size_t bytes, const Stream* pool,
-                               uint64_t order) {
+                               uint64_t order, bool apart) {
   try {
-    return allocator.allocate(bytes, pool);
+    return apart ? allocator.allocate_apart(bytes, pool) : allocator.allocate(bytes, pool);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kOutOfMemory || forked_child_) throw;
   }
+  ++waiting_for_memory_;
+  const auto done = [](std::atomic<int>* count) { --*count; };
+  const std::unique_ptr<std::atomic<int>, decltype(done)> waiting(&waiting_for_memory_, done);
   reclaim_before(order);
   return allocator.allocate(bytes, pool);
 }

@@ -74,7 +74,14 @@ class VirtualMachine {
 
   // For the workers.
   // If memory is short, waits for what the instructions before `order` release, and tries again.
-  void* allocate(Allocator& allocator, size_t bytes, const Stream* pool, uint64_t order);
+  void* allocate(Allocator& allocator, size_t bytes, const Stream* pool, uint64_t order,
+                 bool apart = false);
+  // While an allocation is waiting for memory, no stream defers its launches.
+  bool is_short_of_memory() const { return waiting_for_memory_ > 0; }
+  // Whether any Worker::lost_work() is set.
+  bool has_lost_work() const { return has_lost_work_.load(std::memory_order_acquire); }
+  void note_lost_work() { has_lost_work_ = true; }
+  FaultRef lost_work_in(Device device) const;
   FaultLog& faults() { return faults_; }
   const Options& options() const { return options_; }
   std::atomic<size_t>& held_host_bytes() { return held_host_bytes_; }
@@ -92,6 +99,8 @@ class VirtualMachine {
   Options options_;
   FaultLog faults_;
   std::atomic<size_t> held_host_bytes_ = 0;
+  std::atomic<int> waiting_for_memory_ = 0;
+  std::atomic<bool> has_lost_work_ = false;
   // Only grows, and never moves, because the workers walk it.
   std::array<std::unique_ptr<Worker>, kMaxStreams> workers_;
   std::atomic<size_t> count_ = 0;

@@ -2,29 +2,28 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/launch.h"
+#include "oneflow/vm/replay.h"
 #include "oneflow/vm/virtual_machine.h"
+#include "oneflow/vm/window_pass.h"
 
 namespace oneflow::vm {
 namespace {
 
-using std::chrono::steady_clock;
-
-// Waking a thread costs more than several ops, so an idle one looks for work this long first.
-constexpr auto kSpinTime = std::chrono::microseconds(100);
+// After this long without a new instruction, nothing is held back.
+constexpr auto kIdleTime = std::chrono::microseconds(500);
 constexpr auto kReleasePollInterval = std::chrono::milliseconds(1);
-// A wait for an instruction that has launched overshoots by at most this many instructions.
+// A wait for an instruction that has launched overshoots by about this many instructions at most.
 constexpr uint64_t kEventInterval = 64;
-
-void relax() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-}
+// How many instructions may follow one whose launch is deferred.
+constexpr uint64_t kMaxDeferredSpan = 512;
+// A thread that holds work back takes more in batches, to spare the submitting thread's lock.
+constexpr size_t kBatch = 16;
 
 // Signals meant for the program go to its own threads.
 void block_signals() {
@@ -32,6 +31,10 @@ void block_signals() {
   sigemptyset(&signals);
   for (int number : {SIGINT, SIGTERM, SIGHUP, SIGALRM, SIGCHLD}) sigaddset(&signals, number);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+bool has_kernel(const Instruction& instruction) {
+  return instruction.released == nullptr && !instruction.is(kAbsorbed);
 }
 
 }  // namespace
@@ -45,32 +48,39 @@ Worker::Worker(VirtualMachine& machine, std::unique_ptr<Stream> stream, Allocato
   if (FaultBoard* board = stream_->fault_board()) {
     ledger_ = std::make_unique<CheckLedger>(*board, timeline_, machine.faults());
   }
+  if (stream_->can_capture()) replay_ = std::make_unique<Replay>(*this);
 }
 
+Worker::~Worker() { stop(); }
+
 uint64_t Worker::push(Instruction&& instruction) {
-  std::unique_lock guard(mutex_);
   if (!thread_.joinable() && !stopping_) thread_ = std::thread([this] { run(); });
   lifeline_ = instruction.lifeline;
-  queue_.push_back(std::move(instruction));
-  const bool wake = std::exchange(sleeping_, false);
-  guard.unlock();
-  const uint64_t index = submitted_.load(std::memory_order_relaxed) + 1;
-  submitted_.store(index, std::memory_order_release);
-  if (wake) wake_.notify_one();
+  const bool is_event = instruction.is(kRecordEvent);
+  const uint64_t index = inbox_.push(std::move(instruction));
+  if (is_event) hurry(index);
   return index;
 }
 
+void Worker::hurry(uint64_t index) {
+  if (stream_->role() == StreamRole::kCompute && index > inbox_.last_cut() &&
+      submitted() - index <= kLookahead + kBatch + kMaxDeferredSpan) {
+    inbox_.cut();
+  }
+}
+
 bool Worker::has_reached(uint64_t order) const {
-  return current_order_ >= order || timeline_.launched() >= submitted();
+  return (current_order_ >= order && !stream_->defers_launches) ||
+         timeline_.launched() >= submitted();
 }
 
 void Worker::stop() {
-  std::unique_lock guard(mutex_);
   stopping_ = true;
-  guard.unlock();
-  wake_.notify_one();
+  inbox_.close();
   if (thread_.joinable()) thread_.join();
 }
+
+Replay* Worker::replay() { return pass_switches().replay ? replay_.get() : nullptr; }
 
 template <class Work>
 FaultRef Worker::attempt(const Origin& origin, Work work) {
@@ -90,55 +100,101 @@ void Worker::run() {
   block_signals();
   pthread_setname_np(pthread_self(), stream_->name().c_str());
   attempt({}, [&] { stream_->activate(); });
-  std::vector<Instruction> batch;
-  uint64_t index = 0;
-  while (take(batch)) {
-    for (Instruction& instruction : batch) process(instruction, ++index);
-    batch.clear();
-  }
-}
+  if (stream_->role() == StreamRole::kCompute)
+    attempt({}, [&] { pass_ = make_window_pass(*this); });
 
-bool Worker::take(std::vector<Instruction>& batch) {
-  const auto deadline = steady_clock::now() + kSpinTime;
-  while (submitted() <= timeline_.launched() && steady_clock::now() < deadline) relax();
-
-  std::unique_lock guard(mutex_);
+  Window window;
+  size_t wanted = 1;
   bool polling = true;
-  while (queue_.empty() && !stopping_) {
-    sleeping_ = true;
-    if (releases_.empty() || !polling) {
-      wake_.wait(guard);
-    } else if (wake_.wait_for(guard, kReleasePollInterval) == std::cv_status::timeout) {
-      guard.unlock();
-      polling = attempt({}, [&] { releases_.free_finished(); }) == nullptr;
-      guard.lock();
+  while (true) {
+    const bool holding = window.front < window.instructions.size() || stream_->defers_launches;
+    std::optional<std::chrono::microseconds> patience;
+    if (holding) {
+      patience = kIdleTime;
+    } else if (polling && !releases_.empty()) {
+      patience = kReleasePollInterval;
     }
+    const Inbox::Delivery delivery =
+        inbox_.take(window, holding ? std::max(wanted, kBatch) : 1, patience);
+    const bool idle = delivery != Inbox::Delivery::kWork;
+    wanted = work_through(window, idle);
+    if (delivery == Inbox::Delivery::kClosed) return;
+    polling = !idle || attempt({}, [&] { releases_.free_finished(); }) == nullptr;
   }
-  sleeping_ = false;
-  batch.swap(queue_);
-  return !batch.empty();
 }
 
-void Worker::process(Instruction& instruction, uint64_t index) {
+size_t Worker::work_through(Window& window, bool drain) {
+  for (;; ++window.front) {
+    while (!window.cuts.empty() && window.cuts.front() <= processed_) {
+      window.cuts.pop_front();
+      flush();
+    }
+    const size_t available = window.instructions.size() - window.front;
+    if (available == 0) break;
+    Instruction& front = window.instructions[window.front];
+    if (pass_ != nullptr && has_kernel(front) && !abandoned_ && pass_switches().fusion &&
+        pass_->may_rewrite(front)) {
+      const size_t view =
+          window.cuts.empty() ? kLookahead : std::min(kLookahead, window.cuts.front() - processed_);
+      if (available < view && !drain) return view - available;
+      try {
+        pass_->rewrite(*this, {&front, std::min(view, available)});
+      } catch (const std::exception& error) {
+        OF_LOG(kLogSetup, "not fusing ", front.kernel->name, ": ", error.what());
+      }
+    }
+    process(front);
+  }
+  if (drain) flush();
+  return 1;
+}
+
+void Worker::process(Instruction& instruction) {
   current_order_.store(instruction.order, std::memory_order_release);
+  const uint64_t index = processed_ + 1;
   bool add_event = false;
   if (!abandoned_) {
     OF_LOG(kLogInstructions, stream_->name(), " #", index, ' ', instruction);
     if (instruction.released != nullptr) {
       attempt({}, [&] { releases_.add(std::unique_ptr<Storage>(instruction.released)); });
-    } else {
+    } else if (has_kernel(instruction)) {
       launch(instruction, index);
       // What a copy stream does is always wanted by another stream.
       add_event = stream_->role() != StreamRole::kCompute || instruction.is(kRecordEvent);
     }
-    add_event = add_event || index % kEventInterval == 0;
   }
-  attempt(instruction.origin, [&] { timeline_.advance(index, add_event); });
+  processed_ = index;
+  if (!stream_->defers_launches) {
+    publish(instruction.origin, add_event);
+  } else if (replay_->is_due() || index - timeline_.launched() >= kMaxDeferredSpan ||
+             machine_.is_short_of_memory()) {
+    flush();
+  }
+}
+
+void Worker::publish(const Origin& origin, bool add_event) {
+  add_event = !abandoned_ && (add_event || processed_ - last_event_ >= kEventInterval);
+  if (add_event) last_event_ = processed_;
+  attempt(origin, [&] { timeline_.advance(processed_, add_event); });
+}
+
+void Worker::flush() {
+  if (!stream_->defers_launches) return;
+  const Origin origin = replay_->first_origin();
+  const FaultRef fault = abandoned_ ? nullptr : attempt(origin, [&] { replay_->launch(); });
+  replay_->clear();
+  if (fault != nullptr && !has_lost_work_) {
+    lost_work_ = fault;
+    has_lost_work_ = true;
+    machine_.note_lost_work();
+  }
+  publish(origin, false);
 }
 
 void Worker::launch(Instruction& instruction, uint64_t index) {
   Launch launch(*this, instruction, index);
   const FaultRef fault = attempt(instruction.origin, [&] {
+    if (!instruction.waits.empty()) flush();
     for (const Position& wait : instruction.waits) {
       wait.worker->timeline().order_before(wait.index, *stream_);
     }

@@ -149,6 +149,8 @@ TEST(OutOfMemory, WaitsForWhatAnotherStreamIsAboutToRelease) {
   TestMachine machine({}, 8 * TestMachine::kMiB);
   const vm::StorageRef result = machine.filled(kCompute, 1, 0);
   vm::StorageRef batch = machine.filled(kUpload, 4 * kPerMiB, 7);
+  // Streams race for memory, so these two take theirs before the third asks.
+  ASSERT_EQ(machine.first(result) + machine.first(batch), 7);
   machine.mix(kCompute, result, nullptr, batch, 0, false, {20000});
   batch = nullptr;
   EXPECT_EQ(machine.first(machine.filled(kDownload, 4 * kPerMiB, 2)), 2);

@@ -9,6 +9,8 @@
 #include "oneflow/ops/settings.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/timing_event.h"
+#include "oneflow/vm/counters.h"
+#include "oneflow/vm/window_pass.h"
 
 namespace oneflow::python {
 namespace {
@@ -20,6 +22,23 @@ Allocator& settled_allocator(Device device) {
   const Device resolved = runtime().resolve(device);
   runtime().machine().settle_memory(resolved);
   return runtime().allocator(resolved);
+}
+
+void wait_until_launched() {
+  for (const auto& worker : runtime().machine().workers()) {
+    if (worker->stream().role() == StreamRole::kCompute) {
+      runtime().machine().settle_memory(worker->stream().device());
+    }
+  }
+}
+
+// Applies to what is submitted from now on. Returns whether the pass was on.
+bool set_pass(const std::string& name, bool enabled) {
+  if (name == "layout") return passes::set_layout_pass_enabled(enabled);
+  OF_CHECK_AS(kValue, name == "fusion" || name == "replay", "there is no pass named '", name, "'");
+  wait_until_launched();
+  vm::PassSwitches& switches = vm::pass_switches();
+  return (name == "fusion" ? switches.fusion : switches.replay).exchange(enabled);
 }
 
 void bind_memory(py::module_& module) {
@@ -81,6 +100,13 @@ void bind_settings(py::module_& module) {
   module.def("get_num_threads", cpu_thread_count, "How many threads a CPU op uses.");
   module.def("set_num_threads", set_cpu_thread_count, py::arg("count"),
              "Sets how many threads a CPU op uses.");
+  module.def("_set_pass", set_pass);
+  module.def("_counters", [] {
+    wait_until_launched();
+    py::dict values;
+    for (const auto& [name, value] : vm::Counter::read_all()) values[name.c_str()] = value;
+    return values;
+  });
   module.def("_set_layout_pass", passes::set_layout_pass_enabled);
   module.def("_layout_counters", [] {
     const passes::LayoutCounters& counters = passes::layout_counters();

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 
 #include "oneflow/common/device.h"
 #include "oneflow/common/error.h"
+#include "oneflow/device/cuda/graph.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -39,6 +41,7 @@ DeviceScope::~DeviceScope() {
 }
 
 void synchronize_used_devices() {
+  const auto no_captures = exclude_captures();
   for (int index = 0; index < kMaxDevices; ++index) {
     if (primary_contexts[index].load() == nullptr) continue;
     const DeviceScope scope(index);

@@ -12,8 +12,8 @@ CudaFaultBoard::CudaFaultBoard(cudaStream_t stream) {
   check(cudaHostAlloc(&host, kBytes, cudaHostAllocMapped), "allocate fault records");
   std::memset(host, 0, kBytes);
   check(cudaHostGetDevicePointer(&mapped, host, 0), "map fault records");
-  check(cudaMalloc(&bits, sizeof(*failed_bits_)), "allocate fault bits");
-  check(cudaMemsetAsync(bits, 0, sizeof(*failed_bits_), stream), "clear fault bits");
+  check(cudaMalloc(&bits, 2 * sizeof(*failed_bits_)), "allocate fault bits");
+  check(cudaMemsetAsync(bits, 0, 2 * sizeof(*failed_bits_), stream), "clear fault bits");
   records_ = static_cast<FaultRecord*>(host);
   device_records_ = static_cast<FaultRecord*>(mapped);
   failed_bits_ = static_cast<unsigned long long*>(bits);

@@ -24,6 +24,8 @@ class CudaFaultBoard final : public FaultBoard {
   // Addresses for kernels.
   FaultRecord* device_record(int slot) const { return device_records_ + slot; }
   unsigned long long* failed_bits() const { return failed_bits_; }
+  // The word that kernels in graphs test instead: see vm::kArmGuard.
+  unsigned long long* graph_bits() const { return failed_bits_ + 1; }
 
   uint64_t stale_bits() const { return stale_bits_.load(); }
   // Called once a kernel that clears these bits has been launched.

@@ -26,7 +26,9 @@ CudaStream::CudaStream(int index, StreamRole role)
   // A blocking stream is ordered against the legacy default stream, on which other frameworks in
   // the process do their work.
   check(cudaStreamCreateWithFlags(&handle_, cudaStreamDefault), "create a stream");
-  if (role == StreamRole::kCompute) fault_board_.emplace(handle_);
+  if (role != StreamRole::kCompute) return;
+  fault_board_.emplace(handle_);
+  capture_.emplace(handle_);
 }
 
 void CudaStream::activate() { check(cudaSetDevice(device().index), "select the device"); }

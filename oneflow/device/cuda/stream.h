@@ -6,6 +6,7 @@
 
 #include "oneflow/device/cuda/driver.h"
 #include "oneflow/device/cuda/fault_board.h"
+#include "oneflow/device/cuda/graph.h"
 #include "oneflow/device/stream.h"
 
 namespace oneflow::cuda {
@@ -22,7 +23,16 @@ class CudaStream final : public Stream {
   void wait(Event& event) override;
   CudaFaultBoard* fault_board() override { return fault_board_ ? &*fault_board_ : nullptr; }
 
-  cudaStream_t handle() const { return handle_; }
+  bool can_capture() const override { return capture_.has_value(); }
+  bool begin_capture() override { return capture_ && capture_->begin(); }
+  std::unique_ptr<Graph> end_capture() override { return capture_ ? capture_->end() : nullptr; }
+  bool is_capturing() const { return capture_ && capture_->stream() != nullptr; }
+
+  // Where the launching thread puts its work. It is another stream during a capture, so a library
+  // must be told it at every launch.
+  cudaStream_t handle() const {
+    return capture_ && capture_->stream() != nullptr ? capture_->stream() : handle_;
+  }
   int multiprocessors() const { return multiprocessors_; }
   // The compute capability, for example 90.
   int architecture() const { return architecture_; }
@@ -44,6 +54,7 @@ class CudaStream final : public Stream {
   int multiprocessors_;
   int architecture_;
   std::optional<CudaFaultBoard> fault_board_;
+  std::optional<GraphCapture> capture_;
   std::array<void*, kMaxLocals> locals_{};
 };
 

@@ -29,6 +29,7 @@ inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "ar
 inline constexpr KernelTemplate<RandomParams, DType, DType, int> kRandom{"generate.cuh",
                                                                          "fill_random"};
 
+inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};
 inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "check_index"};
 // Arguments: dtype, the number of indices and, for a scatter, whether it accumulates.

@@ -167,7 +167,7 @@ std::optional<ConvPlan> build_plan(cudnnHandle_t handle, const std::shared_ptr<G
 
 }  // namespace
 
-Cudnn::Cudnn(CudaStream& stream) {
+Cudnn::Cudnn(CudaStream& stream) : stream_(stream) {
   check(cudnnCreate(&handle_));
   check(cudnnSetStream(handle_, stream.handle()));
 }
@@ -209,6 +209,7 @@ bool Cudnn::execute(const ConvPlan& plan, std::array<void*, kConvTensors> tensor
   check(cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1,
                                  &workspace));
   check(cudnnBackendFinalize(pack));
+  check(cudnnSetStream(handle_, stream_.handle()));
   const cudnnStatus_t status = cudnnBackendExecute(
       handle_, static_cast<cudnnBackendDescriptor_t>(plan.descriptor.get()), pack);
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;

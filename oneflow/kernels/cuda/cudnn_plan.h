@@ -57,6 +57,7 @@ class Cudnn {
                void* workspace) const;
 
  private:
+  CudaStream& stream_;
   cudnnContext* handle_ = nullptr;
 };
 

@@ -23,13 +23,6 @@ std::string symbol_and_image(const KernelCode& code, int architecture) {
 
 }  // namespace
 
-Guard guard_of(vm::KernelContext& context) {
-  if (context.guard == 0) return {};
-  const CudaFaultBoard* board = stream_of(context).fault_board();
-  OF_ASSERT(board != nullptr);
-  return {board->failed_bits(), context.guard & ~board->stale_bits()};
-}
-
 // The module stays loaded for good: there are only so many variants.
 CUfunction Launcher::load(const KernelCode& code) const {
   const std::string entry = symbol_and_image(code, stream_.architecture());

@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "oneflow/device/cuda/graph.h"
+
 namespace oneflow::cuda {
 
 // The largest power of two, up to `limit`, that divides an address.
@@ -29,6 +31,7 @@ class PlanCache {
       entries_.emplace_front(problem, make_plan());
       index_.emplace(bytes_of(entries_.front().first), entries_.begin());
       if (entries_.size() > kCapacity) {
+        invalidate_graphs();
         index_.erase(bytes_of(entries_.back().first));
         entries_.pop_back();
       }

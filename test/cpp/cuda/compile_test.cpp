@@ -153,8 +153,11 @@ TEST(CudaCompile, KernelsAlongAxes) {
 }
 
 TEST(CudaCompile, Indexing) {
-  Kernels kernels{catalog::kClearFaults.code(), catalog::kCheckIndex.code(),
-                  catalog::kGather.code(kInt8, 1), catalog::kGather.code(kInt64, kMaxIndices),
+  Kernels kernels{catalog::kArmGuard.code(),
+                  catalog::kClearFaults.code(),
+                  catalog::kCheckIndex.code(),
+                  catalog::kGather.code(kInt8, 1),
+                  catalog::kGather.code(kInt64, kMaxIndices),
                   catalog::kScatter.code(kInt16, 2, false)};
   for (const DType dtype : kAll) kernels.push_back(catalog::kScatter.code(dtype, 1, true));
   expect_compiles(kernels);

@@ -12,6 +12,11 @@ namespace oneflow::cuda {
 
 inline constexpr int kMaxIndices = 12;
 
+struct ArmGuardParams {
+  Guard guard;
+  unsigned long long* tripped;
+};
+
 struct ClearFaultsParams {
   unsigned long long* failed_bits;
   unsigned long long mask;
@@ -39,6 +44,10 @@ struct IndexParams {
 };
 
 #ifdef __CUDACC_RTC__
+
+OF_KERNEL arm_guard(OF_PARAMS ArmGuardParams p) {
+  if (global_thread() == 0) *p.tripped = p.guard.tripped();
+}
 
 OF_KERNEL clear_faults(OF_PARAMS ClearFaultsParams p) {
   if (global_thread() == 0) *p.failed_bits &= ~p.mask;

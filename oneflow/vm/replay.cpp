@@ -1,0 +1,198 @@
+#include "oneflow/vm/replay.h"
+
+#include <algorithm>
+
+#include "oneflow/common/logging.h"
+#include "oneflow/vm/counters.h"
+#include "oneflow/vm/worker.h"
+
+namespace oneflow::vm {
+namespace {
+
+// A shorter run launches as quickly without a graph.
+constexpr size_t kShortestGraph = 3;
+// The device starts on a run only when it ends, and every graph costs as much as a few launches.
+constexpr size_t kShortestRun = 16;
+constexpr uint64_t kEndOdds = 24;
+constexpr size_t kLongestRun = 128;
+constexpr int kSightingsBeforeCapture = 2;
+
+Counter replayed_launches("replay.launches_in_graphs");
+Counter launched_graphs("replay.graphs_launched");
+Counter captured_graphs("replay.graphs_captured");
+Counter refused_graphs("replay.captures_failed");
+Counter new_launches("replay.launches_new");
+Counter plain_launches("replay.launches_repeated_plainly");
+
+}  // namespace
+
+// Gives the kernel the scratch blocks that it had the first time.
+class Replay::RepeatedLaunch final : public KernelContext {
+ public:
+  RepeatedLaunch(Worker& worker, const Deferred& launch, bool capturing)
+      : KernelContext(worker.stream(), launch.instruction.operands, launch.instruction.attributes),
+        allocator_(worker.allocator()),
+        usual_(launch.scratch.get()),
+        capturing_(capturing) {
+    guard = launch.guard;
+    deferred = true;
+  }
+
+  void run(const KernelSpec& kernel) {
+    find_kernel(stream.device().type, kernel)(*this);
+    if (unusual_.empty()) return;
+    stream.record(false)->synchronize();
+    for (const auto& [block, bytes] : unusual_) allocator_.free(block, bytes);
+  }
+
+  void* scratch(size_t bytes) override {
+    if (usual_ != nullptr && taken_ < usual_->size() && bytes <= (*usual_)[taken_].bytes) {
+      return (*usual_)[taken_++].address;
+    }
+    // A library has changed its plan. The stream's free blocks are no use, because the later
+    // launches of the run may need what they hold.
+    OF_CHECK(!capturing_, "a kernel asked for other scratch memory than before");
+    return unusual_.emplace_back(ScratchBlock{allocator_.allocate(bytes, nullptr), bytes}).address;
+  }
+
+  bool was_unusual() const { return !unusual_.empty(); }
+
+ private:
+  Allocator& allocator_;
+  const std::vector<ScratchBlock>* usual_;
+  bool capturing_;
+  size_t taken_ = 0;
+  std::vector<ScratchBlock> unusual_;
+};
+
+void Replay::describe(const Instruction& instruction, bool guarded) {
+  latest_.clear();
+  latest_.add(uint64_t{instruction.kernel->id} << 1 | uint64_t{guarded});
+  for (const uint64_t word : instruction.attributes.words()) latest_.add(word);
+  for (const Operand& operand : instruction.operands) {
+    latest_.add(uint64_t{operand.present()} | static_cast<uint64_t>(operand.access) << 8 |
+                static_cast<uint64_t>(operand.dtype) << 16 |
+                static_cast<uint64_t>(operand.rank()) << 24);
+    latest_.add(reinterpret_cast<uintptr_t>(operand.data));
+    for (const int64_t size : operand.shape) latest_.add(size);
+    for (const int64_t stride : operand.strides) latest_.add(stride);
+  }
+}
+
+bool Replay::is_free(const std::vector<ScratchBlock>& scratch) {
+  Allocator& allocator = worker_.allocator();
+  const auto busy = std::ranges::find_if_not(scratch, [&](const ScratchBlock& block) {
+    return allocator.allocate_at(block.address, block.bytes, &worker_.stream());
+  });
+  for (auto block = scratch.begin(); block != busy; ++block) {
+    allocator.free(block->address, block->bytes);
+  }
+  return busy == scratch.end();
+}
+
+bool Replay::defer(Instruction& instruction, uint64_t guard) {
+  describe(instruction, guard != 0);
+  const KnownLaunch* known = launches_.find(latest_);
+  if (known == nullptr) return false;
+  const KnownLaunch found = *known;
+  if (guard != 0 && run_guard_ != 0 && guard != run_guard_) worker_.flush();
+
+  // This comes first, so that the scratch blocks cannot go back to the system once they are free.
+  std::atomic<bool>& deferring = worker_.stream().defers_launches;
+  deferring = true;
+  if (found.scratch != nullptr && !is_free(*found.scratch)) {
+    deferring = !run_.empty();
+    return false;
+  }
+  Deferred& launch = run_.emplace_back(Deferred{{}, guard, found.scratch});
+  launch.instruction.kernel = instruction.kernel;
+  launch.instruction.attributes = instruction.attributes;
+  launch.instruction.origin = instruction.origin;
+  launch.instruction.operands = std::move(instruction.operands);
+  run_ids_.add(found.id);
+  run_guard_ |= guard;
+  due_ = run_.size() >= kLongestRun ||
+         (run_.size() >= kShortestRun && (latest_.hash() >> 32) % kEndOdds == 0);
+  return true;
+}
+
+void Replay::remember(const std::vector<ScratchBlock>& scratch) {
+  new_launches.add();
+  KnownLaunch& known = launches_.insert(latest_, latest_.size());
+  known.id = ++last_id_;
+  known.scratch = scratch.empty() ? nullptr : std::make_shared<std::vector<ScratchBlock>>(scratch);
+}
+
+void Replay::launch() {
+  credit_ = std::min(credit_ + run_.size(), kMaxCredit);
+  Graph* graph = run_.size() >= kShortestGraph ? find_graph() : nullptr;
+  if (graph == nullptr) {
+    plain_launches.add(run_.size());
+    launch_plainly(false);
+    return;
+  }
+  if (run_guard_ != 0) arm_guard();
+  graph->launch();
+  launched_graphs.add();
+  replayed_launches.add(run_.size());
+}
+
+void Replay::clear() {
+  run_.clear();
+  run_ids_.clear();
+  run_guard_ = 0;
+  due_ = false;
+  worker_.stream().defers_launches = false;
+}
+
+Graph* Replay::find_graph() {
+  if (const KnownRun* known = graphs_.find(run_ids_)) {
+    if (known->refused) return nullptr;
+    if (known->graph != nullptr && !known->graph->is_stale()) return known->graph.get();
+  }
+  int& sightings = sightings_.insert(run_ids_.hash());
+  sightings = std::min(sightings + 1, kSightingsBeforeCapture);
+  if (sightings < kSightingsBeforeCapture || credit_ < kCapturePrice * run_.size()) return nullptr;
+  if (!worker_.stream().begin_capture()) return nullptr;
+  credit_ -= kCapturePrice * run_.size();
+
+  std::unique_ptr<Graph> graph = capture();
+  (graph != nullptr ? captured_graphs : refused_graphs).add();
+  KnownRun& known = graphs_.insert(run_ids_, run_.size());
+  known.refused = graph == nullptr;
+  known.graph = std::move(graph);
+  return known.graph.get();
+}
+
+std::unique_ptr<Graph> Replay::capture() {
+  bool whole = true;
+  try {
+    launch_plainly(true);
+  } catch (const std::exception& error) {
+    OF_LOG(kLogSetup, "a run of launches cannot be captured: ", error.what());
+    whole = false;
+  }
+  std::unique_ptr<Graph> graph = worker_.stream().end_capture();
+  return whole ? std::move(graph) : nullptr;
+}
+
+void Replay::launch_plainly(bool capturing) {
+  for (const Deferred& launch : run_) {
+    RepeatedLaunch context(worker_, launch, capturing);
+    context.run(*launch.instruction.kernel);
+    // What is remembered of scratch memory is out of date.
+    if (context.was_unusual()) launches_ = decltype(launches_)(kLaunchCapacity);
+  }
+}
+
+void Replay::arm_guard() {
+  // Only a check changes which slots have failed.
+  const uint64_t newest_check = worker_.ledger()->newest();
+  if (armed_guard_ == run_guard_ && armed_after_check_ == newest_check) return;
+  const Deferred launch{{}, run_guard_, nullptr};
+  RepeatedLaunch(worker_, launch, false).run(kArmGuard);
+  armed_guard_ = run_guard_;
+  armed_after_check_ = newest_check;
+}
+
+}  // namespace oneflow::vm

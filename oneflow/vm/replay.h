@@ -1,0 +1,105 @@
+#pragma once
+
+// Note: Replay.
+//
+// A kernel's launch is a function of its attributes and its operands' shapes and addresses. The
+// first time that a stream meets these, it launches the kernel and remembers them, with the scratch
+// blocks that it took. When they come again, the VM does all its own work at once (binding, health,
+// release) and defers only the kernel. A run of deferred launches that has been seen before is
+// captured, and from then on launched as one graph.
+//
+// So there is nothing to invalidate. What differs from last time, be it a learning rate, a random
+// offset, a new input or a branch, is new: it launches plainly, between the graphs on either side.
+// Runs end where a launch's hash says so, which puts the ends in the same places after any such
+// disturbance.
+
+#include <memory>
+#include <vector>
+
+#include "oneflow/vm/address_book.h"
+#include "oneflow/vm/instruction.h"
+#include "oneflow/vm/recently_used.h"
+#include "oneflow/vm/signature.h"
+
+namespace oneflow::vm {
+
+// Sets what the guarded kernels of the stream's graphs test, from KernelContext::guard. Their
+// checks take other slots each time, so the slots cannot be a part of the graph.
+inline constexpr KernelSpec kArmGuard{"ArmGuard"};
+
+struct ScratchBlock {
+  void* address;
+  size_t bytes;
+};
+
+// The deferred launches and the graphs of one stream. Only its thread uses it.
+class Replay {
+ public:
+  explicit Replay(Worker& worker) : worker_(worker) {}
+
+  AddressBook& addresses() { return addresses_; }
+
+  // The instruction's memory is bound. If the launch is a known one, takes over its operands, which
+  // stay where they are until the next launch().
+  bool defer(Instruction& instruction, uint64_t guard);
+  // Notes that the launch which defer() has just declined ran with this scratch memory.
+  void remember(const std::vector<ScratchBlock>& scratch);
+
+  // Whether the run of deferred launches has reached its end.
+  bool is_due() const { return due_; }
+  const Origin& first_origin() const { return run_.front().instruction.origin; }
+  // Launches the run, and then forgets it.
+  void launch();
+  void clear();
+
+ private:
+  struct KnownLaunch {
+    uint64_t id = 0;  // never given twice; 0 if it must be launched plainly again
+    std::shared_ptr<const std::vector<ScratchBlock>> scratch;
+  };
+  struct Deferred {
+    Instruction instruction;
+    uint64_t guard;
+    std::shared_ptr<const std::vector<ScratchBlock>> scratch;
+  };
+  struct KnownRun {
+    std::unique_ptr<Graph> graph;
+    bool refused = false;  // capturing it failed
+  };
+  class RepeatedLaunch;
+
+  void describe(const Instruction& instruction, bool guarded);
+  bool is_free(const std::vector<ScratchBlock>& scratch);
+  Graph* find_graph();
+  std::unique_ptr<Graph> capture();
+  void launch_plainly(bool capturing);
+  void arm_guard();
+
+  // In words of signature, and in launches.
+  static constexpr size_t kLaunchCapacity = size_t{1} << 21;
+  static constexpr size_t kRunCapacity = size_t{1} << 16;
+  static constexpr size_t kGraphCapacity = size_t{1} << 14;
+  // Capturing a launch uses up the credit that this many deferred ones earn, so a program whose
+  // runs come back only once or twice spends little on graphs that it will not use.
+  static constexpr size_t kCapturePrice = 16;
+  static constexpr size_t kMaxCredit = kCapturePrice * kGraphCapacity;
+
+  Worker& worker_;
+  AddressBook addresses_;
+  RecentlyUsed<Signature, KnownLaunch, Signature::Hash> launches_{kLaunchCapacity};
+  RecentlyUsed<uint64_t, int> sightings_{kRunCapacity};  // by a run's hash
+  RecentlyUsed<Signature, KnownRun, Signature::Hash> graphs_{kGraphCapacity};
+  uint64_t last_id_ = 0;
+  size_t credit_ = kMaxCredit;
+
+  Signature latest_;  // of the launch that defer() saw last
+  std::vector<Deferred> run_;
+  Signature run_ids_;
+  uint64_t run_guard_ = 0;
+  bool due_ = false;
+
+  uint64_t armed_guard_ = 0;
+  uint64_t armed_after_check_ = 0;
+};
+
+}  // namespace oneflow::vm
