@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <span>
 
@@ -17,6 +18,8 @@ struct Options {
   size_t max_held_host_bytes = size_t{1} << 30;
   // A light CPU kernel with no operand larger than this may run on the calling thread.
   int64_t max_inline_elements = 16384;
+  // After this long without a new instruction, a stream holds nothing back.
+  std::chrono::microseconds idle_time{500};
   // Only for the test that shows why release must follow every stream's last use.
   bool sync_on_release = true;
 };

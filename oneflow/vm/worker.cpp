@@ -15,8 +15,6 @@
 namespace oneflow::vm {
 namespace {
 
-// After this long without a new instruction, nothing is held back.
-constexpr auto kIdleTime = std::chrono::microseconds(500);
 constexpr auto kReleasePollInterval = std::chrono::milliseconds(1);
 // A wait for an instruction that has launched overshoots by about this many instructions at most.
 constexpr uint64_t kEventInterval = 64;
@@ -110,7 +108,7 @@ void Worker::run() {
     const bool holding = window.front < window.instructions.size() || stream_->defers_launches;
     std::optional<std::chrono::microseconds> patience;
     if (holding) {
-      patience = kIdleTime;
+      patience = machine_.options().idle_time;
     } else if (polling && !releases_.empty()) {
       patience = kReleasePollInterval;
     }
