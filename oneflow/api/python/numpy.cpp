@@ -2,10 +2,12 @@
 
 #include <pybind11/numpy.h>
 
+#include <cstring>
 #include <string_view>
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/tensor_data.h"
+#include "oneflow/device/host_program.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
@@ -75,6 +77,27 @@ Tensor from_numpy(py::handle array) {
   return borrow(buffer->view().buf, buffer->shape(), *strides, dtype, Device{}, buffer);
 }
 
+// Submits no instruction, so a thread may call it without disturbing the program's own sequence.
+Tensor copy_of_array(py::handle array, bool pinned) {
+  // Getting the GIL back from a busy thread takes longer than copying this much.
+  constexpr Py_ssize_t kLargeBytes = 1 << 20;
+  Buffer buffer(array);
+  const Py_buffer& view = buffer.view();
+  OF_CHECK_AS(kValue, PyBuffer_IsContiguous(&view, 'C') != 0, "the array is not contiguous");
+  const Dims shape = buffer.shape();
+  Tensor tensor = blank(shape, contiguous_strides(shape), buffer.dtype(), Device{}, pinned);
+  if (view.len == 0) return tensor;
+  const auto copy = [&, target = bind_for_filling(tensor)] {
+    std::memcpy(target, view.buf, view.len);
+  };
+  if (view.len < kLargeBytes) {
+    copy();
+  } else {
+    host_program().block(copy);
+  }
+  return tensor;
+}
+
 py::array to_numpy(const Tensor& given, bool force) {
   const Tensor tensor = force ? ops::to_device(ops::detach(given), Device{}) : given;
   OF_CHECK_AS(kType, tensor.device().is_cpu(), "can't convert a ", tensor.device(),
@@ -118,6 +141,9 @@ void bind_numpy(py::module_& module) {
       "from_numpy",
       [](py::handle array) { return op_body("from_numpy", [&] { return from_numpy(array); }); },
       py::arg("ndarray"), "A tensor that shares the array's memory. A read-only array is copied.");
+  module.def("_copy_of_array", [](py::handle array, bool pinned) {
+    return op_body("DataLoader", [&] { return copy_of_array(array, pinned); });
+  });
   add_tensor_method(
       "numpy",
       [](const Tensor& tensor, bool force) {

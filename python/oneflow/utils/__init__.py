@@ -1,5 +1,5 @@
 """Tools around the core API."""
 
-from oneflow.utils import dlpack
+from oneflow.utils import data, dlpack
 
-__all__ = ["dlpack"]
+__all__ = ["data", "dlpack"]

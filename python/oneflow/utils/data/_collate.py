@@ -1,0 +1,119 @@
+"""Turning a list of samples into a batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._creation import as_tensor, tensor
+from oneflow.utils.data._nested import is_sequence, map_members, mapping_like, sequence_like
+from oneflow.utils.data._shared_memory import SMALL_BYTES
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+
+# Where large batches are put. While a worker collates, that is its shared memory.
+batch_memory: ContextVar[Allocate | None] = ContextVar("batch_memory", default=None)
+
+_NUMERIC_KINDS = "biufc"
+
+
+def is_plain(value: Tensor) -> bool:
+    """Whether its elements are all there is to it."""
+    return type(value) is Tensor and value.is_cpu and not value.requires_grad
+
+
+def elements_of(value: Tensor) -> NDArray[Any]:
+    """An array over its memory. NumPy has no bfloat16, so that appears as int16."""
+    array: NDArray[Any] = (value.view(_C.int16) if value.dtype is _C.bfloat16 else value).numpy()
+    return array
+
+
+def _check_shapes(batch: Sequence[Any]) -> None:
+    shape = batch[0].shape
+    for place, sample in enumerate(batch):
+        if sample.shape != shape:
+            raise RuntimeError(
+                f"default_collate: the samples of a batch must be of equal size, but sample 0 has "
+                f"shape {list(shape)} and sample {place} has {list(sample.shape)}. Resize or pad "
+                "them, or give the loader a collate_fn"
+            )
+
+
+def _stack_arrays(batch: Sequence[NDArray[Any]]) -> Tensor:
+    """They have one shape and dtype."""
+    first = batch[0]
+    if first.nbytes * len(batch) <= SMALL_BYTES:
+        return tensor(np.array(batch))
+    stacked = (batch_memory.get() or np.empty)((len(batch), *first.shape), first.dtype)
+    for place, sample in enumerate(batch):
+        stacked[place] = sample
+    return _C.from_numpy(stacked)
+
+
+def _collate_tensors(batch: Sequence[Any]) -> Tensor:
+    first = batch[0]
+    if not all(isinstance(sample, Tensor) for sample in batch):
+        raise TypeError("default_collate: a field is a tensor in some samples and not in others")
+    _check_shapes(batch)
+    if (
+        batch_memory.get() is None
+        or first.nbytes * len(batch) <= SMALL_BYTES
+        or not all(is_plain(sample) and sample.dtype is first.dtype for sample in batch)
+    ):
+        return _C.stack(list(batch))
+    stacked = _stack_arrays([elements_of(sample) for sample in batch])
+    return stacked if stacked.dtype is first.dtype else stacked.view(first.dtype)
+
+
+def _collate_arrays(batch: Sequence[Any]) -> Tensor:
+    dtype = batch[0].dtype
+    if dtype.kind not in _NUMERIC_KINDS:
+        raise TypeError(f"default_collate: cannot make a tensor of arrays of type {dtype}")
+    if not all(isinstance(sample, np.ndarray) and sample.dtype == dtype for sample in batch):
+        return _collate_tensors([as_tensor(sample) for sample in batch])
+    _check_shapes(batch)
+    return _stack_arrays(batch)
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stacks the samples' tensors, arrays and numbers, within mappings and sequences of any depth.
+
+    Strings are left as a sequence. Python's floats become float64.
+    """
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return _collate_tensors(batch)
+    if isinstance(first, np.ndarray):
+        return _collate_arrays(batch)
+    if isinstance(first, float):
+        return tensor(batch, dtype=_C.float64)
+    if isinstance(first, int | np.number | np.bool_):
+        return tensor(batch)
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, Mapping):
+        fields = {key: default_collate([sample[key] for sample in batch]) for key in first}
+        return mapping_like(first, fields)
+    if is_sequence(first):
+        if len(lengths := {len(sample) for sample in batch}) > 1:
+            raise RuntimeError(
+                "default_collate: the sequences in a batch must be of equal size, but have the "
+                f"lengths {sorted(lengths)}. Pad them, or give the loader a collate_fn"
+            )
+        return sequence_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
+    raise TypeError(
+        "default_collate: a batch must contain tensors, NumPy arrays, numbers, strings, mappings "
+        f"or sequences, but found {type(first)}. Convert it in the dataset, as ToTensor does for "
+        "images, or give the loader a collate_fn"
+    )
+
+
+def default_convert(data: Any) -> Any:
+    """Makes a tensor of each NumPy array and scalar. A loader with no batch size uses it."""
+    if isinstance(data, np.ndarray | np.generic):
+        return as_tensor(np.asarray(data)) if data.dtype.kind in _NUMERIC_KINDS else data
+    return map_members(default_convert, data)

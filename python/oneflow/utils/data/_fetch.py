@@ -1,0 +1,50 @@
+"""Reading a batch's samples, in the main process or in a worker."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from oneflow.utils.data.dataset import IterableDataset, samples_at
+
+
+class Exhausted(Exception):
+    """An iterable dataset has no more batches."""
+
+
+@dataclass
+class Recipe:
+    """What a loader's batches are made from."""
+
+    dataset: Any
+    collate: Callable[[Any], Any]
+    batched: bool
+    drop_last: bool
+
+
+class Fetcher:
+    """One pass over a dataset. An iterable one heeds only how many indices it is given."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._stream: Iterator[Any] | None = None
+        if isinstance(recipe.dataset, IterableDataset):
+            self._stream = iter(recipe.dataset)
+
+    def samples(self, indices: Any) -> Any:
+        recipe = self._recipe
+        if self._stream is None:
+            try:
+                if recipe.batched:
+                    return samples_at(recipe.dataset, indices)
+                return recipe.dataset[indices]
+            except StopIteration as error:
+                # It would end the epoch early, and in silence.
+                raise RuntimeError("the dataset's __getitem__ raised StopIteration") from error
+        wanted = len(indices) if recipe.batched else 1
+        samples = list(itertools.islice(self._stream, wanted))
+        if len(samples) < wanted:
+            self._stream = iter(())
+            if not samples or recipe.drop_last:
+                raise Exhausted
+        return samples if recipe.batched else samples[0]

@@ -1,0 +1,163 @@
+"""One pass over a loader, without workers or with them."""
+
+import multiprocessing
+import multiprocessing.util
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from oneflow.utils.data._channel import End, Failure
+from oneflow.utils.data._fetch import Exhausted, Fetcher
+from oneflow.utils.data._packing import Packed, unpack
+from oneflow.utils.data._pinning import Pinned, PinningThread, pin
+from oneflow.utils.data._pool import Pool, Worker
+from oneflow.utils.data.sampler import draw_seed
+
+if TYPE_CHECKING:
+    from oneflow.utils.data.dataloader import DataLoader
+
+_CHECK_SECONDS = 1.0
+_NO_MORE = object()
+
+
+class LocalIterator(Iterator[Any]):
+    def __init__(self, loader: "DataLoader[Any]", pinned: bool) -> None:
+        # Unused, but the shuffle that follows must not depend on the number of workers.
+        draw_seed(loader.generator)
+        recipe = loader._recipe()
+        self._plan = loader._plan()
+        self._indices = iter(self._plan)
+        self._fetcher = Fetcher(recipe)
+        self._collate = recipe.collate
+        self._pinned = pinned
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __next__(self) -> Any:
+        try:
+            batch = self._collate(self._fetcher.samples(next(self._indices)))
+        except Exhausted:
+            raise StopIteration from None
+        return pin(batch) if self._pinned else batch
+
+
+def _shut_down(pool: Pool, threads: list[PinningThread]) -> None:
+    for thread in threads:
+        thread.stop()
+    pool.close()
+
+
+class WorkerIterator(Iterator[Any]):
+    """Keeps `prefetch_factor` tasks with each worker, and gives it another for each batch taken."""
+
+    def __init__(self, loader: "DataLoader[Any]", pinned: bool) -> None:
+        self._prefetch = loader.prefetch_factor or 1
+        self._timeout = loader.timeout
+        self._in_order = loader.in_order
+        self._persistent = loader.persistent_workers
+        self._epoch = 0
+        self._owing: deque[Worker] = deque()  # who has each unanswered task, oldest first
+        self._pool = Pool()
+        self._pinning: list[PinningThread] = []  # at most one
+        # This runs when the iterator is dropped or the program ends, but not in a forked child.
+        self.close = multiprocessing.util.Finalize(
+            self, _shut_down, (self._pool, self._pinning), exitpriority=0
+        )
+        try:
+            self._pool.start(
+                loader.multiprocessing_context or multiprocessing,
+                loader.num_workers,
+                loader._recipe(),
+                draw_seed(loader.generator),
+                loader.worker_init_fn,
+            )
+            if pinned:
+                self._pinning.append(PinningThread(self._pool))
+            self._arrived: dict[Worker, deque[Any]] = {each: deque() for each in self._pool.workers}
+            self._begin(loader)
+        except BaseException:
+            self.close()
+            raise
+
+    def is_open(self) -> bool:
+        return self.close.still_active()
+
+    def restart(self, loader: "DataLoader[Any]") -> None:
+        """Begins another epoch with the same workers."""
+        while self._owing:
+            worker, reply = self._take()
+            if isinstance(reply, Packed) and reply.slab is not None:
+                worker.slabs.give_back(reply.slab)
+        draw_seed(loader.generator)  # as new workers would, so that the shuffle is the same
+        self._epoch += 1
+        self._begin(loader)
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def __next__(self) -> Any:
+        while self._owing:
+            worker, reply = self._take()
+            if isinstance(reply, End):
+                continue
+            try:
+                if isinstance(reply, Failure):
+                    raise reply.as_exception()
+                if isinstance(reply, Pinned):
+                    return reply.batch
+                return unpack(reply, worker.slabs, pin=False)
+            finally:
+                self._ask(worker)
+        if not self._persistent:
+            self.close()
+        raise StopIteration
+
+    def _begin(self, loader: "DataLoader[Any]") -> None:
+        self._plan = loader._plan()
+        self._indices = iter(self._plan)
+        for worker in self._pool.workers * self._prefetch:
+            self._ask(worker)
+
+    def _ask(self, worker: Worker) -> None:
+        if (indices := next(self._indices, _NO_MORE)) is not _NO_MORE:
+            worker.ask(self._epoch, indices)
+            self._owing.append(worker)
+
+    def _take(self) -> tuple[Worker, Any]:
+        """The reply whose turn it is."""
+        if not self.is_open():
+            raise RuntimeError("this DataLoader's workers have stopped. Begin another epoch")
+        deadline = time.monotonic() + (self._timeout or float("inf"))
+        while True:
+            for worker in [self._owing[0]] if self._in_order else self._owing:
+                if self._arrived[worker]:
+                    self._owing.remove(worker)
+                    return worker, self._arrived[worker].popleft()
+            if (left := deadline - time.monotonic()) <= 0:
+                late = self._owing[0]
+                if self._persistent:  # or the next epoch would wait for the same batch
+                    self.close()
+                raise RuntimeError(
+                    f"DataLoader timed out after {self._timeout} seconds, waiting for worker "
+                    f"{late.id} (pid {late.process.pid})"
+                )
+            self._receive(min(left, _CHECK_SECONDS))
+
+    def _receive(self, seconds: float) -> None:
+        ready = [] if self._pinning else self._pool.wait(seconds)
+        try:
+            if self._pinning:
+                replies = self._pinning[0].take(seconds)
+            else:
+                replies = [(worker, worker.read_reply()) for worker in ready]
+            if not replies:
+                self._pool.check_alive()
+        except BaseException as error:
+            # Ctrl-C in the middle of a message leaves the connection of no use too.
+            if ready or isinstance(error, Exception):
+                self.close()
+            raise
+        for worker, reply in replies:
+            self._arrived[worker].append(reply)

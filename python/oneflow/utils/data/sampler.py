@@ -1,0 +1,171 @@
+"""The orders in which a loader visits a dataset."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from oneflow import _C
+from oneflow._C import Generator, Tensor
+from oneflow._creation import as_tensor
+
+_Index = TypeVar("_Index", covariant=True)
+
+# Indices are drawn, and turned into Python's numbers, this many at a time.
+_CHUNK = 1 << 14
+
+
+def check_count(name: str, value: object) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise ValueError(f"{name} should be a positive integer, but got {name}={value!r}")
+
+
+def draw_seed(generator: Generator | None) -> int:
+    return int(_C.randint(0, 1 << 62, (), generator=generator).item())
+
+
+def _numbers(indices: Tensor) -> Iterator[int]:
+    for start in range(0, len(indices), _CHUNK):
+        yield from indices[start : start + _CHUNK].tolist()
+
+
+class Sampler(Generic[_Index]):
+    """A subclass defines `__iter__`, which yields indices, and `__len__` for `len(loader)`."""
+
+    def __iter__(self) -> Iterator[_Index]:
+        raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
+
+
+class SequentialSampler(Sampler[int]):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    """Random indices. Without `replacement`, none repeats before all have been drawn."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        if not isinstance(replacement, bool):
+            raise TypeError(f"replacement should be True or False, but got {replacement!r}")
+        self.data_source = data_source
+        self.replacement = replacement
+        self._num_samples = num_samples
+        self.generator = generator
+        check_count("num_samples", self.num_samples)
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.data_source) if self._num_samples is None else self._num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        # With a generator of its own, the order does not depend on what the training loop draws.
+        generator = self.generator or Generator().manual_seed(draw_seed(None))
+        size, wanted = len(self.data_source), self.num_samples
+        if wanted and not size:
+            raise ValueError(f"cannot draw {wanted} samples from an empty dataset")
+        while wanted:
+            if self.replacement:
+                drawn = _C.randint(size, (min(wanted, _CHUNK),), generator=generator)
+            else:
+                drawn = _C.randperm(size, generator=generator)[:wanted]
+            wanted -= len(drawn)
+            yield from _numbers(drawn)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, shuffled."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices = indices
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        for place in _numbers(_C.randperm(len(self), generator=self.generator)):
+            yield self.indices[place]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """Draws each index with a probability in proportion to its weight."""
+
+    def __init__(
+        self,
+        weights: Sequence[float] | Tensor,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
+    ) -> None:
+        check_count("num_samples", num_samples)
+        if not isinstance(replacement, bool):
+            raise ValueError(f"replacement should be True or False, but got {replacement!r}")
+        self.weights = as_tensor(weights, dtype=_C.float64)
+        if self.weights.ndim != 1:
+            raise ValueError(f"weights should be 1-d, but have shape {list(self.weights.shape)}")
+        self.num_samples = num_samples
+        self.replacement = replacement
+        self.generator = generator
+
+    def __iter__(self) -> Iterator[int]:
+        weights = self.weights.numpy(force=True)
+        if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+            raise RuntimeError("the weights must be finite, not negative, and not all zero")
+        random = np.random.default_rng(draw_seed(self.generator))
+        if self.replacement:
+            drawn = random.choice(len(weights), self.num_samples, p=weights / weights.sum())
+        elif self.num_samples > len(weights):
+            raise RuntimeError(
+                f"cannot draw {self.num_samples} of {len(weights)} samples without replacement"
+            )
+        else:
+            # A race: each index arrives after an exponential time whose rate is its weight.
+            rates = weights / random.exponential(size=len(weights))
+            drawn = np.argsort(-rates)[: self.num_samples]
+        yield from _numbers(_C.from_numpy(drawn))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class BatchSampler(Sampler[list[int]]):
+    """Groups another sampler's indices into lists."""
+
+    def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
+        check_count("batch_size", batch_size)
+        if not isinstance(drop_last, bool):
+            raise ValueError(f"drop_last should be True or False, but got {drop_last!r}")
+        self.sampler = sampler
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+
+    def __iter__(self) -> Iterator[list[int]]:
+        indices = iter(self.sampler)
+        while batch := list(itertools.islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+    def __len__(self) -> int:
+        return batch_count(len(self.sampler), self.batch_size, self.drop_last)  # type: ignore[arg-type]
+
+
+def batch_count(samples: int, batch_size: int, drop_last: bool) -> int:
+    return samples // batch_size if drop_last else -(-samples // batch_size)
