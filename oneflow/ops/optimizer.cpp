@@ -1,7 +1,7 @@
 #include "oneflow/kernels/optimizer.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise.h"
@@ -20,11 +20,19 @@ struct Batch {
   Operands operands;
 };
 
+// `overflowed` and `skipped`: see the note on skipped steps in kernels/optimizer.h.
+using Skipping = std::array<Tensor, 2>;
+
 // Sorts parameters into batches, and lays out their gradients and state as the kernels need them.
 class Update {
  public:
   // `lists` are the parameters, their gradients, then each kind of state; a kind may be empty.
-  explicit Update(std::vector<const TensorList*> lists) : lists_(std::move(lists)) {
+  Update(std::vector<const TensorList*> lists, Skipping skipping)
+      : lists_(std::move(lists)), skipping_(std::move(skipping)) {
+    for (const Tensor& scalar : skipping_) {
+      OF_CHECK(!scalar.defined() || (scalar.rank() == 0 && scalar.dtype() == DType::kFloat32),
+               "overflowed and skipped must be float32 tensors with no dimensions");
+    }
     const TensorList& parameters = *lists_[0];
     for (const TensorList* list : lists_) {
       if (list->empty() && list != lists_[1]) continue;
@@ -64,8 +72,14 @@ class Update {
 
   template <class AttrsForStep>
   void run(const vm::KernelSpec& kernel, AttrsForStep attrs_for) {
-    for (Batch& batch : batches_)
+    for (Batch& batch : batches_) {
+      TensorList last_group(lists_.size());
+      for (size_t i = 0; i < skipping_.size(); ++i) {
+        if (skipping_[i].defined()) last_group[i] = to_device(skipping_[i], batch.device);
+      }
+      for (const Tensor& scalar : last_group) batch.operands.push_back(reads(scalar));
       dispatch(batch.device, kernel, attrs_for(batch.step), std::move(batch.operands));
+    }
     for (const auto& [original, copy] : stand_ins_) {
       if (original.defined()) copy_(original, copy);
     }
@@ -79,12 +93,13 @@ class Update {
         return batch;
     }
     batches_.push_back({parameter.device(), parameter.dtype(), step, {}});
-    if (batches_.size() == 1) batches_[0].operands.reserve(lists_.size() * lists_[0]->size());
+    if (batches_.size() == 1) batches_[0].operands.reserve(lists_.size() * (lists_[0]->size() + 1));
     return batches_.back();
   }
 
   GradMode no_grad_{false};
   std::vector<const TensorList*> lists_;
+  Skipping skipping_;
   std::vector<Batch> batches_;
   std::vector<std::pair<Tensor, Tensor>>
       stand_ins_;  // the original, if it is to be written, and its copy
@@ -92,30 +107,33 @@ class Update {
 
 void sgd_step(const TensorList& parameters, const TensorList& grads, const TensorList& buffers,
               double learning_rate, double momentum, double dampening, double weight_decay,
-              bool nesterov, bool maximize) {
-  Update update({&parameters, &grads, &buffers});
+              bool nesterov, bool maximize, double earlier_steps, const OptionalTensor& overflowed,
+              const OptionalTensor& skipped) {
+  Update update({&parameters, &grads, &buffers}, {overflowed, skipped});
   for (size_t i = 0; i < parameters.size(); ++i) update.add(i, 0);
   update.run(kernels::kSgd, [&](double /*step*/) {
-    return kernels::SgdAttrs{learning_rate, momentum, dampening, weight_decay, nesterov, maximize};
+    return kernels::SgdAttrs{learning_rate, momentum, dampening, weight_decay,
+                             earlier_steps, nesterov, maximize};
   });
 }
 
 void adam_step(const TensorList& parameters, const TensorList& grads, const TensorList& averages,
                const TensorList& squares, const TensorList& max_squares, const TensorList& steps,
                double learning_rate, double beta1, double beta2, double epsilon,
-               double weight_decay, bool decoupled, bool maximize) {
+               double weight_decay, bool decoupled, bool maximize, const OptionalTensor& overflowed,
+               const OptionalTensor& skipped) {
   const size_t count = parameters.size();
   OF_CHECK(averages.size() == count && squares.size() == count && steps.size() == count,
            "each of the ", count, " parameters needs its two moments and its step");
-  Update update({&parameters, &grads, &averages, &squares, &max_squares});
+  Update update({&parameters, &grads, &averages, &squares, &max_squares}, {overflowed, skipped});
   // Reading may raise an earlier op's error, so it comes before any count changes.
   for (size_t i = 0; i < count; ++i) update.add(i, item(steps[i]).to_double() + 1);
   for (const Tensor& step : steps) add_(step, 1);
   update.run(kernels::kAdam, [&](double step) {
-    return kernels::AdamAttrs{learning_rate / (1 - std::pow(beta1, step)),
+    return kernels::AdamAttrs{learning_rate,
+                              step,
                               beta1,
                               beta2,
-                              std::sqrt(1 - std::pow(beta2, step)),
                               epsilon,
                               decoupled ? 0 : weight_decay,
                               decoupled ? 1 - learning_rate * weight_decay : 1,
@@ -139,11 +157,10 @@ void zero_grads(const TensorList& parameters, bool set_to_none) {
 
 const OpTable table{
     def("sgd_step(params, grads, momentum_buffers, lr, momentum, dampening, weight_decay, "
-        "nesterov, maximize)",
+        "nesterov, maximize, earlier_steps=-1.0, overflowed=None, skipped=None)",
         kHidden, sgd_step, "One step of SGD, as one instruction for each device and dtype."),
     def("adam_step(params, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs, steps, lr, beta1, beta2, "
-        "eps, weight_decay, decoupled, "
-        "maximize)",
+        "eps, weight_decay, decoupled, maximize, overflowed=None, skipped=None)",
         kHidden, adam_step,
         "One step of Adam or AdamW, as one instruction for each device, dtype and step count."),
     def("zero_grads(params, set_to_none)", kHidden, zero_grads,

@@ -4,6 +4,7 @@
 
 #include "oneflow/kernels/reduce.h"
 #include "oneflow/ops/along_axis.h"
+#include "oneflow/ops/autocast.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/index.h"
@@ -218,7 +219,8 @@ Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
 
 Tensor checked_sum_to_size(const Tensor& input, const Dims& shape) {
   broadcast_strides(shape, shape, input.shape());
-  return sum_to_size(input, shape);
+  return sum_to_size(
+      shape == input.shape() || input.device().is_cpu() ? input : autocast_float(input), shape);
 }
 
 const OpTable table{

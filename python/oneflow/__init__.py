@@ -53,7 +53,7 @@ from oneflow._types import (
     iinfo,
     strided,
 )
-from oneflow.amp import autocast
+from oneflow.amp import GradScaler, autocast
 from oneflow.amp._switches import (
     autocast_decrement_nesting,
     autocast_increment_nesting,

@@ -11,7 +11,7 @@
 
 namespace oneflow::python {
 
-inline constexpr size_t kMaxParameters = 13;
+inline constexpr size_t kMaxParameters = 15;
 
 // The arguments of CPython's fast call protocol.
 struct FastCall {

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
 #include "oneflow/kernels/cpu/convert.h"
 #include "oneflow/kernels/cpu/fold.h"
@@ -23,6 +26,17 @@ constexpr size_t kGradient = 1;
 // The same stretch of each operand of a group; null for an absent one.
 template <class T, size_t kGroupSize>
 using Arrays = std::array<T*, kGroupSize>;
+
+// What the loops need beside the attributes.
+struct AdamStep : AdamAttrs {
+  double size;
+  double root_correction;
+};
+
+struct Scaling {
+  double factor;
+  std::atomic<bool>* overflowed;
+};
 
 template <class T>
 OF_INLINE T decayed_gradient(T gradient, T parameter, T sign, T weight_decay) {
@@ -53,17 +67,17 @@ OF_VECTORISED void update(const SgdAttrs& attrs, Arrays<T, 3> arrays, int64_t co
 }
 
 template <class T>
-OF_VECTORISED void update(const AdamAttrs& attrs, Arrays<T, 5> arrays, int64_t count) {
+OF_VECTORISED void update(const AdamStep& attrs, Arrays<T, 5> arrays, int64_t count) {
   T* parameters = arrays[0];
   const T* gradients = arrays[kGradient];
   T* means = arrays[2];
   T* squares = arrays[3];
   T* peaks = arrays[4];
-  const auto step_size = static_cast<T>(attrs.step_size);
+  const auto step_size = static_cast<T>(attrs.size);
   const auto mean_intake = static_cast<T>(1 - attrs.beta1);
   const auto beta2 = static_cast<T>(attrs.beta2);
   const auto square_intake = static_cast<T>(1 - attrs.beta2);
-  const auto correction = static_cast<T>(attrs.correction);
+  const auto correction = static_cast<T>(attrs.root_correction);
   const auto epsilon = static_cast<T>(attrs.epsilon);
   const auto decay = static_cast<T>(attrs.weight_decay);
   const auto shrink = static_cast<T>(attrs.shrink);
@@ -89,6 +103,29 @@ OF_VECTORISED void update(const CopyManyAttrs& attrs, Arrays<T, 2> arrays, int64
   const auto scale = static_cast<T>(attrs.scale);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) arrays[0][i] = scale * arrays[1][i];
+}
+
+template <class T>
+OF_VECTORISED void update(const Scaling& scaling, Arrays<T, 1> arrays, int64_t count) {
+  const auto factor = static_cast<T>(scaling.factor);
+  T* values = arrays[0];
+  int overflows = 0;
+#pragma omp simd reduction(| : overflows)
+  for (int64_t i = 0; i < count; ++i) {
+    overflows |= static_cast<int>(is_nan(values[i] * 0));
+    values[i] *= factor;
+  }
+  if (overflows != 0) scaling.overflowed->store(true, std::memory_order_relaxed);
+}
+
+template <class T>
+OF_VECTORISED void update(const ClampManyAttrs& attrs, Arrays<T, 1> arrays, int64_t count) {
+  const auto low = static_cast<T>(attrs.low);
+  const auto high = static_cast<T>(attrs.high);
+  T* values = arrays[0];
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i)
+    values[i] = combine<ReduceOp::kMin>(combine<ReduceOp::kMax>(values[i], low), high);
 }
 
 // Handles a group that needs no arithmetic, whatever its dtype.
@@ -130,10 +167,8 @@ void update_group(const Attrs& attrs, const vm::Operand* group, int64_t begin, i
   }
 }
 
-template <class Attrs, size_t kGroupSize>
-void take_step(vm::KernelContext& ctx) {
-  const auto attrs = ctx.attrs<Attrs>();
-  const auto operands = ctx.operands;
+template <size_t kGroupSize, class Attrs>
+void update_all(const Attrs& attrs, std::span<const vm::Operand> operands) {
   int64_t total = 0;
   for (size_t i = 0; i < operands.size(); i += kGroupSize) total += operands[i].numel();
   // Whole blocks keep the threads' shares aligned.
@@ -155,6 +190,113 @@ void take_step(vm::KernelContext& ctx) {
   });
 }
 
+// A step's operands: see the note on skipped steps.
+template <size_t kGroupSize>
+struct Step {
+  explicit Step(const vm::KernelContext& ctx)
+      : groups(ctx.operands.first(ctx.operands.size() - kGroupSize)),
+        is_taken(scalar(ctx.operands[groups.size()]) == 0),
+        skipped(scalar(ctx.operands[groups.size() + 1])) {}
+
+  static float scalar(const vm::Operand& operand) {
+    return operand.present() ? *operand.as<float>() : 0;
+  }
+
+  std::span<const vm::Operand> groups;
+  bool is_taken;
+  double skipped;
+};
+
+void sgd(vm::KernelContext& ctx) {
+  constexpr size_t kGroupSize = kSgd.traits.group_size;
+  const Step<kGroupSize> step(ctx);
+  auto attrs = ctx.attrs<SgdAttrs>();
+  if (step.skipped == attrs.earlier_steps) attrs.dampening = 0;
+  if (step.is_taken) update_all<kGroupSize>(attrs, step.groups);
+}
+
+void adam(vm::KernelContext& ctx) {
+  constexpr size_t kGroupSize = kAdam.traits.group_size;
+  const Step<kGroupSize> step(ctx);
+  auto attrs = ctx.attrs<AdamAttrs>();
+  attrs.step -= step.skipped;
+  if (step.is_taken)
+    update_all<kGroupSize>(AdamStep{attrs, attrs.step_size(), attrs.correction()}, step.groups);
+}
+
+void copy_many(vm::KernelContext& ctx) {
+  update_all<kCopyMany.traits.group_size>(ctx.attrs<CopyManyAttrs>(), ctx.operands);
+}
+
+void scale_many(vm::KernelContext& ctx) {
+  const auto tensors = ctx.operands.first(ctx.operands.size() - 2);
+  const vm::Operand& given = ctx.operands[tensors.size()];
+  const vm::Operand& flag = ctx.operands.back();
+  const double factor = given.dtype == DType::kFloat64 ? *given.as<double>() : *given.as<float>();
+  if (factor == 1 && !flag.present()) return;
+  std::atomic<bool> overflowed = false;
+  update_all<1>(Scaling{factor, &overflowed}, tensors);
+  if (overflowed && flag.present()) *flag.as<float>() = 1;
+}
+
+void clamp_many(vm::KernelContext& ctx) {
+  update_all<1>(ctx.attrs<ClampManyAttrs>(), ctx.operands);
+}
+
+// The norm before its root is taken.
+template <class T>
+OF_VECTORISED T power_of_norm(const T* x, int64_t count, double order) {
+  using enum ReduceOp;
+  const auto size = [x](int64_t i) OF_INLINE_LAMBDA { return std::abs(x[i]); };
+  if (order == 2)
+    return fold<kSum, T>(count, [x](int64_t i) OF_INLINE_LAMBDA { return x[i] * x[i]; });
+  if (order == 1) return fold<kSum, T>(count, size);
+  if (std::isinf(order)) return order > 0 ? fold<kMax, T>(count, size) : fold<kMin, T>(count, size);
+  double total = 0;
+  for (int64_t i = 0; i < count; ++i)
+    total += order == 0 ? static_cast<double>(x[i] != 0) : std::pow(size(i), order);
+  return static_cast<T>(total);
+}
+
+// Each block of each tensor gives one term, so the thread count does not change the result.
+template <class T>
+void norm_many_as(vm::KernelContext& ctx) {
+  const double order = ctx.attrs<NormManyAttrs>().order;
+  const vm::Operand& norms = ctx.operands[0];
+  const auto tensors = ctx.operands.subspan(1);
+  std::vector<int64_t> starts{0};
+  for (const vm::Operand& tensor : tensors)
+    starts.push_back(starts.back() + ceil_div(tensor.numel(), kBlockElements));
+  T* terms = scratch_array<T>(ctx, starts.back());
+  parallel_for(starts.back(), starts.back() * kBlockElements, [&](int64_t begin, int64_t end) {
+    alignas(64) T widened[kBlockElements];
+    for (int64_t block = begin, index = 0; block < end; ++block) {
+      while (starts[index + 1] <= block) ++index;
+      const vm::Operand& tensor = tensors[index];
+      const int64_t first = (block - starts[index]) * kBlockElements;
+      const int64_t count = std::min(kBlockElements, tensor.numel() - first);
+      const void* values = element_at(tensor.data, tensor.dtype, first);
+      if (tensor.dtype != kDTypeOf<T>) {
+        convert(widened, kDTypeOf<T>, values, tensor.dtype, count);
+        values = widened;
+      }
+      terms[block] = power_of_norm(static_cast<const T*>(values), count, order);
+    }
+  });
+  for (int64_t index = 0; index < norms.numel(); ++index) {
+    const T* own = terms + starts[index];
+    const int64_t count = starts[index + 1] - starts[index];
+    double norm = std::isinf(order) ? power_of_norm(own, count, order)
+                                    : std::accumulate(own, own + count, 0.0);
+    if (order != 0 && !std::isinf(order)) norm = std::pow(norm, 1 / order);
+    convert(element_at(norms.data, norms.dtype, index), norms.dtype, &norm, DType::kFloat64, 1);
+  }
+}
+
+void norm_many(vm::KernelContext& ctx) {
+  visit_float_type(ctx.operands[0].dtype, [&]<class T>(T) { norm_many_as<T>(ctx); });
+}
+
 void transpose_many(vm::KernelContext& ctx) {
   const vm::Attributes copy(PointwiseAttrs{PointwiseOp::copy, ctx.operands[0].dtype, 0, {}});
   for (size_t first = 0; first < ctx.operands.size(); first += 2) {
@@ -163,12 +305,12 @@ void transpose_many(vm::KernelContext& ctx) {
 }
 
 const vm::KernelRegistration kTransposes{DeviceType::kCpu, kTransposeMany, transpose_many};
-const vm::KernelRegistration kCopyStep{DeviceType::kCpu, kCopyMany,
-                                       take_step<CopyManyAttrs, kCopyMany.traits.group_size>};
-const vm::KernelRegistration kSgdStep{DeviceType::kCpu, kSgd,
-                                      take_step<SgdAttrs, kSgd.traits.group_size>};
-const vm::KernelRegistration kAdamStep{DeviceType::kCpu, kAdam,
-                                       take_step<AdamAttrs, kAdam.traits.group_size>};
+const vm::KernelRegistration kCopies{DeviceType::kCpu, kCopyMany, copy_many};
+const vm::KernelRegistration kScales{DeviceType::kCpu, kScaleMany, scale_many};
+const vm::KernelRegistration kClamps{DeviceType::kCpu, kClampMany, clamp_many};
+const vm::KernelRegistration kNorms{DeviceType::kCpu, kNormMany, norm_many};
+const vm::KernelRegistration kSgdStep{DeviceType::kCpu, kSgd, sgd};
+const vm::KernelRegistration kAdamStep{DeviceType::kCpu, kAdam, adam};
 
 }  // namespace
 }  // namespace oneflow::kernels::cpu

@@ -39,6 +39,12 @@ inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.c
 inline constexpr KernelTemplate<SgdParams, DType> kSgd{"optimizer.cuh", "sgd"};
 inline constexpr KernelTemplate<AdamParams, DType> kAdam{"optimizer.cuh", "adam"};
 inline constexpr KernelTemplate<CopyManyParams, DType> kCopyMany{"optimizer.cuh", "copy_many"};
+inline constexpr KernelTemplate<ScaleManyParams, DType> kScaleMany{"optimizer.cuh", "scale_many"};
+inline constexpr KernelTemplate<ClampManyParams, DType> kClampMany{"optimizer.cuh", "clamp_many"};
+// Arguments: dtype, ReduceOp.
+using NormKernel = KernelTemplate<NormManyParams, DType, int>;
+inline constexpr NormKernel kNormPieces{"optimizer.cuh", "norm_pieces"};
+inline constexpr NormKernel kNormTotals{"optimizer.cuh", "norm_totals"};
 inline constexpr KernelTemplate<TransposeManyParams, DType> kTransposeMany{"optimizer.cuh",
                                                                            "transpose_many"};
 

@@ -11,10 +11,11 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Switches autocast on or off. Given only the flag, it does so for "cuda"."""
     if enabled is None and isinstance(device_type, bool):
-        device_type, enabled = "cuda", device_type
-    if not isinstance(device_type, str) or not isinstance(enabled, bool):
+        _C._set_autocast_enabled("cuda", device_type)
+    elif isinstance(device_type, str) and isinstance(enabled, bool):
+        _C._set_autocast_enabled(device_type, enabled)
+    else:
         raise TypeError("set_autocast_enabled: expected a device type and a bool")
-    _C._set_autocast_enabled(device_type, enabled)
 
 
 def get_autocast_dtype(device_type: str) -> _C.dtype:

@@ -2,7 +2,7 @@
 
 from oneflow import _C, amp
 
-__all__ = ["autocast"]
+__all__ = ["GradScaler", "autocast"]
 
 
 class autocast(amp.autocast):
@@ -12,3 +12,17 @@ class autocast(amp.autocast):
         self, enabled: bool = True, dtype: _C.dtype = _C.bfloat16, cache_enabled: bool = True
     ) -> None:
         super().__init__("cpu", dtype, enabled, cache_enabled)
+
+
+class GradScaler(amp.GradScaler):
+    """`oneflow.amp.GradScaler("cpu", ...)`."""
+
+    def __init__(
+        self,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        super().__init__("cpu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)

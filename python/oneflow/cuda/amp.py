@@ -5,7 +5,7 @@ from typing import Any
 
 from oneflow import _C, amp
 
-__all__ = ["autocast", "custom_bwd", "custom_fwd"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 
 class autocast(amp.autocast):
@@ -27,3 +27,19 @@ def custom_fwd(
 def custom_bwd(bwd: Callable[..., Any]) -> Any:
     """`oneflow.amp.custom_bwd` with `device_type="cuda"`."""
     return amp.custom_bwd(bwd, device_type="cuda")
+
+
+class GradScaler(amp.GradScaler):
+    """`oneflow.amp.GradScaler("cuda", ...)`."""
+
+    def __init__(
+        self,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        super().__init__(
+            "cuda", init_scale, growth_factor, backoff_factor, growth_interval, enabled
+        )

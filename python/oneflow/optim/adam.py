@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow.optim.optimizer import Optimizer, ParamsT, check_not_negative, evaluate
+from oneflow.optim._skipping import Cohort, SkippingOptimizer
+from oneflow.optim.optimizer import ParamsT, check_not_negative
 
 # Options that older PyTorch state dicts lack.
 _LATER_OPTIONS = {
@@ -26,12 +26,14 @@ def _step_count(value: float) -> Tensor:
     return _C.full((), value, dtype=_C.float32, device="cpu")
 
 
-class Adam(Optimizer):
+class Adam(SkippingOptimizer):
     """Adam, as one instruction per parameter group.
 
     `foreach` and `fused` are speed hints with no effect. `capturable` and `differentiable` are
     refused.
     """
+
+    _state_keys = ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Adam(Optimizer):
     def _gather(self, params: list[Tensor], moments: list[str]) -> list[list[Tensor]]:
         """Returns the step counts and each moment as lists, creating those that are missing."""
         # `map` keeps the loops over parameters out of the interpreter.
-        states = list(map(self.state.__getitem__, params))
+        states = list(map(self._unsettled_state.__getitem__, params))
         try:
             return [list(map(itemgetter(key), states)) for key in ("step", *moments)]
         except KeyError:
@@ -93,27 +95,28 @@ class Adam(Optimizer):
                 state.update({key: _C.zeros_like(param) for key in moments if key not in state})
         return self._gather(params, moments)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = evaluate(closure)
-        for group in self.param_groups:
-            params, grads = _C.with_grads(group["params"])
-            if not params:
-                continue
-            moments = ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else [])
-            steps, means, squares, *maxima = self._gather(params, moments)
-            _C.adam_step(
-                params,
-                grads,
-                means,
-                squares,
-                maxima[0] if maxima else [],
-                steps,
-                float(group["lr"]),
-                float(group["betas"][0]),
-                float(group["betas"][1]),
-                float(group["eps"]),
-                float(group["weight_decay"]),
-                bool(group["decoupled_weight_decay"]),
-                bool(group["maximize"]),
-            )
-        return loss
+    def _submit_group(
+        self, group: dict[str, Any], overflowed: Tensor | None = None, cohort: Cohort | None = None
+    ) -> None:
+        params, grads = _C.with_grads(cohort.params if cohort else group["params"])
+        if not params:
+            return
+        moments = ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else [])
+        steps, means, squares, *maxima = self._gather(params, moments)
+        _C.adam_step(
+            params,
+            grads,
+            means,
+            squares,
+            maxima[0] if maxima else [],
+            steps,
+            float(group["lr"]),
+            float(group["betas"][0]),
+            float(group["betas"][1]),
+            float(group["eps"]),
+            float(group["weight_decay"]),
+            bool(group["decoupled_weight_decay"]),
+            bool(group["maximize"]),
+            overflowed,
+            cohort.skipped if cohort else None,
+        )

@@ -204,6 +204,10 @@ class Optimizer:
 
     # Hooks
 
+    def _has_step_hooks(self) -> bool:
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        return bool(own or _global_pre_hooks or _global_post_hooks)
+
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(optimizer, args, kwargs)` before a step. It may return new (args, kwargs)."""
         return add_hook(self._optimizer_step_pre_hooks, hook)

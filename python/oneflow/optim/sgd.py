@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import repeat
 from types import NoneType
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow.optim.optimizer import Optimizer, ParamsT, check_not_negative, evaluate
+from oneflow.optim._skipping import Cohort, SkippingOptimizer
+from oneflow.optim.optimizer import ParamsT, check_not_negative
 
 # Options that older PyTorch state dicts lack.
 _LATER_OPTIONS = {
@@ -21,25 +21,38 @@ _LATER_OPTIONS = {
 }
 
 
-def _update(
+def _submit(
     group: dict[str, Any],
     params: list[Tensor],
-    grads: list[Tensor],
     buffers: list[Any],
-    dampening: float,
+    earlier_steps: int,
+    overflowed: Tensor | None,
+    skipped: Tensor | None,
 ) -> None:
+    """`earlier_steps` counts those since the buffers were made as zeros, or is -1 for old ones."""
     if params:
-        lr, momentum, decay = float(group["lr"]), group["momentum"], float(group["weight_decay"])
-        nesterov = bool(buffers and group["nesterov"])
-        maximize = bool(group["maximize"])
-        _C.sgd_step(params, grads, buffers, lr, momentum, dampening, decay, nesterov, maximize)
+        _C.sgd_step(
+            *_C.with_grads(params),
+            buffers,
+            float(group["lr"]),
+            group["momentum"],
+            group["dampening"],
+            float(group["weight_decay"]),
+            bool(buffers and group["nesterov"]),
+            bool(group["maximize"]),
+            earlier_steps,
+            overflowed,
+            skipped,
+        )
 
 
-class SGD(Optimizer):
+class SGD(SkippingOptimizer):
     """SGD with optional momentum, as one instruction per parameter group.
 
     `foreach` and `fused` are speed hints with no effect. `differentiable` is refused.
     """
+
+    _state_keys = ("momentum_buffer",)
 
     def __init__(
         self,
@@ -81,30 +94,31 @@ class SGD(Optimizer):
         for group in self.param_groups:
             group.update(_LATER_OPTIONS | group)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = evaluate(closure)
-        for group in self.param_groups:
-            params, grads = _C.with_grads(group["params"])
-            buffers: list[Any] = []
-            if group["momentum"] != 0:
-                # `map` keeps the loop over parameters out of the interpreter.
-                states = map(self.state.__getitem__, params)
-                buffers = list(map(dict.get, states, repeat("momentum_buffer")))
-                if NoneType in map(type, buffers):
-                    self._start_momentum(group, params, grads, buffers)
-                    continue
-            _update(group, params, grads, buffers, group["dampening"])
-        return loss
+    def _keeps_state(self, group: dict[str, Any]) -> bool:
+        return bool(group["momentum"] != 0)
 
-    def _start_momentum(
-        self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor], buffers: list[Any]
+    def _submit_group(
+        self, group: dict[str, Any], overflowed: Tensor | None = None, cohort: Cohort | None = None
     ) -> None:
-        """Steps a group in which some parameters have no momentum yet."""
-        new = [i for i, buffer in enumerate(buffers) if buffer is None]
-        old = [i for i, buffer in enumerate(buffers) if buffer is not None]
-        for i in new:
-            buffers[i] = self.state[params[i]]["momentum_buffer"] = _C.zeros_like(params[i])
-        # Momentum starts as the first gradient itself, which is an undampened update of zeros.
-        for chosen, dampening in ((new, 0.0), (old, group["dampening"])):
-            columns = [[column[i] for i in chosen] for column in (params, grads, buffers)]
-            _update(group, columns[0], columns[1], columns[2], dampening)
+        params = cohort.params if cohort else _C.with_grads(group["params"])[0]
+        if not self._keeps_state(group):
+            _submit(group, params, [], -1, overflowed, None)
+            return
+        # `map` keeps the loop over parameters out of the interpreter.
+        states = list(map(self._unsettled_state.__getitem__, params))
+        buffers = list(map(dict.get, states, repeat("momentum_buffer")))
+        new = []
+        if NoneType in map(type, buffers):
+            new = [i for i, buffer in enumerate(buffers) if buffer is None]
+            # Momentum starts as the first gradient itself, which is an undampened update of zeros.
+            for i in new:
+                buffers[i] = states[i]["momentum_buffer"] = _C.zeros_like(params[i])
+        if cohort:
+            earlier = cohort.steps if cohort.is_new else -1
+            _submit(group, params, buffers, earlier, overflowed, cohort.skipped)
+        elif not new:
+            _submit(group, params, buffers, -1, None, None)
+        else:
+            for chosen, earlier in ((new, 0), (sorted(set(range(len(params))) - set(new)), -1)):
+                part = [params[i] for i in chosen]
+                _submit(group, part, [buffers[i] for i in chosen], earlier, None, None)

@@ -125,6 +125,12 @@ TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
     kernels.push_back(catalog::kSgd.code(dtype));
     kernels.push_back(catalog::kAdam.code(dtype));
     kernels.push_back(catalog::kTransposeMany.code(dtype));
+    kernels.push_back(catalog::kScaleMany.code(dtype));
+    kernels.push_back(catalog::kClampMany.code(dtype));
+    for (const auto op : {kernels::ReduceOp::kSum, kernels::ReduceOp::kMin}) {
+      kernels.push_back(catalog::kNormPieces.code(dtype, static_cast<int>(op)));
+      kernels.push_back(catalog::kNormTotals.code(dtype, static_cast<int>(op)));
+    }
   }
   for (int dtype = 0; dtype < kDTypeCount; ++dtype)
     kernels.push_back(catalog::kCopyMany.code(static_cast<DType>(dtype)));

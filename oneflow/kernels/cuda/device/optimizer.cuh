@@ -5,8 +5,9 @@
 // to the device beforehand. A block takes one piece of one tensor.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
+#include "oneflow/kernels/cuda/device/team.cuh"
 #ifdef __CUDACC_RTC__
-#include "oneflow/kernels/cuda/device/elements.cuh"
+#include "oneflow/kernels/cuda/device/combine.cuh"
 #endif
 
 namespace oneflow::cuda {
@@ -28,23 +29,41 @@ struct TensorList {
   Guard guard;
 };
 
+// See the note on skipped steps in kernels/optimizer.h. Either may be null.
+struct Skipping {
+  const float* overflowed;
+  const float* skipped;
+
+#ifdef __CUDACC_RTC__
+  OF_DEVICE bool skips() const { return overflowed != nullptr && *overflowed != 0; }
+  OF_DEVICE float count() const { return skipped != nullptr ? *skipped : 0; }
+#endif
+};
+
 struct SgdParams {
   TensorList<3> tensors;
+  Skipping skipping;
   double learning_rate;
   double momentum;
   double gradient_share;  // 1 - dampening
   double weight_decay;
+  float earlier_steps;
   bool nesterov;
   bool maximize;
 };
 
 struct AdamParams {
   TensorList<5> tensors;
+  Skipping skipping;
+  double learning_rate;
+  double step;
+  // These two hold if no step has been skipped.
   double step_size;
+  double correction;
+  double beta1;
   double first_share;  // 1 - beta1
   double beta2;
   double second_share;  // 1 - beta2
-  double correction;
   double epsilon;
   double weight_decay;
   double shrink;
@@ -54,6 +73,25 @@ struct AdamParams {
 struct CopyManyParams {
   TensorList<2> tensors;
   double scale;
+};
+
+struct ScaleManyParams {
+  TensorList<1> tensors;
+  const void* factor;
+  float* overflowed;  // may be null
+};
+
+struct ClampManyParams {
+  TensorList<1> tensors;
+  double low;
+  double high;
+};
+
+struct NormManyParams {
+  TensorList<1> tensors;
+  void* terms;  // one for each piece, in the type of the arithmetic
+  void* norms;
+  double order;
 };
 
 // Each destination is a run of row-major matrices, and its source has them column-major.
@@ -134,7 +172,9 @@ template <class T>
 OF_KERNEL sgd(OF_PARAMS SgdParams p) {
   using A = Math<T>;
   const A rate = p.learning_rate, momentum = p.momentum;
-  const A share = p.gradient_share, decay = p.weight_decay;
+  if (p.skipping.skips()) return;
+  const A share = p.skipping.count() == p.earlier_steps ? A(1) : A(p.gradient_share);
+  const A decay = p.weight_decay;
   update_piece<T>(p.tensors, [&](A* values, bool has_buffer) {
     A& parameter = values[0];
     A& buffer = values[2];
@@ -153,6 +193,87 @@ OF_KERNEL copy_many(OF_PARAMS CopyManyParams p) {
   using A = Math<T>;
   const A scale = p.scale;
   update_piece<T>(p.tensors, [&](A* values, bool) { values[0] = scale * values[1]; });
+}
+
+// Clipping mostly scales by 1, and then moves no memory. Threads that race to set the flag all
+// write the same value.
+template <class T>
+OF_KERNEL scale_many(OF_PARAMS ScaleManyParams p) {
+  using A = Math<T>;
+  const A factor = read<A>(p.factor, 0);
+  if (factor == A(1) && p.overflowed == nullptr) return;
+  bool finite = true;
+  update_piece<T>(p.tensors, [&](A* values, bool) {
+    finite &= math::is_finite(values[0]);
+    values[0] *= factor;
+  });
+  if (!finite && p.overflowed != nullptr) *p.overflowed = 1;
+}
+
+template <class T>
+OF_KERNEL clamp_many(OF_PARAMS ClampManyParams p) {
+  using A = Math<T>;
+  const A low = p.low, high = p.high;
+  update_piece<T>(p.tensors, [&](A* values, bool) {
+    values[0] = math::smaller(math::larger(values[0], low), high);
+  });
+}
+
+// A norm takes two launches and no atomics, so its bits never vary. This one folds each piece into
+// a term.
+template <class T, int kOp>
+OF_KERNEL norm_pieces(OF_PARAMS NormManyParams p) {
+  using A = Math<T>;
+  constexpr int kWidth = kPackBytes / sizeof(T);
+  const int tensor = tensor_of_block(p.tensors);
+  const void* array = p.tensors.arrays[tensor][0];
+  const Long begin = Long(int(blockIdx.x) - p.tensors.first_blocks[tensor]) * kPieceElements;
+  const int count = int(min(p.tensors.sizes[tensor] - begin, Long(kPieceElements)));
+  const A order = p.order;
+  const Combine<kOp, A> combine;
+  A total = combine.identity();
+
+  // Whole pieces of the usual norms have all their loads in flight at once.
+  if (count == kPieceElements && (kOp != kSum || order == A(2)) &&
+      reinterpret_cast<unsigned long long>(array) % kPackBytes == 0) {
+    constexpr int kPacks = kPieceElements / (kThreads * kWidth);
+    Pack<T, kWidth> packs[kPacks];
+    unrolled<kPacks>([&](int k) {
+      packs[k] = load<T, kWidth>(array, begin + (k * kThreads + int(threadIdx.x)) * kWidth);
+    });
+    unrolled<kPacks * kWidth>([&](int i) {
+      const A x = cast<A>(packs[i / kWidth][i % kWidth]);
+      total = combine(total, kOp == kSum ? x * x : fabs(x));
+    });
+  } else {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count; i += kThreads) {
+      A term = fabs(read<T>(array, begin + i));
+      if (kOp == kSum && order != A(1))
+        term = order == A(2) ? term * term : order == A(0) ? A(term != A(0)) : pow(term, order);
+      total = combine(total, term);
+    }
+  }
+  total = Team{kThreads, 1}.reduce(total, combine);
+  if (threadIdx.x == 0) write<A>(p.terms, blockIdx.x, total);
+}
+
+// A block folds one tensor's terms.
+template <class T, int kOp>
+OF_KERNEL norm_totals(OF_PARAMS NormManyParams p) {
+  using A = Math<T>;
+  const Long first = p.tensors.first_blocks[blockIdx.x];
+  const Long count = (p.tensors.sizes[blockIdx.x] + kPieceElements - 1) / kPieceElements;
+  const Combine<kOp, A> combine;
+  A total = combine.identity();
+#pragma unroll 4
+  for (Long i = threadIdx.x; i < count; i += kThreads)
+    total = combine(total, read<A>(p.terms, first + i));
+  total = Team{kThreads, 1}.reduce(total, combine);
+  if (threadIdx.x != 0) return;
+  if (kOp == kSum && p.order != 0 && p.order != 1)
+    total = p.order == 2 ? sqrt(total) : pow(total, A(1 / p.order));
+  write<T>(p.norms, blockIdx.x, total);
 }
 
 // The writes are coalesced and the reads are not. A weight's matrices are small, so the cache
@@ -174,7 +295,20 @@ OF_KERNEL transpose_many(OF_PARAMS TransposeManyParams p) {
 template <class T>
 OF_KERNEL adam(OF_PARAMS AdamParams p) {
   using A = Math<T>;
-  const A step_size = p.step_size, correction = p.correction, epsilon = p.epsilon;
+  if (p.skipping.skips()) return;
+  A step_size = p.step_size, correction = p.correction;
+  if (const float skipped = p.skipping.count(); skipped != 0) {
+    // Powers in double precision are slow, so two threads work them out for the block.
+    __shared__ double biases[2];
+    if (threadIdx.x < 2) {
+      const double bias = 1 - pow(threadIdx.x == 0 ? p.beta1 : p.beta2, p.step - double(skipped));
+      biases[threadIdx.x] = threadIdx.x == 0 ? p.learning_rate / bias : sqrt(bias);
+    }
+    __syncthreads();
+    step_size = biases[0];
+    correction = biases[1];
+  }
+  const A epsilon = p.epsilon;
   const A first_share = p.first_share, beta2 = p.beta2, second_share = p.second_share;
   const A decay = p.weight_decay, shrink = p.shrink;
   update_piece<T>(p.tensors, [&](A* values, bool has_maximum) {

@@ -1,9 +1,14 @@
-"""Gradient clipping. Nothing here waits for the device unless `error_if_nonfinite` is set."""
+"""Gradient clipping, in a few launches for any number of parameters.
+
+Nothing here waits for the device unless `error_if_nonfinite` is set.
+"""
 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable
+from types import GeneratorType
 
 from oneflow import _C
 from oneflow._C import Tensor
@@ -24,9 +29,8 @@ def get_total_norm(
     tensors = _as_list(tensors)
     if not tensors:
         return _C.zeros(())
-    order, device = float(norm_type), tensors[0].device
-    with no_grad():
-        total = _C.stack([tensor.norm(order).to(device) for tensor in tensors]).norm(order)
+    order = float(norm_type)
+    total = _C.norm_many(tensors, order).norm(order)
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(
             f"the total norm of order {order} is non-finite ({total.item()}); "
@@ -44,9 +48,7 @@ def clip_grads_with_norm_(
     """Scales gradients whose joint norm is `total_norm` down to at most `max_norm`."""
     _, grads = _C.with_grads(_as_list(parameters))
     with no_grad():
-        scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-        for grad in grads:
-            grad.mul_(scale.to(grad.device))
+        _C.scale_many(grads, (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0))
 
 
 def clip_grad_norm_(
@@ -57,7 +59,12 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scales the gradients down to a joint norm of at most `max_norm`; returns the old norm."""
-    parameters, grads = _C.with_grads(_as_list(parameters))
+    listed = _as_list(parameters)
+    if not listed and isinstance(parameters, GeneratorType):
+        warnings.warn(
+            "clip_grad_norm_: got an empty generator, so nothing is clipped", stacklevel=2
+        )
+    parameters, grads = _C.with_grads(listed)
     total = get_total_norm(grads, norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)
     return total
@@ -68,6 +75,4 @@ def clip_grad_value_(
 ) -> None:
     """Clamps every gradient element to [-clip_value, clip_value]."""
     _, grads = _C.with_grads(_as_list(parameters))
-    with no_grad():
-        for grad in grads:
-            grad.clamp_(-float(clip_value), float(clip_value))
+    _C.clamp_many(grads, -float(clip_value), float(clip_value))
