@@ -20,6 +20,7 @@ struct IndexAttrs {
   Dims index_strides;
   // Whether kScatter adds to the destination (a logical or, for bools) or overwrites it.
   bool accumulate = false;
+  bool deterministic = false;
 };
 
 // Operands: output, source, then one or more int64 indices. All have one shape and any strides.
@@ -28,7 +29,8 @@ struct IndexAttrs {
 inline constexpr vm::KernelSpec kGather{"gather", {.light = true}};
 
 // Operands: destination, values, indices: the reverse of kGather. Guarded. Of several values for
-// one element the CPU keeps the last, and adds them in order; CUDA leaves the order open.
+// one element the CPU keeps the last, and adds them in order; CUDA leaves the order open unless
+// `deterministic` is set.
 inline constexpr vm::KernelSpec kScatter{"scatter", {.light = true}};
 
 }  // namespace oneflow::kernels

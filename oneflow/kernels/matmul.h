@@ -6,6 +6,8 @@ namespace oneflow::kernels {
 
 struct MatmulAttrs {
   bool allow_tf32 = false;
+  // The algorithm must be the same in every run.
+  bool deterministic = false;
 };
 
 // Operands: the contiguous output [batch, m, n], a [batch, m, k], b [batch, k, n], and an optional

@@ -42,7 +42,7 @@ Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvA
     fill_(result, 0);
   } else {
     attrs.allow_tf32 = settings().conv_allow_tf32;
-    attrs.deterministic = settings().conv_deterministic;
+    attrs.deterministic = settings().deterministic_libraries();
     constexpr const vm::KernelSpec* kKernels[] = {&kernels::kConvInputGrad,
                                                   &kernels::kConvWeightGrad, &kernels::kConv};
     dispatch(a.device(), *kKernels[role], attrs,

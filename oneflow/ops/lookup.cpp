@@ -4,6 +4,7 @@
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/ops/settings.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
 
@@ -34,7 +35,7 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
     entry.shape = shape_;
     return entry;
   };
-  kernels::IndexAttrs attrs{{}, accumulate};
+  kernels::IndexAttrs attrs{{}, accumulate, settings().deterministic_algorithms};
   for (int64_t axis : indexed_axes_) attrs.index_strides.push_back(stride_of(axis));
 
   // The operand does not show which elements are written, so it must not pass for a whole

@@ -76,8 +76,10 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
     vm::Operand output = writes(result);
     output.shape = shape;
     output.strides = contiguous_strides(shape);
-    dispatch(a.device(), kernels::kMatmul, kernels::MatmulAttrs{settings().matmul_allow_tf32},
-             {output, reads(left), reads(right), reads(offsets)});
+    dispatch(
+        a.device(), kernels::kMatmul,
+        kernels::MatmulAttrs{settings().matmul_allow_tf32, settings().deterministic_libraries()},
+        {output, reads(left), reads(right), reads(offsets)});
   }
 
   if (needs_grad(a, b, bias)) {

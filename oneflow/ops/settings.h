@@ -11,6 +11,10 @@ struct Settings {
   bool conv_allow_tf32 = true;
   bool matmul_allow_tf32 = false;
   bool conv_deterministic = false;
+  bool deterministic_algorithms = false;
+
+  // Either switch holds the GPU's libraries to algorithms that give the same bits in every run.
+  bool deterministic_libraries() const { return conv_deterministic || deterministic_algorithms; }
 };
 
 Settings& settings();

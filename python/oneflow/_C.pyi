@@ -661,6 +661,7 @@ class Settings:
     conv_allow_tf32: _bool
     matmul_allow_tf32: _bool
     conv_deterministic: _bool
+    deterministic_algorithms: _bool
 
 _settings: Settings
 

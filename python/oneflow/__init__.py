@@ -37,6 +37,11 @@ from oneflow._C import (
 # isort: split
 from oneflow import _C, _tensor, amp, autograd, backends, cpu, cuda, nn, optim, random
 from oneflow._creation import as_tensor, from_dlpack, is_tensor, tensor
+from oneflow._determinism import (
+    are_deterministic_algorithms_enabled,
+    is_deterministic_algorithms_warn_only_enabled,
+    use_deterministic_algorithms,
+)
 from oneflow._printing import set_printoptions
 from oneflow._types import (
     BFloat16Tensor,

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -5,6 +6,9 @@ import textwrap
 import pytest
 
 import oneflow as flow
+
+# A plan that changes midway changes the rounding, and many tests compare bits.
+os.environ.setdefault("ONEFLOW_AUTOTUNE", "0")
 
 
 def pytest_runtest_setup(item):

@@ -83,7 +83,8 @@ void bind_settings(py::module_& module) {
   py::class_<ops::Settings>(module, "Settings")
       .def_readwrite("conv_allow_tf32", &ops::Settings::conv_allow_tf32)
       .def_readwrite("matmul_allow_tf32", &ops::Settings::matmul_allow_tf32)
-      .def_readwrite("conv_deterministic", &ops::Settings::conv_deterministic);
+      .def_readwrite("conv_deterministic", &ops::Settings::conv_deterministic)
+      .def_readwrite("deterministic_algorithms", &ops::Settings::deterministic_algorithms);
   module.attr("_settings") = py::cast(ops::settings(), py::return_value_policy::reference);
   module.def(
       "get_default_dtype", [] { return wrap(ops::settings().default_dtype); },

@@ -35,6 +35,12 @@ inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "chec
 // Arguments: dtype, the number of indices and, for a scatter, whether it accumulates.
 inline constexpr KernelTemplate<IndexParams, DType, int> kGather{"index.cuh", "gather"};
 inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.cuh", "scatter"};
+// Arguments: the number of indices.
+inline constexpr KernelTemplate<OrderedScatterParams, int> kListTargets{"index.cuh",
+                                                                        "list_targets"};
+// Arguments: dtype, whether it accumulates.
+inline constexpr KernelTemplate<OrderedScatterParams, DType, bool> kScatterInOrder{
+    "index.cuh", "scatter_in_order"};
 
 inline constexpr KernelTemplate<SgdParams, DType> kSgd{"optimizer.cuh", "sgd"};
 inline constexpr KernelTemplate<AdamParams, DType> kAdam{"optimizer.cuh", "adam"};

@@ -9,6 +9,7 @@
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
 #include "oneflow/kernels/cuda/pointwise.h"
+#include "oneflow/kernels/cuda/tuner.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -17,6 +18,9 @@ namespace {
 // engines that pad or transpose them, and too little for those that unfold the input.
 constexpr size_t kWorkspaceBase = 64 << 20;
 constexpr size_t kWorkspacePerTensorByte = 2;
+// Tuning must not raise the peak of memory. A rival to the first plan gets only this much, plus the
+// room that cuDNN takes anyway to transpose tensors that are not channels-last.
+constexpr size_t kRivalWorkspaceBase = 8 << 20;
 constexpr uintptr_t kBestAlignment = 32;
 // Most engines count elements in 32 bits.
 constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
@@ -25,6 +29,18 @@ constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
 using Tensors = std::array<vm::Operand, kConvTensors>;
 
 size_t bytes_of(const vm::Operand& tensor) { return tensor.numel() * item_size(tensor.dtype); }
+
+size_t bytes_of(const Tensors& tensors) {
+  return bytes_of(tensors[0]) + bytes_of(tensors[1]) + bytes_of(tensors[2]);
+}
+
+size_t first_workspace_limit(const Tensors& tensors) {
+  return kWorkspaceBase + kWorkspacePerTensorByte * bytes_of(tensors);
+}
+
+std::array<void*, kConvTensors> addresses_of(const Tensors& tensors) {
+  return {tensors[0].data, tensors[1].data, tensors[2].data};
+}
 
 bool all_channels_last(const Tensors& tensors) {
   return std::ranges::all_of(tensors, [](const vm::Operand& tensor) {
@@ -53,28 +69,75 @@ ConvProblem problem_of(const kernels::ConvAttrs& attrs, const Tensors& tensors, 
   return problem;
 }
 
+// A convolution overwrites its whole result, so a trial may write there too.
+class ConvCandidates final : public Candidates {
+ public:
+  // adopt() sets `plan`.
+  ConvCandidates(const Cudnn& cudnn, const ConvProblem& problem, const Tensors& tensors,
+                 Workspace& workspace, std::optional<ConvPlan>& plan)
+      : cudnn_(cudnn),
+        problem_(problem),
+        tensors_(tensors),
+        workspace_(workspace),
+        plan_(plan),
+        workspace_limit_(
+            plan ? std::max(plan->workspace_bytes, kRivalWorkspaceBase + bytes_of(tensors))
+                 : first_workspace_limit(tensors)) {}
+
+  std::string_view problem() const override { return problem_bytes(problem_); }
+  uint64_t addresses() const override {
+    return hash_addresses(tensors_[0].data, tensors_[1].data, tensors_[2].data);
+  }
+  int count() override { return static_cast<int>(makers().size()); }
+  std::optional<std::string> build(int index) override {
+    std::optional<ConvPlan> built = makers()[index]();
+    if (!built || built->workspace_bytes > workspace_limit_) return std::nullopt;
+    latest_ = std::move(*built);
+    return latest_.name;
+  }
+  bool try_out() override {
+    return cudnn_.execute(latest_, addresses_of(tensors_),
+                          workspace_.take(latest_.workspace_bytes));
+  }
+  void adopt() override { plan_ = latest_; }
+
+ private:
+  const std::vector<ConvPlanMaker>& makers() {
+    if (!makers_) makers_ = cudnn_.rivals(problem_);
+    return *makers_;
+  }
+
+  const Cudnn& cudnn_;
+  const ConvProblem& problem_;
+  const Tensors& tensors_;
+  Workspace& workspace_;
+  std::optional<ConvPlan>& plan_;
+  size_t workspace_limit_;
+  std::optional<std::vector<ConvPlanMaker>> makers_;
+  ConvPlan latest_{};
+};
+
 class Convolver {
  public:
-  explicit Convolver(CudaStream& stream) : cudnn_(stream) {}
+  explicit Convolver(CudaStream& stream)
+      : cudnn_(stream), tuner_(stream, Cudnn::name_and_version()) {}
 
   // Returns false, having done nothing, if cuDNN has no plan for the tensors as they are.
   bool convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor result,
                 bool channels_last) {
     const ConvProblem problem =
         problem_of(context.attrs<kernels::ConvAttrs>(), tensors, result, channels_last);
-    Choice& choice = choices_.find(problem, [&] {
-      size_t limit = kWorkspaceBase;
-      for (const vm::Operand& tensor : tensors) limit += kWorkspacePerTensorByte * bytes_of(tensor);
-      return Choice{cudnn_.choose(problem, limit, {}), limit, {}};
-    });
+    Workspace workspace(context);
+    Choice& choice = choices_.find(problem, [&] { return choose(problem, tensors, workspace); });
+    if (choice.plan && !choice.tuning.settled) {
+      ConvCandidates candidates(cudnn_, problem, tensors, workspace, choice.plan);
+      tuner_.advance(context, choice.tuning, candidates);
+    }
     while (choice.plan) {
-      void* workspace = take_workspace(context, problem, *choice.plan, choice.refused);
-      if (cudnn_.execute(*choice.plan, {tensors[0].data, tensors[1].data, tensors[2].data},
-                         workspace)) {
-        return true;
-      }
+      void* block = take_workspace(workspace, problem, *choice.plan, choice.refused);
+      if (cudnn_.execute(*choice.plan, addresses_of(tensors), block)) return true;
       choice.refused.push_back(choice.plan->name);
-      choice.plan = cudnn_.choose(problem, choice.workspace_limit, choice.refused);
+      choice.plan = cudnn_.choose(problem, first_workspace_limit(tensors), choice.refused);
     }
     return false;
   }
@@ -82,27 +145,38 @@ class Convolver {
  private:
   struct Choice {
     std::optional<ConvPlan> plan;
-    size_t workspace_limit;
     std::vector<std::string> refused;  // plans that built, and then would not run
+    TuningState tuning;
   };
 
+  Choice choose(const ConvProblem& problem, const Tensors& tensors, Workspace& workspace) const {
+    Choice choice;
+    if ((problem.flags & ConvProblem::kDeterministic) == 0) {
+      ConvCandidates candidates(cudnn_, problem, tensors, workspace, choice.plan);
+      choice.tuning = tuner_.start(candidates);
+    }
+    if (!choice.plan) choice.plan = cudnn_.choose(problem, first_workspace_limit(tensors), {});
+    return choice;
+  }
+
   // When memory is short, replaces the plan for good by one that needs less.
-  void* take_workspace(vm::KernelContext& context, const ConvProblem& problem, ConvPlan& plan,
+  void* take_workspace(Workspace& workspace, const ConvProblem& problem, ConvPlan& plan,
                        const std::vector<std::string>& refused) const {
-    while (plan.workspace_bytes > 0) {
+    while (true) {
       try {
-        return context.scratch(plan.workspace_bytes);
+        return workspace.take(plan.workspace_bytes);
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::kOutOfMemory) throw;
         std::optional<ConvPlan> smaller = cudnn_.choose(problem, plan.workspace_bytes / 2, refused);
         if (!smaller || smaller->workspace_bytes >= plan.workspace_bytes) throw;
+        invalidate_graphs();
         plan = std::move(*smaller);
       }
     }
-    return nullptr;
   }
 
   Cudnn cudnn_;
+  Tuner tuner_;
   PlanCache<ConvProblem, Choice> choices_;
 };
 

@@ -20,6 +20,7 @@ namespace {
 namespace fe = cudnn_frontend;
 
 constexpr int64_t kTensorIds[kConvTensors] = {'x', 'w', 'y'};
+constexpr size_t kMostRivals = 32;
 
 bool is_out_of_memory(cudnnStatus_t status) {
   return status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
@@ -125,6 +126,29 @@ bool is_exact_enough(const ConvProblem& problem, cudnnBackendDescriptor_t engine
          !fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC>(engine);
 }
 
+// A bit for each way in which an engine may trade accuracy for speed.
+unsigned shortcuts_of(const fe::ManagedOpaqueDescriptor& config) {
+  cudnnBackendDescriptor_t engine = config->get_backend_descriptor();
+  return (fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION>(engine) ? 1 : 0) |
+         (fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_FFT>(engine) ? 2 : 0) |
+         (fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_WINOGRAD>(engine) ? 4 : 0);
+}
+
+bool is_precompiled(const fe::ManagedOpaqueDescriptor& engine) {
+  return !fe::hasBehaviorNote<CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION>(
+      engine->get_backend_descriptor());
+}
+
+// Null if cuDNN refuses the problem.
+std::shared_ptr<Graph> describe(cudnnHandle_t handle, const ConvProblem& problem) {
+  try {
+    return std::make_shared<Graph>(handle, problem);
+  } catch (fe::cudnnException& error) {
+    note_refusal(error);
+    return nullptr;
+  }
+}
+
 // The best first, except that engines which compile at run time, for up to seconds, come last.
 fe::EngineConfigList candidates(const ConvProblem& problem, Graph& graph,
                                 cudnnBackendHeurMode_t mode) {
@@ -140,10 +164,7 @@ fe::EngineConfigList candidates(const ConvProblem& problem, Graph& graph,
   std::erase_if(engines, [&](const fe::ManagedOpaqueDescriptor& engine) {
     return !is_exact_enough(problem, engine->get_backend_descriptor());
   });
-  std::stable_partition(engines.begin(), engines.end(), [](const auto& engine) {
-    return !fe::hasBehaviorNote<CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION>(
-        engine->get_backend_descriptor());
-  });
+  std::stable_partition(engines.begin(), engines.end(), is_precompiled);
   return engines;
 }
 
@@ -172,15 +193,12 @@ Cudnn::Cudnn(CudaStream& stream) : stream_(stream) {
   check(cudnnSetStream(handle_, stream.handle()));
 }
 
+std::string Cudnn::name_and_version() { return concat("cuDNN ", cudnnGetVersion()); }
+
 std::optional<ConvPlan> Cudnn::choose(const ConvProblem& problem, size_t workspace_limit,
                                       const std::vector<std::string>& refused) const {
-  std::shared_ptr<Graph> graph;
-  try {
-    graph = std::make_shared<Graph>(handle_, problem);
-  } catch (fe::cudnnException& error) {
-    note_refusal(error);
-    return std::nullopt;
-  }
+  const std::shared_ptr<Graph> graph = describe(handle_, problem);
+  if (graph == nullptr) return std::nullopt;
   std::optional<ConvPlan> smallest;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const fe::ManagedOpaqueDescriptor& engine : candidates(problem, *graph, mode)) {
@@ -195,6 +213,21 @@ std::optional<ConvPlan> Cudnn::choose(const ConvProblem& problem, size_t workspa
     }
   }
   return smallest;
+}
+
+std::vector<ConvPlanMaker> Cudnn::rivals(const ConvProblem& problem) const {
+  const std::shared_ptr<Graph> graph = describe(handle_, problem);
+  if (graph == nullptr) return {};
+  const fe::EngineConfigList engines = candidates(problem, *graph, CUDNN_HEUR_MODE_A);
+  const unsigned allowed = engines.empty() ? 0 : shortcuts_of(engines.front());
+  std::vector<ConvPlanMaker> makers;
+  for (const fe::ManagedOpaqueDescriptor& engine : engines) {
+    if (makers.size() == kMostRivals || !is_precompiled(engine)) break;
+    if ((shortcuts_of(engine) & ~allowed) != 0) continue;
+    makers.emplace_back(
+        [handle = handle_, graph, engine] { return build_plan(handle, graph, engine); });
+  }
+  return makers;
 }
 
 bool Cudnn::execute(const ConvPlan& plan, std::array<void*, kConvTensors> tensors,

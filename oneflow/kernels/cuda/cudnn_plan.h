@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,14 +44,23 @@ struct ConvPlan {
   std::string name;
 };
 
+// Builds a plan, or returns nothing if cuDNN declines.
+using ConvPlanMaker = std::function<std::optional<ConvPlan>()>;
+
 class Cudnn {
  public:
   explicit Cudnn(CudaStream& stream);
+
+  static std::string name_and_version();
 
   // The plan that the heuristics rank first among those that build, are not named in `refused` and
   // fit `workspace_limit`. If none fits, the one that needs the least workspace.
   std::optional<ConvPlan> choose(const ConvProblem& problem, size_t workspace_limit,
                                  const std::vector<std::string>& refused) const;
+
+  // The plans that are worth timing, in the heuristics' order: those that need no compiling and
+  // take no numerical shortcut that the first does not take.
+  std::vector<ConvPlanMaker> rivals(const ConvProblem& problem) const;
 
   // Returns false, having launched nothing, if the plan turns out not to support its problem.
   bool execute(const ConvPlan& plan, std::array<void*, kConvTensors> tensors,

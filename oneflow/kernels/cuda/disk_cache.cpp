@@ -1,10 +1,12 @@
 #include "oneflow/kernels/cuda/disk_cache.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <random>
 #include <sstream>
 #include <system_error>
+#include <vector>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/kernels/cuda/hash.h"
@@ -14,6 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Listing the folder is slow, so it is done about this many times while the cache fills.
+constexpr size_t kListings = 64;
+
 fs::path path_variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -21,15 +26,15 @@ fs::path path_variable(const char* name) {
 
 }  // namespace
 
-DiskCache DiskCache::from_environment() {
+DiskCache DiskCache::from_environment(const char* name) {
   if (const fs::path own = path_variable("ONEFLOW_CACHE_DIR"); !own.empty()) {
-    return DiskCache(own / "kernels");
+    return DiskCache(own / name);
   }
   if (const fs::path caches = path_variable("XDG_CACHE_HOME"); !caches.empty()) {
-    return DiskCache(caches / "oneflow/kernels");
+    return DiskCache(caches / "oneflow" / name);
   }
   const fs::path home = path_variable("HOME");
-  return DiskCache(home.empty() ? home : home / ".cache/oneflow/kernels");
+  return DiskCache(home.empty() ? home : home / ".cache/oneflow" / name);
 }
 
 // A file holds a line with the checksum of the rest, then the key, a null byte and the value.
@@ -49,7 +54,8 @@ void DiskCache::store(const std::string& key, const std::string& value) const {
   const std::string name = stable_hash(key);
   const std::string body = key + '\0' + value;
   // Readers see a whole file or none, because it gets its name only when it is complete.
-  const fs::path draft = folder_ / concat(name, '.', std::random_device()(), ".tmp");
+  const unsigned lot = std::random_device()();
+  const fs::path draft = folder_ / concat(name, '.', lot, ".tmp");
   std::error_code error;
   fs::create_directories(folder_, error);
   std::ofstream file(draft, std::ios::binary);
@@ -57,9 +63,26 @@ void DiskCache::store(const std::string& key, const std::string& value) const {
   file.close();
   if (file) fs::rename(draft, folder_ / name, error);
   if (!file || error) {
-    OF_LOG(kLogSetup, "cannot write to the kernel cache in ", folder_);
+    OF_LOG(kLogSetup, "cannot write to the cache in ", folder_);
     fs::remove(draft, error);
+  } else if (lot % (capacity_ / kListings + 1) == 0) {
+    drop_oldest();
   }
+}
+
+void DiskCache::drop_oldest() const {
+  std::vector<std::pair<fs::file_time_type, fs::path>> files;
+  std::error_code error;
+  for (fs::directory_iterator file(folder_, error); !error && file != fs::directory_iterator();
+       file.increment(error)) {
+    // A file that the cache did not name is not the cache's to remove.
+    const std::string stem = file->path().stem();
+    if (stem.find_first_not_of("0123456789.") != std::string::npos) continue;
+    std::error_code gone;
+    files.emplace_back(file->last_write_time(gone), file->path());
+  }
+  std::ranges::sort(files);
+  for (size_t i = 0; i + capacity_ < files.size(); ++i) fs::remove(files[i].second, error);
 }
 
 }  // namespace oneflow::cuda

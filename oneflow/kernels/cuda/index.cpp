@@ -4,6 +4,8 @@
 
 #include "oneflow/kernels/cuda/axes.h"
 #include "oneflow/kernels/cuda/catalog.h"
+#include "oneflow/kernels/reduce.h"
+#include "oneflow/vm/nested_launch.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -79,13 +81,34 @@ void gather(vm::KernelContext& context) {
                           carrier_of(context.operands[0].dtype), index_count(context));
 }
 
+// A stable sort brings the values for each element together, in the order of their positions.
+OrderedScatterParams sort_by_target(vm::KernelContext& context, const IndexParams& scatter) {
+  const auto new_list = [&] {
+    return vm::Operand{.shape = {1, scatter.count, 1},
+                       .strides = {scatter.count, 1, 1},
+                       .dtype = DType::kInt64,
+                       .data = context.scratch(scatter.count * sizeof(Long))};
+  };
+  const vm::Operand lists[] = {new_list(), new_list(), new_list()};
+  const auto& [sorted, positions, targets] = lists;
+  catalog::kListTargets.launch(context, grid_for(scatter.count),
+                               {scatter, targets.as<Long>(), nullptr}, index_count(context));
+  vm::NestedLaunch(context, lists, vm::Attributes(kernels::SortAttrs{})).run(kernels::kSort);
+  return {scatter, sorted.as<Long>(), positions.as<Long>()};
+}
+
 void scatter(vm::KernelContext& context) {
   const IndexParams params = index_params(context, context.operands[1], context.operands[0]);
-  const bool accumulate = context.attrs<kernels::IndexAttrs>().accumulate;
-  const DType dtype = context.operands[0].dtype;
-  catalog::kScatter.launch(context, grid_for(params.count), params,
-                           accumulate ? dtype : carrier_of(dtype), index_count(context),
-                           accumulate);
+  const auto attrs = context.attrs<kernels::IndexAttrs>();
+  const DType given = context.operands[0].dtype;
+  const DType dtype = attrs.accumulate ? given : carrier_of(given);
+  const Grid grid = grid_for(params.count);
+  if (attrs.deterministic) {
+    catalog::kScatterInOrder.launch(context, grid, sort_by_target(context, params), dtype,
+                                    attrs.accumulate);
+  } else {
+    catalog::kScatter.launch(context, grid, params, dtype, index_count(context), attrs.accumulate);
+  }
 }
 
 const vm::KernelRegistration check_kernel(DeviceType::kCuda, kernels::kCheckIndex, check_index);

@@ -11,7 +11,7 @@ namespace {
 
 // The kernel's symbol, a null byte, and its module's image.
 std::string symbol_and_image(const KernelCode& code, int architecture) {
-  const DiskCache cache = DiskCache::from_environment();
+  const DiskCache cache = DiskCache::from_environment("kernels");
   const std::string key = compilation_key(code, architecture);
   if (std::optional<std::string> found = cache.find(key)) return std::move(*found);
   OF_LOG(kLogSetup, "compiling ", code.name, " for sm_", architecture);

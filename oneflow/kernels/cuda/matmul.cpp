@@ -3,85 +3,28 @@
 
 #include "oneflow/kernels/matmul.h"
 
-#include <cublasLt.h>
-
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <vector>
 
+#include "oneflow/kernels/cuda/cublas_plan.h"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/matmul_alignment.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
 #include "oneflow/kernels/cuda/pointwise.h"
+#include "oneflow/kernels/cuda/tuner.h"
 
 namespace oneflow::cuda {
 namespace {
 
-constexpr uint64_t kWorkspaceLimit = 32 << 20;
+constexpr int kMostRivals = 16;
 constexpr uintptr_t kBestAlignment = 256;
 // Many of the library's kernels put the batch on a grid axis of 16 bits.
 constexpr int64_t kLargestBatch = 32768;
 
-void check(cublasStatus_t status) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorKind::kOutOfMemory : ErrorKind::kRuntime,
-       "cuBLASLt failed: ", cublasLtGetStatusString(status));
-}
-
-template <auto kDestroy>
-struct Destroy {
-  void operator()(auto* handle) const { kDestroy(handle); }
-};
-using Operation = std::unique_ptr<cublasLtMatmulDescOpaque_t, Destroy<cublasLtMatmulDescDestroy>>;
-using MatrixLayout =
-    std::unique_ptr<cublasLtMatrixLayoutOpaque_t, Destroy<cublasLtMatrixLayoutDestroy>>;
-using Preference =
-    std::unique_ptr<cublasLtMatmulPreferenceOpaque_t, Destroy<cublasLtMatmulPreferenceDestroy>>;
-
-template <class T>
-void set(const Operation& operation, cublasLtMatmulDescAttributes_t which, T value) {
-  check(cublasLtMatmulDescSetAttribute(operation.get(), which, &value, sizeof(T)));
-}
-template <class T>
-void set(const MatrixLayout& layout, cublasLtMatrixLayoutAttribute_t which, T value) {
-  check(cublasLtMatrixLayoutSetAttribute(layout.get(), which, &value, sizeof(T)));
-}
-template <class T>
-void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t which, T value) {
-  check(cublasLtMatmulPreferenceSetAttribute(preference.get(), which, &value, sizeof(T)));
-}
-
-// A column-major matrix as it is stored.
-struct Matrix {
-  int64_t rows;
-  int64_t columns;
-  int64_t leading;
-  int64_t batch_stride;
-  int64_t alignment;
-  int64_t transposed;  // whether the product uses its transpose
-};
-
-struct Problem {
-  Matrix left;
-  Matrix right;
-  Matrix result;
-  int32_t batch;
-  DType dtype;
-  bool tf32;
-  bool bias_epilogue;
-  bool accumulate;
-};
-
-struct Plan {
-  Operation operation;
-  MatrixLayout left;
-  MatrixLayout right;
-  MatrixLayout result;
-  cublasLtMatmulHeuristicResult_t choice;
-};
-
 // The transposes of an operand's matrices.
-Matrix transposed_matrix(const vm::Operand& operand) {
+StoredMatrix transposed_matrix(const vm::Operand& operand) {
   const int64_t rows = operand.shape[1];
   const int64_t columns = operand.shape[2];
   const int64_t batch_stride = operand.shape[0] > 1 ? operand.strides[0] : 0;
@@ -92,103 +35,100 @@ Matrix transposed_matrix(const vm::Operand& operand) {
   return {rows, columns, operand.strides[2], batch_stride, alignment, 1};
 }
 
-cudaDataType_t data_type(DType dtype) {
-  if (dtype == DType::kFloat16) return CUDA_R_16F;
-  if (dtype == DType::kBFloat16) return CUDA_R_16BF;
-  return dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_64F;
-}
+struct Choice {
+  std::shared_ptr<const Cublas::Description> product;
+  std::optional<MatmulAlgorithm> algorithm;
+  TuningState tuning;
+};
 
-MatrixLayout describe(const Matrix& matrix, const Problem& problem) {
-  cublasLtMatrixLayout_t created = nullptr;
-  check(cublasLtMatrixLayoutCreate(&created, data_type(problem.dtype), matrix.rows, matrix.columns,
-                                   matrix.leading));
-  MatrixLayout layout(created);
-  if (problem.batch > 1) {
-    set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
-    set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
-  }
-  return layout;
-}
+class MatmulCandidates final : public Candidates {
+ public:
+  MatmulCandidates(vm::KernelContext& context, const Cublas& cublas, const MatmulProblem& problem,
+                   const MatmulAddresses& addresses, Workspace& workspace, Choice& choice)
+      : cublas_(cublas),
+        problem_(problem),
+        addresses_(addresses),
+        workspace_(workspace),
+        stand_in_(context),
+        choice_(choice) {}
 
-Operation describe_operation(const Problem& problem, const void* bias) {
-  const cublasComputeType_t compute = problem.dtype == DType::kFloat64 ? CUBLAS_COMPUTE_64F
-                                      : problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                     : CUBLAS_COMPUTE_32F;
-  cublasLtMatmulDesc_t created = nullptr;
-  check(cublasLtMatmulDescCreate(&created, compute, data_type(math_dtype(problem.dtype))));
-  Operation operation(created);
-  const auto op = [](const Matrix& m) { return m.transposed != 0 ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, op(problem.left));
-  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, op(problem.right));
-  if (problem.bias_epilogue) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  std::string_view problem() const override { return problem_bytes(problem_); }
+  uint64_t addresses() const override {
+    return hash_addresses(addresses_.result, addresses_.left, addresses_.right);
   }
-  return operation;
-}
+  int count() override { return static_cast<int>(algorithms().size()); }
+  std::optional<std::string> build(int index) override {
+    latest_ = algorithms()[index];
+    return name_of(latest_);
+  }
+  bool try_out() override {
+    void* block = workspace_.take(latest_.workspaceSize);
+    MatmulAddresses trial = addresses_;
+    if (problem_.accumulate) trial.result = stand_in_.take(result_bytes());
+    cublas_.execute(*choice_.product, latest_, trial, block);
+    return true;
+  }
+  void adopt() override { choice_.algorithm = latest_; }
 
-Preference describe_preference(const Problem& problem) {
-  cublasLtMatmulPreference_t created = nullptr;
-  check(cublasLtMatmulPreferenceCreate(&created));
-  Preference preference(created);
-  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceLimit);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.left.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.right.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.result.alignment);
-  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.result.alignment);
-  if (is_16bit_float(problem.dtype)) {
-    // The other schemes round the partial sums of a split product to 16 bits.
-    set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+ private:
+  const std::vector<MatmulAlgorithm>& algorithms() {
+    if (algorithms_.empty()) algorithms_ = cublas_.rank(*choice_.product, kMostRivals);
+    return algorithms_;
   }
-  return preference;
-}
+
+  size_t result_bytes() const {
+    const StoredMatrix& result = problem_.result;
+    return ((problem_.batch - 1) * result.batch_stride + result.columns * result.leading) *
+           item_size(problem_.dtype);
+  }
+
+  const Cublas& cublas_;
+  const MatmulProblem& problem_;
+  const MatmulAddresses& addresses_;
+  Workspace& workspace_;
+  Workspace stand_in_;  // for a result that the real launch adds to
+  Choice& choice_;
+  std::vector<MatmulAlgorithm> algorithms_;
+  MatmulAlgorithm latest_{};
+};
 
 class Multiplier {
  public:
-  explicit Multiplier(CudaStream& stream) : stream_(stream) { check(cublasLtCreate(&handle_)); }
+  explicit Multiplier(CudaStream& stream)
+      : cublas_(stream), tuner_(stream, Cublas::name_and_version()) {}
 
   // Returns false, having done nothing, if the library has no algorithm for the problem.
-  bool multiply(vm::KernelContext& context, const Problem& problem, void* result, const void* left,
-                const void* right, const void* bias) {
-    const std::optional<Plan>& plan = plans_.find(problem, [&] { return choose(problem, bias); });
-    if (!plan) return false;
-    if (problem.bias_epilogue) set(plan->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-    const size_t bytes = plan->choice.workspaceSize;
-    void* workspace = bytes > 0 ? context.scratch(bytes) : nullptr;
-    check(cublasLtMatmul(
-        handle_, plan->operation.get(), factor(problem.dtype, true), left, plan->left.get(), right,
-        plan->right.get(), factor(problem.dtype, problem.accumulate), result, plan->result.get(),
-        result, plan->result.get(), &plan->choice.algo, workspace, bytes, stream_.handle()));
+  bool multiply(vm::KernelContext& context, const MatmulProblem& problem,
+                const MatmulAddresses& addresses) {
+    Workspace workspace(context);
+    Choice& choice = choices_.find(problem, [&] {
+      Choice first{Cublas::describe(problem, addresses.bias), {}, {}};
+      if (problem.deterministic == 0) {
+        MatmulCandidates candidates(context, cublas_, problem, addresses, workspace, first);
+        first.tuning = tuner_.start(candidates);
+      }
+      if (!first.algorithm) first.algorithm = likely_best(*first.product);
+      return first;
+    });
+    if (choice.algorithm && !choice.tuning.settled) {
+      MatmulCandidates candidates(context, cublas_, problem, addresses, workspace, choice);
+      tuner_.advance(context, choice.tuning, candidates);
+    }
+    if (!choice.algorithm) return false;
+    cublas_.execute(*choice.product, *choice.algorithm, addresses,
+                    workspace.take(choice.algorithm->workspaceSize));
     return true;
   }
 
  private:
-  static const void* factor(DType dtype, bool one) {
-    static constexpr float kFloats[] = {0, 1};
-    static constexpr double kDoubles[] = {0, 1};
-    if (dtype == DType::kFloat64) return &kDoubles[one ? 1 : 0];
-    return &kFloats[one ? 1 : 0];
+  std::optional<MatmulAlgorithm> likely_best(const Cublas::Description& product) const {
+    const std::vector<MatmulAlgorithm> found = cublas_.rank(product, 1);
+    return found.empty() ? std::nullopt : std::optional(found.front());
   }
 
-  std::optional<Plan> choose(const Problem& problem, const void* bias) const {
-    Plan plan{describe_operation(problem, bias), describe(problem.left, problem),
-              describe(problem.right, problem), describe(problem.result, problem),
-              cublasLtMatmulHeuristicResult_t{}};
-    int found = 0;
-    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_, plan.operation.get(), plan.left.get(), plan.right.get(), plan.result.get(),
-        plan.result.get(), describe_preference(problem).get(), 1, &plan.choice, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
-    if (status == CUBLAS_STATUS_INVALID_VALUE && problem.bias_epilogue) return std::nullopt;
-    check(status);
-    if (found == 0) return std::nullopt;
-    return plan;
-  }
-
-  CudaStream& stream_;
-  cublasLtHandle_t handle_ = nullptr;
-  PlanCache<Problem, std::optional<Plan>> plans_;
+  Cublas cublas_;
+  Tuner tuner_;
+  PlanCache<MatmulProblem, Choice> choices_;
 };
 
 void multiply(vm::KernelContext& context, const Product& product) {
@@ -197,16 +137,17 @@ void multiply(vm::KernelContext& context, const Product& product) {
   const vm::Operand& b = product.b;
   const int64_t m = output.shape[1];
   const int64_t n = output.shape[2];
-  Problem problem{
-      .left = transposed_matrix(b),
-      .right = transposed_matrix(a),
-      .result = {n, m, output.strides[1], output.strides[0],
-                 alignment_of(output.data, kBestAlignment), 0},
-      .batch = static_cast<int32_t>(output.shape[0]),
-      .dtype = output.dtype,
-      .tf32 = output.dtype == DType::kFloat32 && context.attrs<kernels::MatmulAttrs>().allow_tf32,
-      .bias_epilogue = false,
-      .accumulate = product.accumulate};
+  const auto attrs = context.attrs<kernels::MatmulAttrs>();
+  MatmulProblem problem{.left = transposed_matrix(b),
+                        .right = transposed_matrix(a),
+                        .result = {n, m, output.strides[1], output.strides[0],
+                                   alignment_of(output.data, kBestAlignment), 0},
+                        .batch = static_cast<uint16_t>(output.shape[0]),
+                        .dtype = output.dtype,
+                        .tf32 = output.dtype == DType::kFloat32 && attrs.allow_tf32,
+                        .bias_epilogue = false,
+                        .accumulate = product.accumulate,
+                        .deterministic = attrs.deterministic};
   Multiplier& multiplier = stream_of(context).local<Multiplier>();
 
   if (product.bias.present()) {
@@ -214,7 +155,7 @@ void multiply(vm::KernelContext& context, const Product& product) {
     // The heuristics cannot be told of a poorly aligned bias.
     problem.bias_epilogue = problem.batch == 1 && is_aligned(bias.data);
     if (problem.bias_epilogue &&
-        multiplier.multiply(context, problem, output.data, b.data, a.data, bias.data)) {
+        multiplier.multiply(context, problem, {output.data, b.data, a.data, bias.data})) {
       return;
     }
     bias.shape = output.shape;
@@ -223,7 +164,7 @@ void multiply(vm::KernelContext& context, const Product& product) {
     problem.bias_epilogue = false;
     problem.accumulate = true;
   }
-  OF_CHECK(multiplier.multiply(context, problem, output.data, b.data, a.data, nullptr),
+  OF_CHECK(multiplier.multiply(context, problem, {output.data, b.data, a.data, nullptr}),
            "cuBLASLt cannot multiply ", a.shape, " by ", b.shape, " in ", output.dtype);
 }
 

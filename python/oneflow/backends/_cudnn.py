@@ -10,7 +10,7 @@ from oneflow.cuda import is_available
 class _Cudnn(ModuleType):
     allow_tf32 = Setting("conv_allow_tf32")
     deterministic = Setting("conv_deterministic")
-    # A speed hint, which changes nothing: plans come from cuDNN's heuristics.
+    # A speed hint, which changes nothing: plans are tuned whatever it says.
     benchmark = False
     is_available = staticmethod(is_available)
 

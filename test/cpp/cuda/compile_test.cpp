@@ -166,6 +166,10 @@ TEST(CudaCompile, Indexing) {
                   catalog::kGather.code(kInt64, kMaxIndices),
                   catalog::kScatter.code(kInt16, 2, false)};
   for (const DType dtype : kAll) kernels.push_back(catalog::kScatter.code(dtype, 1, true));
+  kernels.push_back(catalog::kListTargets.code(2));
+  kernels.push_back(catalog::kScatterInOrder.code(kInt16, false));
+  for (const DType dtype : {kBool, kBFloat16, kFloat64})
+    kernels.push_back(catalog::kScatterInOrder.code(dtype, true));
   expect_compiles(kernels);
 }
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <fstream>
 
 namespace oneflow::cuda {
@@ -41,6 +42,21 @@ TEST_F(CudaDiskCache, AFolderThatCannotBeMadeCachesNothing) {
   std::ofstream(folder_) << "a file where the folder belongs";
   cache_.store("key", value_);
   EXPECT_EQ(cache_.find("key"), std::nullopt);
+}
+
+TEST_F(CudaDiskCache, TheOldestFilesMakeRoomAndOtherFilesStay) {
+  const DiskCache small(folder_, 3);
+  fs::create_directories(folder_);
+  std::ofstream(folder_ / "notes.txt") << "not the cache's";
+  for (const char* key : {"a", "b", "c", "d", "e"}) {
+    small.store(key, value_);
+    for (const auto& file : fs::directory_iterator(folder_)) {
+      fs::last_write_time(file, file.last_write_time() - std::chrono::minutes(1));
+    }
+  }
+  for (const char* key : {"a", "b"}) EXPECT_EQ(small.find(key), std::nullopt);
+  for (const char* key : {"c", "d", "e"}) EXPECT_EQ(small.find(key), value_);
+  EXPECT_TRUE(fs::exists(folder_ / "notes.txt"));
 }
 
 }  // namespace

@@ -43,6 +43,12 @@ struct IndexParams {
   Layout<2 + kMaxIndices> layout;  // operands in the order above
 };
 
+struct OrderedScatterParams {
+  IndexParams scatter;
+  Long* targets;          // offsets in the destination
+  const Long* positions;  // once `targets` is sorted, where each came from
+};
+
 #ifdef __CUDACC_RTC__
 
 OF_KERNEL arm_guard(OF_PARAMS ArmGuardParams p) {
@@ -131,6 +137,35 @@ OF_KERNEL scatter(OF_PARAMS IndexParams p) {
     add_atomically(destination, value);
   } else {
     *destination = value;
+  }
+}
+
+template <int kIndices>
+OF_KERNEL list_targets(OF_PARAMS OrderedScatterParams p) {
+  const Long i = global_thread();
+  if (i < p.scatter.count) p.targets[i] = follow_indices<kIndices>(p.scatter, i).indexed;
+}
+
+// The thread at the start of each run of equal targets takes the whole run, so nothing races.
+template <class T, bool kAccumulate>
+OF_KERNEL scatter_in_order(OF_PARAMS OrderedScatterParams p) {
+  const Long first = global_thread();
+  if (first >= p.scatter.count || p.scatter.guard.tripped()) return;
+  const Long target = p.targets[first];
+  if (first > 0 && p.targets[first - 1] == target) return;
+  const auto value_at = [&](Long i) {
+    Long offset[1];
+    p.scatter.layout.locate(p.positions[i], offset);
+    return static_cast<const T*>(p.scatter.plain)[offset[0]];
+  };
+  Long end = first + 1;
+  while (end < p.scatter.count && p.targets[end] == target) ++end;
+  if constexpr (kAccumulate) {
+    Math<T> sum = read<T>(p.scatter.indexed, target);
+    for (Long i = first; i < end; ++i) sum += cast<Math<T>>(value_at(i));
+    write<T>(p.scatter.indexed, target, sum);
+  } else {
+    static_cast<T*>(p.scatter.indexed)[target] = value_at(end - 1);
   }
 }
 

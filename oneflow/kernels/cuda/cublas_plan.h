@@ -1,0 +1,73 @@
+#pragma once
+
+// Matrix products in cuBLASLt's terms, and its algorithms for them.
+
+#include <cublasLt.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "oneflow/common/dtype.h"
+#include "oneflow/device/cuda/stream.h"
+
+namespace oneflow::cuda {
+
+// A column-major matrix as it is stored.
+struct StoredMatrix {
+  int64_t rows;
+  int64_t columns;
+  int64_t leading;
+  int64_t batch_stride;
+  int64_t alignment;
+  int64_t transposed;  // whether the product uses its transpose
+};
+
+// All that the choice of an algorithm depends on.
+struct MatmulProblem {
+  StoredMatrix left;
+  StoredMatrix right;
+  StoredMatrix result;
+  uint16_t batch;
+  DType dtype;
+  bool tf32;
+  bool bias_epilogue;
+  bool accumulate;
+  uint16_t deterministic;  // wide, so that there is no padding
+};
+
+struct MatmulAddresses {
+  void* result;
+  const void* left;
+  const void* right;
+  const void* bias;
+};
+
+using MatmulAlgorithm = cublasLtMatmulHeuristicResult_t;
+
+std::string name_of(const MatmulAlgorithm& algorithm);
+
+class Cublas {
+ public:
+  // The library's descriptors of one problem.
+  struct Description;
+
+  explicit Cublas(CudaStream& stream);
+
+  static std::string name_and_version();
+  static std::shared_ptr<const Description> describe(const MatmulProblem& problem,
+                                                     const void* bias);
+
+  // At most `count` algorithms, in the heuristics' order. All are as exact as the problem asks.
+  std::vector<MatmulAlgorithm> rank(const Description& product, int count) const;
+
+  void execute(const Description& product, const MatmulAlgorithm& algorithm,
+               const MatmulAddresses& addresses, void* workspace) const;
+
+ private:
+  CudaStream& stream_;
+  cublasLtHandle_t handle_ = nullptr;
+};
+
+}  // namespace oneflow::cuda
