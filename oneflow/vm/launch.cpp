@@ -43,6 +43,8 @@ void Launch::run() {
   if (fault_slot >= 0) unsettled_ |= uint64_t{1} << fault_slot;
   if (lifeline != nullptr) lifeline->note_launch(index_, instruction_.origin);
   Replay* const replay = replay_if_allowed();
+  for (size_t i = 0; i < std::min(operands.size(), blank_.size()); ++i)
+    blank_[i] = operands[i].present() && operands[i].storage->data == nullptr;
   for (Operand& operand : instruction_.operands) {
     if (!operand.present()) continue;
     const Storage& storage = *operand.storage;
@@ -117,6 +119,9 @@ void Launch::run_kernel() {
 bool Launch::overwrites_old_value(const Operand& operand) const {
   const Storage& storage = *operand.storage;
   if (storage.created_in_call == instruction_.origin.call || storage.data == nullptr) return false;
+  // A fused instruction writes the new results of several calls.
+  const auto position = static_cast<size_t>(&operand - operands.data());
+  if (position < blank_.size() && blank_[position]) return false;
   if (!storage.health.in_doubt()) return true;
   const Health health = storage.health.assess(worker_.ledger());
   return health.fault == nullptr || health.keeps_value;
@@ -174,7 +179,8 @@ void Launch::update_health() {
       health.skipping = unsettled_;
       if (!overwrites_old_value(operand)) {
         health.ruining = unsettled_;
-      } else if (!replaces_all(operand)) {
+      } else {
+        // A write that is skipped leaves the old value, which the same check may have ruined.
         if (old.ledger == health.ledger) health.ruining = old.ruining & unsettled_;
         if (old.lifeline != nullptr) health.ruining |= confirming_;
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <vector>
 
@@ -39,6 +40,7 @@ class Launch final : public KernelContext {
   uint64_t index_;
   uint64_t unsettled_ = 0;   // the slots of the checks that the results depend on
   uint64_t confirming_ = 0;  // those of them that check collectives
+  std::bitset<64> blank_;    // which of the first operands had no memory before the launch
   std::vector<ScratchBlock> scratch_;
 };
 
