@@ -7,8 +7,10 @@
 #include <cmath>
 
 #include "oneflow/common/strides.h"
+#include "oneflow/kernels/cpu/convert.h"
 #include "oneflow/kernels/cpu/copy.h"
 #include "oneflow/kernels/cpu/fold.h"
+#include "oneflow/kernels/cpu/fused_pointwise.h"
 #include "oneflow/kernels/cpu/parallel.h"
 
 namespace oneflow::kernels::cpu {
@@ -27,6 +29,9 @@ struct Images {
   }
 
   int64_t numel() const { return rows * channels * run; }
+  // An item is a pixel if the run is 1, and otherwise a run.
+  int64_t item_length() const { return run == 1 ? channels : run; }
+  int64_t items() const { return numel() / item_length(); }
   double per_channel() const { return static_cast<double>(rows * run); }
 
   int64_t channels;
@@ -146,7 +151,7 @@ struct AffineMap {
   T* gains;
 };
 
-// The range counts pixels if the run is 1, and otherwise runs.
+// Maps a range of items. `out` is where the first of them goes.
 template <bool kGrad, class T>
 OF_VECTORISED void map_range(T* out, Summands<T> in, AffineMap<T> map, Images images, int64_t begin,
                              int64_t end) {
@@ -154,24 +159,59 @@ OF_VECTORISED void map_range(T* out, Summands<T> in, AffineMap<T> map, Images im
     const T mapped = (in.x[i] - in.centres[c]) * map.slopes[c] + map.shifts[c];
     return kGrad ? mapped + in.g[i] * map.gains[c] : mapped;
   };
-  for (int64_t item = begin; item < end; ++item) {
+  for (int64_t item = begin; item < end; ++item, out += images.item_length()) {
+    const int64_t offset = item * images.item_length();
     if (images.run == 1) {
-      const int64_t offset = item * images.channels;
 #pragma omp simd
-      for (int64_t c = 0; c < images.channels; ++c) out[offset + c] = value(offset + c, c);
+      for (int64_t c = 0; c < images.channels; ++c) out[c] = value(offset + c, c);
     } else {
       const int64_t c = item % images.channels;
 #pragma omp simd
-      for (int64_t i = item * images.run; i < (item + 1) * images.run; ++i) out[i] = value(i, c);
+      for (int64_t i = 0; i < images.run; ++i) out[i] = value(offset + i, c);
     }
   }
 }
 
 template <bool kGrad, class T>
 void map_images(T* out, Summands<T> in, AffineMap<T> map, const Images& images) {
-  const int64_t count = images.run == 1 ? images.rows : images.rows * images.channels;
-  parallel_for(count, images.numel(), [&](int64_t begin, int64_t end) {
-    map_range<kGrad>(out, in, map, images, begin, end);
+  parallel_for(images.items(), images.numel(), [&](int64_t begin, int64_t end) {
+    map_range<kGrad>(out + begin * images.item_length(), in, map, images, begin, end);
+  });
+}
+
+// Maps a few items at a time into a buffer that stays in the cache, for the epilogue to read.
+template <class T>
+void map_into_epilogue(vm::KernelContext& ctx, const ProgramCall& call, Summands<T> in,
+                       AffineMap<T> map, const Images& images) {
+  const auto operands = ctx.operands.subspan(kBatchNormOperands);
+  const int given = call.program().outputs.size();
+  const DType dtype = operands[given].dtype;
+  const int64_t length = images.item_length();
+  const int64_t batch = std::max<int64_t>(kBlockElements / length, 1);
+  const ThreadScratch<T> buffers(ctx, images.items(), batch * length);
+  const ProgramEvaluator::Memory memory(ctx, call, images.items());
+  parallel_for(images.items(), images.numel(), [&](int64_t begin, int64_t end) {
+    ProgramEvaluator evaluator(call, memory);
+    T* const mapped = buffers.mine();
+    Tile tiles[kMaxBatchNormProgramOperands];
+    Block rounded;
+    for (int64_t item = begin; item < end; item += batch) {
+      const int64_t items = std::min(batch, end - item);
+      map_range<false>(mapped, in, map, images, item, item + items);
+      for (int64_t done = 0; done < items * length; done += kBlockElements) {
+        const Extent extent{1, std::min(kBlockElements, items * length - done)};
+        for (size_t k = 0; k < operands.size(); ++k) {
+          const vm::Operand& image = operands[k];
+          tiles[k] = {element_at(image.data, image.dtype, item * length + done), image.dtype, 0, 1};
+        }
+        tiles[given].data = mapped + done;
+        if (dtype != kDTypeOf<T>) {
+          convert(rounded.bytes, dtype, mapped + done, kDTypeOf<T>, extent.count());
+          tiles[given].data = rounded.bytes;
+        }
+        evaluator.evaluate(tiles, extent);
+      }
+    }
   });
 }
 
@@ -181,8 +221,7 @@ T* data_or_null(const vm::Operand& operand) {
 }
 
 template <class T>
-void normalise(vm::KernelContext& ctx) {
-  const auto attrs = ctx.attrs<BatchNormAttrs>();
+void normalise(vm::KernelContext& ctx, const BatchNormAttrs& attrs, const ProgramCall* epilogue) {
   const Images images(ctx.operands, ctx.operands[3]);
   const Staged output = Staged::output(ctx, ctx.operands[0]);
   const Staged input = Staged::input(ctx, ctx.operands[3]);
@@ -229,13 +268,13 @@ void normalise(vm::KernelContext& ctx) {
     // The shift makes up for the rounding of the mean.
     map.shifts[c] = static_cast<T>((bias != nullptr ? bias[c] : 0) + (means[c] - mean) * slope);
   }
+  if (epilogue != nullptr) return map_into_epilogue(ctx, *epilogue, in, map, images);
   map_images<false>(output.as<T>(), in, map, images);
   output.write_back();
 }
 
 template <class T>
-void differentiate(vm::KernelContext& ctx) {
-  const bool training = ctx.attrs<BatchNormAttrs>().training;
+void differentiate(vm::KernelContext& ctx, bool training) {
   const Images images(ctx.operands, ctx.operands[4]);
   const Staged input_grad = Staged::output(ctx, ctx.operands[0]);
   const Staged grad = Staged::input(ctx, ctx.operands[3]);
@@ -272,15 +311,34 @@ void differentiate(vm::KernelContext& ctx) {
 }
 
 void batch_norm(vm::KernelContext& ctx) {
-  visit_float_type(ctx.operands[3].dtype, [&]<class T>(T) { normalise<T>(ctx); });
+  const auto attrs = ctx.attrs<BatchNormAttrs>();
+  visit_float_type(ctx.operands[3].dtype, [&]<class T>(T) { normalise<T>(ctx, attrs, nullptr); });
 }
 
 void batch_norm_grad(vm::KernelContext& ctx) {
-  visit_float_type(ctx.operands[4].dtype, [&]<class T>(T) { differentiate<T>(ctx); });
+  const bool training = ctx.attrs<BatchNormAttrs>().training;
+  visit_float_type(ctx.operands[4].dtype, [&]<class T>(T) { differentiate<T>(ctx, training); });
+}
+
+void fused_batch_norm(vm::KernelContext& ctx) {
+  const auto attrs = ctx.attrs<FusedBatchNormAttrs>();
+  visit_float_type(ctx.operands[3].dtype,
+                   [&]<class T>(T) { normalise<T>(ctx, attrs.plain(), &attrs.call); });
+}
+
+void fused_batch_norm_grad(vm::KernelContext& ctx) {
+  const auto attrs = ctx.attrs<FusedBatchNormAttrs>();
+  // The gradient is mostly still in the cache when the sums read it.
+  run_program(ctx, attrs.call, ctx.operands.subspan(kBatchNormOperands));
+  visit_float_type(ctx.operands[4].dtype,
+                   [&]<class T>(T) { differentiate<T>(ctx, attrs.plain().training); });
 }
 
 const vm::KernelRegistration kForward{DeviceType::kCpu, kBatchNorm, batch_norm};
 const vm::KernelRegistration kBackward{DeviceType::kCpu, kBatchNormGrad, batch_norm_grad};
+const vm::KernelRegistration kFusedForward{DeviceType::kCpu, kFusedBatchNorm, fused_batch_norm};
+const vm::KernelRegistration kFusedBackward{DeviceType::kCpu, kFusedBatchNormGrad,
+                                            fused_batch_norm_grad};
 
 }  // namespace
 }  // namespace oneflow::kernels::cpu

@@ -3,21 +3,15 @@
 #include "oneflow/kernels/pointwise.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "oneflow/kernels/cpu/convert.h"
 #include "oneflow/kernels/cpu/copy.h"
+#include "oneflow/kernels/cpu/padded_loop.h"
 #include "oneflow/kernels/cpu/parallel.h"
-#include "oneflow/kernels/cpu/pointwise_loops.h"
 #include "oneflow/kernels/cpu/tiling.h"
 
 namespace oneflow::kernels::cpu {
 namespace {
-
-bool divides(PointwiseOp op) {
-  return op == PointwiseOp::floor_divide || op == PointwiseOp::trunc_divide ||
-         op == PointwiseOp::remainder || op == PointwiseOp::fmod;
-}
 
 // One thread's share of a launch whose formula runs in T.
 template <class T>
@@ -91,22 +85,7 @@ class TileEvaluator {
   }
 
   void run_loop(void* result, DType dtype, int64_t count) {
-    const int64_t whole = count / kLoopGroup * kLoopGroup;
-    if (whole != 0) loop_(result, arguments_, whole / kLoopGroup);
-    if (whole == count) return;
-
-    // The padding is 1, for which no math function takes a slow path.
-    const auto rest = static_cast<size_t>(count - whole);
-    alignas(64) T padded[kMaxPointwiseArgs + 1][kLoopGroup];
-    const void* padded_arguments[kMaxPointwiseArgs];
-    for (int i = 0; i < arity_; ++i) {
-      std::fill_n(padded[i], kLoopGroup, T{1});
-      std::memcpy(padded[i], static_cast<const T*>(arguments_[i]) + whole, rest * sizeof(T));
-      padded_arguments[i] = padded[i];
-    }
-    loop_(padded[kMaxPointwiseArgs], padded_arguments, 1);
-    std::memcpy(element_at(result, dtype, whole), padded[kMaxPointwiseArgs],
-                rest * item_size(dtype));
+    run_padded<T>(loop_, result, dtype, {arguments_, static_cast<size_t>(arity_)}, count);
   }
 
   Block blocks_[kMaxPointwiseArgs];

@@ -4,7 +4,8 @@
 
 namespace oneflow::kernels::cpu {
 
-Tiling::Tiling(std::span<const vm::Operand> operands, int64_t capacity)
+template <int kOperands>
+BasicTiling<kOperands>::BasicTiling(std::span<const vm::Operand> operands, int64_t capacity)
     : operands_(operands), outer_(operands) {
   outer_.follow(0);
   outer_.coalesce();
@@ -32,7 +33,8 @@ Tiling::Tiling(std::span<const vm::Operand> operands, int64_t capacity)
   column_steps_ = ceil_div(columns_.size, step_.columns);
 }
 
-int Tiling::transposed_axis() const {
+template <int kOperands>
+int BasicTiling<kOperands>::transposed_axis() const {
   for (size_t operand = 1; operand < operands_.size(); ++operand) {
     if (columns_.strides[operand] <= 1) continue;
     for (int i = 0; i < outer_.rank(); ++i) {
@@ -41,5 +43,8 @@ int Tiling::transposed_axis() const {
   }
   return -1;
 }
+
+template class BasicTiling<kMaxPointwiseArgs + 1>;
+template class BasicTiling<PointwiseProgram::kMaxOutputs + PointwiseProgram::kMaxInputs>;
 
 }  // namespace oneflow::kernels::cpu

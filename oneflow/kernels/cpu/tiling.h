@@ -7,18 +7,18 @@
 #include "oneflow/kernels/cpu/loop_nest.h"
 #include "oneflow/kernels/cpu/simd.h"
 #include "oneflow/kernels/cpu/tile.h"
-#include "oneflow/kernels/pointwise.h"
+#include "oneflow/kernels/pointwise_program.h"
 
 namespace oneflow::kernels::cpu {
 
 // Cuts the operands of an elementwise kernel into tiles, in the memory order of the first.
-class Tiling {
+template <int kOperands>
+class BasicTiling {
  public:
-  static constexpr int kOperands = kMaxPointwiseArgs + 1;
   using Tiles = Tile[kOperands];
 
   // No tile has more than `capacity` elements.
-  Tiling(std::span<const vm::Operand> operands, int64_t capacity);
+  BasicTiling(std::span<const vm::Operand> operands, int64_t capacity);
 
   int64_t count() const { return outer_.count() * row_steps_ * column_steps_; }
 
@@ -28,7 +28,7 @@ class Tiling {
     int64_t column = begin % column_steps_ * step_.columns;
     int64_t row = begin / column_steps_ % row_steps_ * step_.rows;
     int64_t plane = begin / column_steps_ / row_steps_;
-    Nest::Offsets origin = outer_.offsets(plane);
+    typename Nest::Offsets origin = outer_.offsets(plane);
     for (int64_t number = begin; number < end; ++number, column += step_.columns) {
       if (column >= columns_.size) {
         column = 0;
@@ -57,11 +57,14 @@ class Tiling {
 
   std::span<const vm::Operand> operands_;
   Nest outer_;
-  Nest::Axis columns_;
-  Nest::Axis rows_;
+  typename Nest::Axis columns_;
+  typename Nest::Axis rows_;
   Extent step_;
   int64_t row_steps_ = 1;
   int64_t column_steps_ = 1;
 };
+
+using Tiling = BasicTiling<kMaxPointwiseArgs + 1>;
+using ProgramTiling = BasicTiling<PointwiseProgram::kMaxOutputs + PointwiseProgram::kMaxInputs>;
 
 }  // namespace oneflow::kernels::cpu

@@ -5,6 +5,8 @@
 
 #include "oneflow/common/strides.h"
 #include "oneflow/kernels/cuda/catalog.h"
+#include "oneflow/kernels/cuda/pointwise_source.h"
+#include "oneflow/kernels/fused.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -17,6 +19,28 @@ constexpr int64_t kStepsWorthOneLaunch = 32;
 constexpr int64_t kFewestStepsPerSplit = 4;
 // As in the kernels' launch bounds, so that the whole grid runs at once.
 constexpr int kBlocksPerMultiprocessor = 2;
+
+static_assert(kBatchNormFormulaOperands == kernels::kMaxBatchNormProgramOperands);
+static_assert(kPackBytes == kernels::kFusedImageAlignment);
+
+// The program that is fused into one of the two passes, if there is one.
+struct Fused {
+  const kernels::ProgramCall* call = nullptr;
+  BatchNormPhase pass = kBothPasses;
+
+  bool runs_in(BatchNormPhase phase) const {
+    return call != nullptr && (phase == pass || phase == kBothPasses || phase == kMapOnly);
+  }
+  BatchNormFormulaArguments arguments(vm::KernelContext& context) const {
+    BatchNormFormulaArguments result{};
+    if (call == nullptr) return result;
+    std::ranges::transform(context.operands.subspan(kernels::kBatchNormOperands), result.operands,
+                           &vm::Operand::data);
+    std::ranges::copy(call->immediates, result.immediates);
+    result.guard = guard_of(context);
+    return result;
+  }
+};
 
 // How the images are shared out among blocks: see device/batch_norm.cuh.
 class ChannelPlan {
@@ -46,10 +70,23 @@ class ChannelPlan {
   // Without `maps`, the second pass only finishes the sums.
   template <class Params>
   void launch(const catalog::BatchNormKernel<Params>& kernel, const Params& params,
-              bool maps) const {
+              const Fused& fused, bool maps) const {
     const auto run = [&](BatchNormPhase phase, int splits) {
-      kernel.launch(context_, {strips(grid_.team.stride), splits}, params, dtype_, width_,
-                    channels_last_, phase);
+      const Grid grid{strips(grid_.team.stride), splits};
+      if (!fused.runs_in(phase)) {
+        kernel.launch(context_, grid, params, dtype_, width_, channels_last_, phase);
+        return;
+      }
+      const auto describe = [&] {
+        return with_formula(kernel.code(dtype_, width_, channels_last_, phase),
+                            fused.call->program());
+      };
+      // The unfused variants fill the lower half.
+      uint64_t variant = uint64_t{fused.call->id} + 1;
+      for (const int part : {static_cast<int>(dtype_), width_, int{channels_last_}, int{phase}}) {
+        variant = variant << 8 | static_cast<uint64_t>(part);
+      }
+      stream_of(context_).local<Launcher>().launch(&kernel, variant, describe, grid, params);
     };
     if (!sums_) {
       run(kMapOnly, grid_.splits);
@@ -96,14 +133,15 @@ class ChannelPlan {
   ChannelGrid grid_{};
 };
 
-void batch_norm(vm::KernelContext& context) {
-  const auto attrs = context.attrs<kernels::BatchNormAttrs>();
+void normalise(vm::KernelContext& context, const kernels::BatchNormAttrs& attrs,
+               const Fused& fused) {
   const auto operands = context.operands;
   const vm::Operand& input = operands[3];
-  const ChannelPlan plan(context, input, is_aligned(operands[0].data) && is_aligned(input.data),
+  const ChannelPlan plan(context, input,
+                         is_aligned(data_or_null(operands[0])) && is_aligned(input.data),
                          attrs.training);
   const BatchNormParams params{.grid = plan.grid(),
-                               .output = operands[0].data,
+                               .output = data_or_null(operands[0]),
                                .mean = operands[1].data,
                                .inverse_deviation = operands[2].data,
                                .input = input.data,
@@ -113,12 +151,12 @@ void batch_norm(vm::KernelContext& context) {
                                .running_variance = data_or_null(operands[7]),
                                .epsilon = attrs.epsilon,
                                .momentum = attrs.momentum,
-                               .guard = guard_of(context)};
-  plan.launch(catalog::kBatchNorm, params, true);
+                               .guard = guard_of(context),
+                               .epilogue = fused.arguments(context)};
+  plan.launch(catalog::kBatchNorm, params, fused, true);
 }
 
-void batch_norm_grad(vm::KernelContext& context) {
-  const bool training = context.attrs<kernels::BatchNormAttrs>().training;
+void differentiate(vm::KernelContext& context, bool training, const Fused& fused) {
   const auto operands = context.operands;
   const vm::Operand& input = operands[4];
   const bool aligned = is_aligned(data_or_null(operands[0])) && is_aligned(operands[3].data) &&
@@ -134,12 +172,35 @@ void batch_norm_grad(vm::KernelContext& context) {
                                    .mean = operands[5].data,
                                    .inverse_deviation = operands[6].data,
                                    .weight = data_or_null(operands[7]),
-                                   .training = training};
-  plan.launch(catalog::kBatchNormGrad, params, operands[0].present());
+                                   .training = training,
+                                   .prologue = fused.arguments(context)};
+  plan.launch(catalog::kBatchNormGrad, params, fused, operands[0].present());
+}
+
+void batch_norm(vm::KernelContext& context) {
+  normalise(context, context.attrs<kernels::BatchNormAttrs>(), {});
+}
+
+void batch_norm_grad(vm::KernelContext& context) {
+  differentiate(context, context.attrs<kernels::BatchNormAttrs>().training, {});
+}
+
+void fused_batch_norm(vm::KernelContext& context) {
+  const auto attrs = context.attrs<kernels::FusedBatchNormAttrs>();
+  normalise(context, attrs.plain(), {&attrs.call, kSecondPass});
+}
+
+void fused_batch_norm_grad(vm::KernelContext& context) {
+  const auto attrs = context.attrs<kernels::FusedBatchNormAttrs>();
+  differentiate(context, attrs.plain().training, {&attrs.call, kFirstPass});
 }
 
 const vm::KernelRegistration forward(DeviceType::kCuda, kernels::kBatchNorm, batch_norm);
 const vm::KernelRegistration backward(DeviceType::kCuda, kernels::kBatchNormGrad, batch_norm_grad);
+const vm::KernelRegistration fused_forward(DeviceType::kCuda, kernels::kFusedBatchNorm,
+                                           fused_batch_norm);
+const vm::KernelRegistration fused_backward(DeviceType::kCuda, kernels::kFusedBatchNormGrad,
+                                            fused_batch_norm_grad);
 
 }  // namespace
 }  // namespace oneflow::cuda

@@ -3,47 +3,81 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "oneflow/kernels/cuda/axes.h"
 #include "oneflow/kernels/cuda/device/pointwise.cuh"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/pointwise_source.h"
+#include "oneflow/kernels/fused.h"
 
 namespace oneflow::cuda {
 namespace {
 
 using kernels::PointwiseAttrs;
+using kernels::PointwiseProgram;
 using Path = PointwiseWalk::Path;
-using PointwiseAxes = Axes<kPointwiseOperands>;
 
-static_assert(kPointwiseOperands == 1 + kernels::kMaxPointwiseArgs);
-static_assert(kPointwiseImmediates == kernels::kMaxPointwiseArgs);
+static_assert(kSingleOpOperands == 1 + kernels::kMaxPointwiseArgs);
+static_assert(kFusedOperands == PointwiseProgram::kMaxOutputs + PointwiseProgram::kMaxInputs);
 
 // With a shorter side, most threads of a tile would be idle.
 constexpr int64_t kShortestTiledSide = 8;
 
-Immediate immediate_of(const Scalar& scalar, DType math) {
-  if (math == DType::kInt64) return {.as_long = scalar.to_int()};
-  if (math == DType::kFloat64) return {.as_double = scalar.to_double()};
-  return {.as_float = scalar.is_floating() ? static_cast<float>(scalar.to_double())
-                                           : static_cast<float>(scalar.to_int())};
-}
+// The two sources of a launch's formula. key() tells apart those of one kFamily, in as many bits as
+// leave room for the walk.
+struct SingleOp {
+  static constexpr int kCapacity = kSingleOpOperands;
+  static constexpr const void* kFamily = &kernels::kPointwise;
 
-class PointwiseLaunch {
- public:
-  PointwiseLaunch(CudaStream& stream, const PointwiseAttrs& attrs,
-                  std::span<const vm::Operand> operands, Guard guard)
-      : stream_(stream), attrs_(attrs), operands_(operands) {
-    arguments_.guard = guard;
-    for (int k = 0; k < operand_count(); ++k) arguments_.operands[k] = operands[k].data;
-    for (int i = 0; i < kPointwiseImmediates; ++i) {
-      if ((attrs.immediate_mask >> i & 1) == 0) continue;
-      arguments_.immediates[i] = immediate_of(attrs.immediates[i], formula_dtype(attrs.dtype));
+  static int outputs() { return 1; }
+  void store_immediates(unsigned* words) const { kernels::store_immediates(attrs, words); }
+  uint64_t key() const {
+    uint64_t bits = static_cast<uint64_t>(attrs.op) << 4 | static_cast<uint64_t>(attrs.dtype);
+    bits = bits << 4 | attrs.immediate_mask;
+    for (size_t k = 0; k < kCapacity; ++k) {
+      bits = bits << 4 | (k < operands.size() ? static_cast<uint64_t>(operands[k].dtype) : 0);
     }
-    for (int axis = 0; axis < operands[0].rank(); ++axis) {
-      PointwiseAxes::Strides strides{};
-      for (int k = 0; k < operand_count(); ++k) strides[k] = operands[k].strides[axis];
-      axes_.add(operands[0].shape[axis], strides);
+    return bits;
+  }
+  PointwiseProgram program() const {
+    std::vector<DType> inputs;
+    for (const vm::Operand& input : operands.subspan(1)) inputs.push_back(input.dtype);
+    return single_op_program(attrs, operands[0].dtype, inputs);
+  }
+
+  PointwiseAttrs attrs;
+  std::span<const vm::Operand> operands;
+};
+
+struct FusedOps {
+  static constexpr int kCapacity = kFusedOperands;
+  static constexpr const void* kFamily = &kernels::kFusedPointwise;
+
+  int outputs() const { return program().outputs.size(); }
+  void store_immediates(unsigned* words) const { std::ranges::copy(call.immediates, words); }
+  uint64_t key() const { return call.id; }
+  const PointwiseProgram& program() const { return call.program(); }
+
+  kernels::ProgramCall call;
+  std::span<const vm::Operand> operands;
+};
+
+template <class Source>
+class PointwiseLaunch {
+  static constexpr int kCapacity = Source::kCapacity;
+  using PointwiseAxes = Axes<kCapacity>;
+
+ public:
+  PointwiseLaunch(CudaStream& stream, const Source& source, Guard guard)
+      : stream_(stream), source_(source), operands_(source.operands) {
+    arguments_.guard = guard;
+    for (int k = 0; k < operand_count(); ++k) arguments_.operands[k] = operands_[k].data;
+    source.store_immediates(arguments_.immediates);
+    for (int axis = 0; axis < operands_[0].rank(); ++axis) {
+      typename PointwiseAxes::Strides strides{};
+      for (int k = 0; k < operand_count(); ++k) strides[k] = operands_[k].strides[axis];
+      axes_.add(operands_[0].shape[axis], strides);
     }
     axes_.coalesce();
   }
@@ -52,7 +86,8 @@ class PointwiseLaunch {
     if (std::optional<PointwiseWalk> walk = packed_walk()) {
       if (walk->path == Path::kDense) {
         const int64_t count = axes_[0].size;
-        launch(*walk, grid_for(ceil_div(count, walk->width)), DenseParams{arguments_, count});
+        launch(*walk, grid_for(ceil_div(count, walk->width)),
+               DenseParams<kCapacity>{arguments_, count});
       } else {
         run_strided(*walk);
       }
@@ -69,10 +104,11 @@ class PointwiseLaunch {
   // A walk with wide loads, if the operands allow one.
   std::optional<PointwiseWalk> packed_walk() const {
     PointwiseWalk walk{axes_.rank() == 1 ? Path::kDense : Path::kStrided, kPackBytes};
-    const auto repeats = [&](int k) { return k > 0 && axes_[0].strides[k] == 0; };
+    const int outputs = source_.outputs();
+    const auto repeats = [&](int k) { return k >= outputs && axes_[0].strides[k] == 0; };
     for (int k = 0; k < operand_count(); ++k) {
       if (repeats(k)) {
-        walk.repeat_mask |= 1 << (k - 1);
+        walk.repeat_mask |= 1U << (k - outputs);
       } else {
         walk.width = std::min<int>(walk.width, pack_width(operands_[k].dtype));
       }
@@ -103,7 +139,7 @@ class PointwiseLaunch {
 
   void run_strided(PointwiseWalk walk) {
     axes_.pack(walk.width);
-    StridedParams params{arguments_, axes_.count(), {}};
+    StridedParams<kCapacity> params{arguments_, axes_.count(), {}};
     axes_.describe(params.layout);
     launch(walk, grid_for(ceil_div(params.count, walk.width == 1 ? kStridedElements : 1)), params);
   }
@@ -114,57 +150,44 @@ class PointwiseLaunch {
       if (axis != row_axis) batch.add(axes_[axis].size, axes_[axis].strides);
     }
     batch.coalesce();
-    TiledParams params{.arguments = arguments_,
-                       .rows = axes_[row_axis].size,
-                       .columns = axes_[0].size,
-                       .output_row_stride = axes_[row_axis].strides[0],
-                       .input_column_stride = axes_[0].strides[1],
-                       .row_tiles = Divisor::of(ceil_div(axes_[row_axis].size, kTileSize)),
-                       .column_tiles = Divisor::of(ceil_div(axes_[0].size, kTileSize)),
-                       .batch = {}};
+    TiledParams<kCapacity> params{
+        .arguments = arguments_,
+        .rows = axes_[row_axis].size,
+        .columns = axes_[0].size,
+        .output_row_stride = axes_[row_axis].strides[0],
+        .input_column_stride = axes_[0].strides[1],
+        .row_tiles = Divisor::of(ceil_div(axes_[row_axis].size, kTileSize)),
+        .column_tiles = Divisor::of(ceil_div(axes_[0].size, kTileSize)),
+        .batch = {}};
     batch.describe(params.batch);
     const Grid grid{params.row_tiles.value * params.column_tiles.value * batch.count()};
     launch({.path = Path::kTiled}, grid, params);
   }
 
-  // All that the kernel's source depends on, in 47 bits.
-  uint64_t variant(PointwiseWalk walk) const {
-    uint64_t bits = 0;
-    const auto append = [&](auto field, int width) {
-      bits = bits << width | static_cast<uint64_t>(field);
-    };
-    append(attrs_.op, 8);
-    append(attrs_.dtype, 4);
-    append(attrs_.immediate_mask, 4);
-    append(walk.path, 2);
-    append(walk.width, 5);
-    append(walk.repeat_mask, 4);
-    for (int k = 0; k < kPointwiseOperands; ++k) {
-      append(k < operand_count() ? operands_[k].dtype : DType{}, 4);
-    }
-    return bits;
-  }
-
   template <class Params>
   void launch(PointwiseWalk walk, Grid grid, const Params& params) const {
-    const auto describe = [&] {
-      std::vector<DType> inputs;
-      for (const vm::Operand& input : operands_.subspan(1)) inputs.push_back(input.dtype);
-      return pointwise_code(single_op_chain(attrs_, operands_[0].dtype, std::move(inputs)), walk);
-    };
-    stream_.local<Launcher>().launch(&kernels::kPointwise, variant(walk), describe, grid, params);
+    // All that the kernel's source depends on.
+    uint64_t variant = source_.key() << 2 | static_cast<uint64_t>(walk.path);
+    variant = (variant << 5 | walk.width) << PointwiseProgram::kMaxInputs | walk.repeat_mask;
+    const auto describe = [&] { return pointwise_code(source_.program(), walk, kCapacity); };
+    stream_.local<Launcher>().launch(Source::kFamily, variant, describe, grid, params);
   }
 
   CudaStream& stream_;
-  const PointwiseAttrs& attrs_;
+  const Source& source_;
   std::span<const vm::Operand> operands_;
-  PointwiseArguments arguments_{};
+  FormulaArguments<kCapacity> arguments_{};
   PointwiseAxes axes_;
 };
 
 void pointwise(vm::KernelContext& context) {
-  const auto attrs = context.attrs<PointwiseAttrs>();
-  PointwiseLaunch(stream_of(context), attrs, context.operands, guard_of(context)).run();
+  const SingleOp source{context.attrs<PointwiseAttrs>(), context.operands};
+  PointwiseLaunch(stream_of(context), source, guard_of(context)).run();
+}
+
+void fused_pointwise(vm::KernelContext& context) {
+  const FusedOps source{context.attrs<kernels::ProgramCall>(), context.operands};
+  PointwiseLaunch(stream_of(context), source, guard_of(context)).run();
 }
 
 void apply(vm::KernelContext& context, kernels::PointwiseOp op,
@@ -172,10 +195,13 @@ void apply(vm::KernelContext& context, kernels::PointwiseOp op,
   PointwiseAttrs attrs;
   attrs.op = op;
   attrs.dtype = operands.begin()->dtype;
-  PointwiseLaunch(stream_of(context), attrs, operands, {}).run();
+  const SingleOp source{attrs, operands};
+  PointwiseLaunch(stream_of(context), source, {}).run();
 }
 
 const vm::KernelRegistration pointwise_kernel(DeviceType::kCuda, kernels::kPointwise, pointwise);
+const vm::KernelRegistration fused_kernel(DeviceType::kCuda, kernels::kFusedPointwise,
+                                          fused_pointwise);
 
 }  // namespace
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "oneflow/kernels/cuda/catalog.h"
+#include "oneflow/kernels/cuda/device/pointwise.cuh"
 #include "oneflow/kernels/cuda/pointwise_source.h"
 #include "oneflow/kernels/reduce.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 using enum DType;
 using kernels::PointwiseOp;
+using kernels::PointwiseProgram;
 using kernels::TypeRule;
 using Kernels = std::vector<KernelCode>;
 using Path = PointwiseWalk::Path;
@@ -42,7 +44,7 @@ KernelCode pointwise(PointwiseOp op, DType dtype, DType output, const std::vecto
   attrs.op = op;
   attrs.dtype = dtype;
   attrs.immediate_mask = immediate_mask;
-  return pointwise_code(single_op_chain(attrs, output, inputs), walk);
+  return pointwise_code(single_op_program(attrs, output, inputs), walk, kSingleOpOperands);
 }
 
 TEST(CudaCompile, EveryPointwiseOpInEveryFormulaType) {
@@ -84,14 +86,39 @@ TEST(CudaCompile, EveryPointwiseWalk) {
   expect_compiles(kernels, kTuring);
 }
 
+// relu(input0 * number + input1), which also keeps the sum.
+PointwiseProgram residual_program(DType dtype) {
+  using Kind = PointwiseProgram::Value::Kind;
+  PointwiseProgram program;
+  program.inputs.push_back(dtype);
+  program.inputs.push_back(dtype);
+  program.steps.push_back(
+      {PointwiseOp::mul, dtype, dtype, {{{Kind::kInput, 0}, {Kind::kImmediate, 1}}}});
+  program.steps.push_back(
+      {PointwiseOp::add, kFloat32, kFloat32, {{{Kind::kStep, 0}, {Kind::kInput, 1}}}});
+  program.steps.push_back({PointwiseOp::relu, dtype, dtype, {{{Kind::kStep, 1}}}});
+  program.outputs.push_back({Kind::kStep, 2});
+  program.outputs.push_back({Kind::kStep, 1});
+  return program;
+}
+
 TEST(CudaCompile, AChainOfPointwiseOps) {
-  using Kind = PointwiseChain::Value::Kind;
-  const PointwiseChain chain{
-      {kBFloat16, kFloat32},
-      {{PointwiseOp::mul, kBFloat16, kBFloat16, {{{Kind::kInput, 0}, {Kind::kImmediate, 0}}}},
-       {PointwiseOp::add, kFloat32, kFloat32, {{{Kind::kStep, 0}, {Kind::kInput, 1}}}},
-       {PointwiseOp::relu, kFloat32, kFloat32, {{{Kind::kStep, 1}}}}}};
-  expect_compiles({pointwise_code(chain, {Path::kDense, 4})});
+  expect_compiles(
+      {pointwise_code(residual_program(kBFloat16), {Path::kDense, 4}, kFusedOperands),
+       pointwise_code(residual_program(kFloat64), {Path::kStrided, 2, 0b10}, kFusedOperands),
+       pointwise_code(residual_program(kInt16), {Path::kStrided}, kFusedOperands)});
+}
+
+TEST(CudaCompile, FusedBatchNorm) {
+  const auto fused = [](const auto& kernel, DType dtype, bool channels_last, int phase) {
+    return with_formula(
+        kernel.code(dtype, channels_last ? pack_width(dtype) : 1, channels_last, phase),
+        residual_program(dtype));
+  };
+  expect_compiles({fused(catalog::kBatchNorm, kBFloat16, true, kSecondPass),
+                   fused(catalog::kBatchNorm, kFloat32, false, kMapOnly),
+                   fused(catalog::kBatchNormGrad, kBFloat16, true, kFirstPass),
+                   fused(catalog::kBatchNormGrad, kFloat32, false, kBothPasses)});
 }
 
 TEST(CudaCompile, BatchNorm) {

@@ -2,17 +2,19 @@
 
 // Batch normalisation and its gradient. Each makes two passes over the images: one that sums per
 // channel, and one that maps elements. Forward that is two reads and a write; backward, four reads
-// and a write. Pointwise work fuses into the `fetch` and `use` functions of the two passes.
+// and a write.
+//
+// A Formula (see formula.cuh) may be fused in: forward, after the map; backward, before the sums,
+// where it stores the gradient for the map to read back. It changes neither which thread takes a
+// row nor the order of the sums, and so no bits.
 //
 // If one block takes all the rows of its channels, one launch makes both passes. Otherwise the
 // first launch leaves each block's sums in scratch memory, and in the second every block combines
 // those of its channels for itself, in the same order. No block waits for another and nothing is
 // atomic, so every run gives the same bits.
 
+#include "oneflow/kernels/cuda/device/formula.cuh"
 #include "oneflow/kernels/cuda/device/team.cuh"
-#ifdef __CUDACC_RTC__
-#include "oneflow/kernels/cuda/device/elements.cuh"
-#endif
 
 namespace oneflow::cuda {
 
@@ -25,6 +27,8 @@ enum BatchNormPhase : int {
 
 // The most values that a block leaves in scratch memory for each of its channels.
 inline constexpr int kPartialValues = 3;
+inline constexpr int kBatchNormFormulaOperands = 6;
+using BatchNormFormulaArguments = FormulaArguments<kBatchNormFormulaOperands>;
 
 // A row is one pack of a team's channels: in a channels-last image the neighbouring channels of one
 // pixel, and in a contiguous one neighbouring pixels of one channel.
@@ -51,6 +55,7 @@ struct BatchNormParams {
   double epsilon;
   double momentum;
   Guard guard;
+  BatchNormFormulaArguments epilogue;  // its input 0 is `input`, and `output` is not used
 };
 
 struct BatchNormGradParams {
@@ -64,9 +69,12 @@ struct BatchNormGradParams {
   const void* inverse_deviation;
   const void* weight;
   bool training;
+  BatchNormFormulaArguments prologue;  // its output 0 is `output_grad`
 };
 
 #ifdef __CUDACC_RTC__
+
+struct NoFormula {};
 
 // One thread's share of the images: kOwned channels, and every so many of their rows.
 template <int kWidth, bool kChannelsLast>
@@ -104,10 +112,13 @@ struct ChannelWalk {
     });
   }
 
-  // Calls use(offset, fetch(offset)) for each row, with kInFlight fetches under way at a time. A
-  // second launch goes backwards, starting with what the first has left in the L2 cache.
-  template <int kInFlight, bool kBackwards, class Fetch, class Use>
+  // Calls use(offset, fetch(offset)) for each row, with as many fetches under way at a time as fit
+  // in kHeldBytes of registers. Two launches go opposite ways, so that the second starts with what
+  // the first has left in the L2 cache.
+  template <int kHeldBytes, bool kBackwards, class Fetch, class Use>
   OF_DEVICE void for_rows(Fetch fetch, Use use) const {
+    constexpr int kFitting = kHeldBytes / sizeof(fetch(0));
+    constexpr int kInFlight = kFitting < 1 ? 1 : (kFitting > 8 ? 8 : kFitting);
     const Long step = Long(gridDim.y) * grid.team.size;
     const auto at = [&](Long row) { return offset(kBackwards ? rows - 1 - row : row); };
 #pragma unroll 1
@@ -171,7 +182,7 @@ struct Moments {
 
 // Sums are taken around the thread's first sample, and the mean is measured from the channel's,
 // which is `anchor`. So a mean far from 0 costs no precision, here or when the moments are merged.
-template <class T, int kWidth, bool kChannelsLast>
+template <class T, bool kBackwards, int kWidth, bool kChannelsLast>
 OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const void* input,
                            const Pack<T, kWidth>& anchor) {
   using A = Math<T>;
@@ -180,10 +191,11 @@ OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const
   if (walk.first_row >= walk.rows) return moments;
 
   const auto fetch = [&](Long offset) { return load<T, kWidth>(input, offset); };
-  const Pack<T, kWidth> origin = fetch(walk.offset(walk.first_row));
+  const Pack<T, kWidth> origin =
+      fetch(walk.offset(kBackwards ? walk.rows - 1 - walk.first_row : walk.first_row));
   A sum[kOwned] = {};
   A squares[kOwned] = {};
-  walk.template for_rows<8, false>(fetch, [&](Long, const Pack<T, kWidth>& x) {
+  walk.template for_rows<128, kBackwards>(fetch, [&](Long, const Pack<T, kWidth>& x) {
     moments.count += A(kWidth / kOwned);
     unrolled<kWidth>([&](int lane) {
       const int c = lane % kOwned;
@@ -211,7 +223,7 @@ OF_DEVICE void blend_into(void* running, Long channel, A momentum, const A (&fre
   });
 }
 
-template <class T, int kWidth, bool kChannelsLast, int kPhase>
+template <class T, int kWidth, bool kChannelsLast, int kPhase, class Formula = NoFormula>
 __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormParams p) {
   using A = Math<T>;
   using Walk = ChannelWalk<kWidth, kChannelsLast>;
@@ -221,6 +233,7 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
   A scale[kOwned], bias[kOwned];
   walk.read_channels(p.weight, A(1), scale);
   walk.read_channels(p.bias, A(0), bias);
+  const bool stores = kPhase == kFirstPass || !p.guard.tripped();
 
   A mean[kOwned], variance[kOwned];
   if constexpr (kPhase == kMapOnly) {
@@ -229,8 +242,9 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
   } else {
     Pack<T, kWidth> anchor{};
     if (walk.rows != 0) anchor = load<T, kWidth>(p.input, walk.offset(0));
+    // The end of the input was written last, and is the most likely to be in the cache.
     const auto moments = walk.template total<kPhase, Moments<A, kOwned>>(
-        [&] { return own_moments<T>(walk, p.input, anchor); });
+        [&] { return own_moments<T, kPhase == kFirstPass>(walk, p.input, anchor); });
     unrolled<kOwned>([&](int c) {
       mean[c] = cast<A>(anchor[c]) + moments.mean[c];
       variance[c] = moments.spread[c] / A(p.grid.samples);
@@ -245,17 +259,30 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
     write<A>(p.mean, walk.channel + c, mean[c]);
     write<A>(p.inverse_deviation, walk.channel + c, inverse_deviation);
   });
-  walk.template for_rows<8, kPhase == kSecondPass>(
-      [&](Long offset) { return load<T, kWidth>(p.input, offset); },
-      [&](Long offset, Pack<T, kWidth> x) {
-        unrolled<kWidth>([&](int lane) {
-          const int c = lane % kOwned;
-          x[lane] = cast<T>(fma(cast<A>(x[lane]) - mean[c], scale[c], bias[c]));
-        });
-        store(p.output, offset, x);
-      });
+  if (!stores) return;
 
-  if (kPhase == kMapOnly || !walk.leads() || p.guard.tripped()) return;
+  const auto normalise = [&](Pack<T, kWidth> x) {
+    unrolled<kWidth>([&](int lane) {
+      const int c = lane % kOwned;
+      x[lane] = cast<T>(fma(cast<A>(x[lane]) - mean[c], scale[c], bias[c]));
+    });
+    return x;
+  };
+  if constexpr (kSame<Formula, NoFormula>) {
+    walk.template for_rows<128, false>(
+        [&](Long offset) { return load<T, kWidth>(p.input, offset); },
+        [&](Long offset, const Pack<T, kWidth>& x) { store(p.output, offset, normalise(x)); });
+  } else {
+    using Offset = FlatOffset<Formula>;
+    walk.template for_rows<192, false>(
+        [&](Long offset) { return Formula::template fetch<kWidth>(p.epilogue, Offset{offset}); },
+        [&](Long offset, typename Formula::template Inputs<kWidth> inputs) {
+          inputs.input0 = normalise(inputs.input0);
+          Formula::store(p.epilogue, Offset{offset}, Formula::apply(p.epilogue, inputs));
+        });
+  }
+
+  if (kPhase == kMapOnly || !walk.leads()) return;
   unrolled<kOwned>([&](int c) { variance[c] *= A(p.grid.samples) / A(p.grid.samples - 1); });
   blend_into(p.running_mean, walk.channel, A(p.momentum), mean);
   blend_into(p.running_variance, walk.channel, A(p.momentum), variance);
@@ -277,17 +304,18 @@ struct GradSums {
   }
 };
 
-template <class T, int kWidth>
+// `Grad` is the gradient's pack, or what a Formula computes that from.
+template <class Grad, class T, int kWidth>
 struct GradRow {
-  Pack<T, kWidth> grad;
+  Grad grad;
   Pack<T, kWidth> input;
 };
 
-template <class T, int kWidth, bool kChannelsLast, int kPhase>
+template <class T, int kWidth, bool kChannelsLast, int kPhase, class Formula = NoFormula>
 __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNormGradParams p) {
   using A = Math<T>;
   using Walk = ChannelWalk<kWidth, kChannelsLast>;
-  using Row = GradRow<T, kWidth>;
+  using Row = GradRow<Pack<T, kWidth>, T, kWidth>;
   constexpr int kOwned = Walk::kOwned;
   using Sums = GradSums<A, kOwned>;
   const Walk walk(p.grid);
@@ -303,14 +331,31 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
   if constexpr (kPhase != kMapOnly) {
     sums = walk.template total<kPhase, Sums>([&] {
       Sums own{};
-      walk.template for_rows<4, false>(fetch, [&](Long, const Row& row) {
+      const auto add = [&](Long, const Row& row) {
         unrolled<kWidth>([&](int lane) {
           const int c = lane % kOwned;
           const A grad = cast<A>(row.grad[lane]);
           own.plain[c] += grad;
           own.weighted[c] = fma(grad, cast<A>(row.input[lane]) - mean[c], own.weighted[c]);
         });
-      });
+      };
+      if constexpr (kSame<Formula, NoFormula>) {
+        walk.template for_rows<192, false>(fetch, add);
+      } else {
+        using Offset = FlatOffset<Formula>;
+        using Sources = GradRow<typename Formula::template Inputs<kWidth>, T, kWidth>;
+        const bool stores = !p.prologue.guard.tripped();
+        walk.template for_rows<192, false>(
+            [&](Long offset) {
+              return Sources{Formula::template fetch<kWidth>(p.prologue, Offset{offset}),
+                             load<T, kWidth>(p.input, offset)};
+            },
+            [&](Long offset, const Sources& row) {
+              const auto outputs = Formula::apply(p.prologue, row.grad);
+              if (stores) Formula::store(p.prologue, Offset{offset}, outputs);
+              add(offset, Row{outputs.output0, row.input});
+            });
+      }
       return own;
     });
   }
@@ -331,7 +376,8 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
   });
   if (p.input_grad == nullptr) return;
   const bool training = kPhase != kMapOnly && p.training;
-  walk.template for_rows<4, kPhase == kSecondPass>(fetch, [&](Long offset, Row row) {
+  // In one launch, a thread reads back only what it has stored itself.
+  walk.template for_rows<128, kPhase == kSecondPass>(fetch, [&](Long offset, Row row) {
     unrolled<kWidth>([&](int lane) {
       const int c = lane % kOwned;
       A grad = cast<A>(row.grad[lane]);

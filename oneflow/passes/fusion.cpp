@@ -1,0 +1,100 @@
+// Note: Fusion.
+//
+// Before a pointwise op or a batch norm launches, this pass looks in the window for instructions
+// that use its results, and hoists them into it. Their formulas become one PointwiseProgram, whose
+// values stay in registers (on the CPU, in the L1 cache). A result that the window releases, and
+// that nothing else reads, is never written and never takes memory.
+//
+// Where a window ends can depend on timing, so nothing may show whether ops were fused. The kernels
+// keep every bit (kernels/fused.h). A member crosses nothing that it conflicts with
+// (fusion_hoist.h). And a failure spoils the same results: faulty operands are left alone, and a
+// result is written only if all its writers were in doubt of just the checks that the fused
+// instruction is (fusion_chain.h).
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "oneflow/kernels/fused.h"
+#include "oneflow/passes/fusion_budget.h"
+#include "oneflow/passes/fusion_rules.h"
+#include "oneflow/vm/counters.h"
+#include "oneflow/vm/window_pass.h"
+#include "oneflow/vm/worker.h"
+
+namespace oneflow::passes {
+namespace {
+
+vm::Counter fused_chains("fusion.pointwise");
+vm::Counter fused_batch_norms("fusion.batch_norm");
+vm::Counter fused_batch_norm_grads("fusion.batch_norm_grad");
+vm::Counter absorbed_instructions("fusion.instructions_absorbed");
+vm::Counter unwritten_results("fusion.results_unwritten");
+vm::Counter postponed_fusions("fusion.not_yet_worthwhile");
+
+vm::Counter& counter_of(const vm::Instruction& fused) {
+  if (fused.is(kernels::kFusedBatchNorm)) return fused_batch_norms;
+  return fused.is(kernels::kFusedBatchNormGrad) ? fused_batch_norm_grads : fused_chains;
+}
+
+class FusionPass final : public vm::WindowPass {
+ public:
+  explicit FusionPass(vm::Worker& worker) : budget_(worker.stream().device().is_cpu()) {}
+
+  bool may_rewrite(const vm::Instruction& front) const override {
+    return can_lead_fusion(front) && std::ranges::find(postponed_, front.order) == postponed_.end();
+  }
+
+  void rewrite(vm::Worker& worker, std::span<vm::Instruction> ahead) override {
+    if (!may_rewrite(ahead[0])) return;
+    const Fusion* fusion = finder_.find(worker, ahead);
+    if (fusion == nullptr) return;
+    if (const std::optional<uint32_t> id = budget_.admit(*fusion, ahead, finder_.members())) {
+      apply(*fusion, *id, ahead);
+    } else {
+      postpone(ahead);
+    }
+  }
+
+ private:
+  template <class Visitor>
+  void for_each_later_member(std::span<vm::Instruction> ahead, Visitor visit) const {
+    for (size_t i = 1; i < std::min(ahead.size(), vm::kLookahead); ++i) {
+      if (finder_.members()[i]) visit(ahead[i]);
+    }
+  }
+
+  void apply(const Fusion& fusion, uint32_t id, std::span<vm::Instruction> ahead) const {
+    vm::Instruction& head = ahead[0];
+    head.operands = fusion.operands();
+    head.attributes = fusion.attributes(id);
+    head.kernel = fusion.kernel;
+    for_each_later_member(ahead, [](vm::Instruction& member) { member.kernel = &vm::kAbsorbed; });
+    counter_of(head).add();
+    absorbed_instructions.add(finder_.members().count() - 1);
+    unwritten_results.add(fusion.bound.unwritten);
+  }
+
+  // The members launch one by one. If each led the rest again, a chain would take quadratic time
+  // and all its tails would count as programs.
+  void postpone(std::span<vm::Instruction> ahead) {
+    std::erase_if(postponed_, [&](uint64_t order) { return order < ahead[0].order; });
+    for_each_later_member(
+        ahead, [&](const vm::Instruction& member) { postponed_.push_back(member.order); });
+    postponed_fusions.add();
+  }
+
+  FusionFinder finder_;
+  FusionBudget budget_;
+  std::vector<uint64_t> postponed_;  // Instruction::order
+};
+
+[[maybe_unused]] const bool kInstalled = [] {
+  vm::set_window_pass_factory([](vm::Worker& worker) -> std::unique_ptr<vm::WindowPass> {
+    return std::make_unique<FusionPass>(worker);
+  });
+  return true;
+}();
+
+}  // namespace
+}  // namespace oneflow::passes

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "oneflow/passes/fusion_rules.h"
+
+namespace oneflow::passes {
+
+// Decides when a program is worth having. A new one takes a place in a bounded table for good, and
+// on a GPU a compilation, which costs as much as ten thousand launches. So it must either come up
+// a few times ahead of the same ops, as it does in a loop, or have missed savings as large as that
+// cost. Shapes play no part in the first test, and time in neither.
+class FusionBudget {
+ public:
+  explicit FusionBudget(bool on_cpu) : on_cpu_(on_cpu) {}
+
+  // The id of the fusion's program, if it is to be used.
+  std::optional<uint32_t> admit(const Fusion& fusion, std::span<const vm::Instruction> ahead,
+                                const Hoist::Members& members);
+
+ private:
+  bool on_cpu_;
+  // The keys are hashes of a program and its kernel. For `sightings_`, also of what follows.
+  std::unordered_map<uint64_t, uint32_t> admitted_;
+  std::unordered_map<uint64_t, int> sightings_;
+  std::unordered_map<uint64_t, double> missed_seconds_;
+};
+
+}  // namespace oneflow::passes

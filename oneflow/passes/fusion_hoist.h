@@ -1,0 +1,67 @@
+#pragma once
+
+// Which of a window's instructions may move up into its first, and what is dead after them.
+
+#include <bitset>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "oneflow/vm/window_pass.h"
+
+namespace oneflow::passes {
+
+// Walks the window once. Each instruction on the way is either taken as a member, or passed over.
+class Hoist {
+ public:
+  using Members = std::bitset<vm::kLookahead>;
+
+  // The first instruction is a member from the start.
+  void start(vm::Worker& worker, std::span<const vm::Instruction> ahead);
+
+  const vm::Instruction& head() const { return ahead_[0]; }
+  bool on_cpu() const { return on_cpu_; }
+  const Members& members() const { return members_; }
+  int passed_over() const { return passed_over_; }
+
+  // The next instruction that has a kernel. Null once there is one that nothing may cross.
+  const vm::Instruction* next();
+  // Makes a member of what next() has just returned.
+  void take() { members_.set(position_); }
+  // Later members keep clear of this access, as if they had passed over it.
+  void protect(const vm::Operand& operand);
+  // Whether the instruction does the same if it runs ahead of all that has been passed over.
+  bool is_independent(const vm::Instruction& instruction) const;
+
+  // The unsettled checks that an operand brings to the instruction, as slots of the stream's ledger
+  // (see vm/faults.h). None if the instruction must launch alone.
+  std::optional<uint64_t> doubts_of(const vm::Instruction& instruction,
+                                    const vm::Operand& operand) const;
+
+  // Bit i is set if nothing but the members uses storage i before the window releases it.
+  uint64_t find_dead(std::span<const vm::Storage* const> storages) const;
+
+ private:
+  struct Use {
+    const vm::Storage* storage;
+    bool writes;
+  };
+
+  std::span<const vm::Instruction> ahead_;
+  const vm::CheckLedger* ledger_ = nullptr;
+  bool on_cpu_ = false;
+  size_t position_ = 0;
+  int passed_over_ = 0;
+  Members members_;
+  std::vector<Use> crossed_;
+};
+
+inline bool writes(const vm::Operand& operand) { return operand.access != vm::Access::kRead; }
+
+// Whether the operand leaves nothing of what its storage held.
+inline bool replaces_all(const vm::Operand& operand) {
+  return operand.access == vm::Access::kWrite && vm::covers_storage(operand);
+}
+
+}  // namespace oneflow::passes
