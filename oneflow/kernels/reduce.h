@@ -52,9 +52,9 @@ struct SoftmaxAttrs {
   bool log = false;
 };
 
-// Operands: output, input, of one floating dtype.
+// Operands: output, input, of one floating dtype, except that 16-bit floats may give float32.
 inline constexpr vm::KernelSpec kSoftmax{"softmax", {.light = true}};
-// Operands: the input's gradient, the output's gradient, the output.
+// Operands: the input's gradient, the output's gradient, the output. Each has its tensor's dtype.
 inline constexpr vm::KernelSpec kSoftmaxGrad{"softmax_grad", {.light = true}};
 
 }  // namespace oneflow::kernels

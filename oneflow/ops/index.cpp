@@ -5,7 +5,6 @@
 #include "oneflow/ops/join.h"
 #include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
-#include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
@@ -171,32 +170,6 @@ Value nonzero(const Tensor& input, bool as_tuple) {
   return narrow(stack(axes, 1), 1, 0, input.rank());
 }
 
-Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding,
-                 std::optional<double> max_norm, double /*norm_type*/, bool scale_grad_by_freq,
-                 bool sparse) {
-  OF_CHECK_AS(kNotImplemented, !max_norm && !scale_grad_by_freq && !sparse,
-              "max_norm, scale_grad_by_freq and sparse are not supported");
-  OF_CHECK(weight.rank() == 2, "the weight must be a matrix, but has shape ", weight.shape());
-  const int64_t rows = weight.size(0);
-  OF_CHECK(!padding || (*padding >= -rows && *padding < rows), "padding_idx is not one of the ",
-           rows, " rows");
-  check_same_device(weight, ids);
-  Dims shape = ids.shape();
-  shape.push_back(weight.size(1));
-  Lookup lookup(shape);
-  lookup.walk(ids.rank(), 1);
-  lookup.index_by(unsqueeze(ids, -1), weight, 0, false);
-
-  Tensor result = lookup.read(detach(weight));
-  record_linear("EmbeddingBackward", weight, result,
-                [lookup, padding, table = weight.shape()](const Tensor& grad) {
-                  Tensor sums = lookup.write(zeros_on(grad, table), grad, true);
-                  if (padding) fill_(select(sums, 0, *padding), 0);
-                  return sums;
-                });
-  return result;
-}
-
 Tensor one_hot(const Tensor& labels, int64_t classes) {
   OF_CHECK(labels.dtype() == DType::kInt64, "expected int64 labels, but their dtype is ",
            labels.dtype());
@@ -238,10 +211,6 @@ const OpTable table{
               "Fills the slices at the given positions along a dimension."),
     OF_WRITER("index_put", "(input, indices, values, accumulate=False)", index_put_with_masks_,
               "Writes or adds `values` to the elements that a tuple of index tensors picks."),
-    def("embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, "
-        "scale_grad_by_freq=False, sparse=False)",
-        kHidden, embedding,
-        "The rows of `weight` that `input` names. Row padding_idx gets no gradient."),
     def("one_hot(tensor, num_classes=-1)", kHidden, one_hot,
         "Adds a last dimension that is 1 at each label and 0 elsewhere."),
 };

@@ -10,19 +10,24 @@
 
 namespace oneflow::ops {
 
-void Lookup::index_by(const Tensor& index, const Tensor& source, int source_axis,
-                      bool allow_negative) {
+Tensor checked_indices(const Tensor& indices, int64_t size, bool allow_negative) {
+  const Tensor raw = contiguous(to_dtype(indices, DType::kInt64));
+  Tensor checked = blank(raw.shape(), DType::kInt64, raw.device());
+  dispatch(raw.device(), kernels::kCheckIndex, vm::IndexRange{size, allow_negative},
+           {writes(checked), reads(raw)});
+  return checked;
+}
+
+Tensor Lookup::index_by(const Tensor& index, const Tensor& source, int source_axis,
+                        bool allow_negative) {
   OF_CHECK(index.dtype() == DType::kInt64 || index.dtype() == DType::kInt32,
            "expected int64 or int32 indices, but their dtype is ", index.dtype());
   const int64_t size = source.rank() == 0 ? 1 : source.shape()[source_axis];
   OF_CHECK_AS(kIndex, size > 0 || index.numel() == 0, "cannot index dimension ", source_axis,
               ", which has size 0");
-  const Tensor raw = contiguous(to_dtype(to_device(index, source.device()), DType::kInt64));
-  Tensor checked = blank(raw.shape(), DType::kInt64, raw.device());
-  dispatch(raw.device(), kernels::kCheckIndex, vm::IndexRange{size, allow_negative},
-           {writes(checked), reads(raw)});
   indexed_axes_.push_back(source_axis);
-  indices_.push_back(std::move(checked));
+  return indices_.emplace_back(
+      checked_indices(to_device(index, source.device()), size, allow_negative));
 }
 
 void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,

@@ -6,6 +6,9 @@
 
 namespace oneflow::ops {
 
+// The indices as contiguous int64 from 0 to size - 1. One that is out of range is a late error.
+Tensor checked_indices(const Tensor& indices, int64_t size, bool allow_negative);
+
 // Says, for each position of a result, which element of an indexed tensor it stands for.
 class Lookup {
  public:
@@ -15,8 +18,8 @@ class Lookup {
   // A step along `axis` of the result is a step along `source_axis` of the indexed tensor.
   void walk(int axis, int source_axis) { walked_[axis] = source_axis; }
   // The position along `source_axis` is read from `index`, which is broadcast to the result. Its
-  // values are checked against `source`, whose device it is moved to.
-  void index_by(const Tensor& index, const Tensor& source, int source_axis, bool allow_negative);
+  // values are checked against `source`, whose device it is moved to. Returns them as checked.
+  Tensor index_by(const Tensor& index, const Tensor& source, int source_axis, bool allow_negative);
 
   const Dims& shape() const { return shape_; }
 

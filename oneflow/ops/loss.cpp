@@ -1,8 +1,12 @@
 // The classification losses. The others are compositions in oneflow.nn.functional.
 
+#include "oneflow/ops/autocast.h"
 #include "oneflow/ops/copy.h"
+#include "oneflow/ops/cross_entropy.h"
 #include "oneflow/ops/index.h"
+#include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/softmax.h"
@@ -26,21 +30,35 @@ Tensor weighted_by_class(const Tensor& scores, const Tensor& weight) {
   return scores * view(weight, shape);
 }
 
+// The two older flags, where given, override `reduction`.
+std::string chosen_reduction(std::optional<bool> size_average, std::optional<bool> reduce,
+                             const std::string& reduction) {
+  if (!size_average && !reduce) return reduction;
+  if (!reduce.value_or(true)) return "none";
+  return size_average.value_or(true) ? "mean" : "sum";
+}
+
 void check_arguments(const Tensor& input, const Tensor& target, const Tensor& weight,
-                     const std::string& reduction) {
+                     const std::string& reduction, DType dtype) {
   OF_CHECK_AS(kValue, reduction == "none" || reduction == "mean" || reduction == "sum", reduction,
               " is not a valid value for reduction");
   check_floating(input);
   check_same_device(input, target);
-  check_same_dtype_and_device(input, weight);
+  check_same_device(input, weight);
+  OF_CHECK(!weight.defined() || weight.dtype() == dtype, "expected a weight of dtype ", dtype,
+           ", but it is ", weight.dtype());
   const int64_t classes = input.size(class_axis(input));
   OF_CHECK(!weight.defined() || weight.shape() == Dims{classes},
            "expected a weight for each of the ", classes, " classes, but its shape is ",
            weight.shape());
 }
 
-Tensor loss_of_labels(const Tensor& scores, const Tensor& target, const Tensor& weight,
-                      int64_t ignore_index, const std::string& reduction, double smoothing) {
+struct Labels {
+  Tensor counted;
+  Tensor classes;  // checked, and 0 where not counted
+};
+
+Labels read_labels(const Tensor& scores, const Tensor& target, int64_t ignore_index) {
   const int axis = class_axis(scores);
   Dims expected = scores.shape();
   expected.erase(axis);
@@ -52,23 +70,54 @@ Tensor loss_of_labels(const Tensor& scores, const Tensor& target, const Tensor& 
               "the input has a batch of ", scores.size(0), " but the target has ", labels.size(0));
   OF_CHECK(labels.shape() == expected, "expected a target of shape ", expected, " for the input ",
            scores.shape(), ", but it has shape ", target.shape());
+  OF_CHECK_AS(kIndex, scores.size(axis) > 0 || labels.numel() == 0, "the input ", scores.shape(),
+              " has no classes");
+  const Tensor counted = contiguous(pw::ne(labels, ignore_index));
+  return {counted, checked_indices(pw::where(counted, labels, 0), scores.size(axis), false)};
+}
 
-  const Tensor counted = pw::ne(labels, ignore_index);
-  const Tensor classes = pw::where(counted, labels, 0);
-  Tensor gains = widened(squeeze(gather(scores, axis, unsqueeze(classes, axis)), Dims{axis}));
-  Tensor shares = counted;
-  if (weight.defined()) {
-    shares = pw::where(counted, widened(index(weight, {classes})), 0);
-    gains = gains * shares;
-  }
+// The loss at each position, from log-probabilities.
+Tensor losses_of_scores(const Tensor& scores, const Labels& labels, const Tensor& weight,
+                        double smoothing) {
+  const int axis = class_axis(scores);
+  Tensor gains =
+      widened(squeeze(gather(scores, axis, unsqueeze(labels.classes, axis)), Dims{axis}));
+  if (weight.defined())
+    gains = gains * pw::where(labels.counted, widened(index(weight, {labels.classes})), 0);
   if (smoothing > 0) {
     const Tensor spread = mean(weighted_by_class(scores, weight), Dims{axis}, false, gains.dtype());
     gains = gains * (1 - smoothing) + spread * smoothing;
   }
-  Tensor loss = pw::where(counted, -gains, 0);
-  if (reduction != "none") loss = sum(loss);
-  if (reduction == "mean") loss = loss / sum(shares);
-  return to_dtype(loss, scores.dtype());
+  return pw::where(labels.counted, -gains, 0);
+}
+
+// The same from logits, of which it makes no copy if the classes are adjacent in memory.
+Tensor losses_of_logits(const Tensor& logits, const Labels& labels, const Tensor& weight,
+                        double smoothing) {
+  const Tensor weights = weight.defined() ? contiguous(widened(weight)) : weight;
+  if (logits.rank() == 2) {
+    return cross_entropy_of_rows(contiguous(logits), labels.classes, labels.counted, weights,
+                                 smoothing);
+  }
+  const int axis = class_axis(logits);
+  Dims order;
+  for (int other = 0; other < logits.rank(); ++other) {
+    if (other != axis) order.push_back(other);
+  }
+  order.push_back(axis);
+  const Tensor rows =
+      view(contiguous(permute(logits, order)), {labels.classes.numel(), logits.size(axis)});
+  return view(cross_entropy_of_rows(rows, flatten(labels.classes), flatten(labels.counted), weights,
+                                    smoothing),
+              labels.classes.shape());
+}
+
+Tensor reduced(const Tensor& losses, const Labels& labels, const Tensor& weight,
+               const std::string& reduction) {
+  if (reduction == "none") return losses;
+  if (reduction == "sum") return sum(losses);
+  if (!weight.defined()) return sum(losses) / sum(labels.counted);
+  return sum(losses) / sum(pw::where(labels.counted, widened(index(weight, {labels.classes})), 0));
 }
 
 Tensor loss_of_probabilities(const Tensor& scores, const Tensor& target, const Tensor& weight,
@@ -85,29 +134,44 @@ Tensor loss_of_probabilities(const Tensor& scores, const Tensor& target, const T
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
-                int64_t ignore_index, const std::string& reduction) {
-  check_arguments(input, target, weight, reduction);
-  return loss_of_labels(input, target, weight, ignore_index, reduction, 0);
+                std::optional<bool> size_average, int64_t ignore_index, std::optional<bool> reduce,
+                const std::string& given_reduction) {
+  const std::string reduction = chosen_reduction(size_average, reduce, given_reduction);
+  check_arguments(input, target, weight, reduction, input.dtype());
+  const Labels labels = read_labels(input, target, ignore_index);
+  return to_dtype(reduced(losses_of_scores(input, labels, weight, 0), labels, weight, reduction),
+                  input.dtype());
 }
 
-Tensor cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
-                     int64_t ignore_index, const std::string& reduction, double smoothing) {
-  check_arguments(input, target, weight, reduction);
+Tensor cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& given_weight,
+                     std::optional<bool> size_average, int64_t ignore_index,
+                     std::optional<bool> reduce, const std::string& given_reduction,
+                     double smoothing) {
+  const std::string reduction = chosen_reduction(size_average, reduce, given_reduction);
+  const DType dtype = is_autocast(input) ? DType::kFloat32 : input.dtype();
+  const Tensor weight = autocast_float(given_weight);
+  check_arguments(input, target, weight, reduction, dtype);
   OF_CHECK(smoothing >= 0 && smoothing <= 1, "label_smoothing must be from 0 to 1, but is ",
            smoothing);
-  const Tensor scores = log_softmax(input, class_axis(input));
-  if (target.shape() != input.shape())
-    return loss_of_labels(scores, target, weight, ignore_index, reduction, smoothing);
-  OF_CHECK(ignore_index < 0, "ignore_index does not apply to a target of probabilities");
-  return loss_of_probabilities(scores, target, weight, reduction, smoothing);
+  const auto scores = [&] { return log_softmax(input, class_axis(input), dtype); };
+  if (target.shape() == input.shape()) {
+    OF_CHECK(ignore_index < 0, "ignore_index does not apply to a target of probabilities");
+    return loss_of_probabilities(scores(), target, weight, reduction, smoothing);
+  }
+  const Labels labels = read_labels(input, target, ignore_index);
+  const Tensor losses = needs_grad(weight) ? losses_of_scores(scores(), labels, weight, smoothing)
+                                           : losses_of_logits(input, labels, weight, smoothing);
+  return to_dtype(reduced(losses, labels, weight, reduction), dtype);
 }
 
+#define OF_PARAMETERS                                                               \
+  "input, target, weight=None, size_average=None, ignore_index=-100, reduce=None, " \
+  "reduction='mean'"
+
 const OpTable table{
-    def("nll_loss(input, target, weight=None, *, ignore_index=-100, reduction='mean')", kHidden,
-        nll_loss, "The negative of each target class's log-probability."),
-    def("cross_entropy(input, target, weight=None, *, ignore_index=-100, reduction='mean', "
-        "label_smoothing=0.0)",
-        kHidden, cross_entropy,
+    def("nll_loss(" OF_PARAMETERS ")", kHidden, nll_loss,
+        "The negative of each target class's log-probability."),
+    def("cross_entropy(" OF_PARAMETERS ", label_smoothing=0.0)", kHidden, cross_entropy,
         "The cross-entropy of logits against class indices or class probabilities."),
 };
 

@@ -2,6 +2,7 @@
 
 #include "oneflow/kernels/reduce.h"
 #include "oneflow/ops/along_axis.h"
+#include "oneflow/ops/autocast.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
@@ -11,13 +12,13 @@
 namespace oneflow::ops {
 namespace {
 
-Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool log) {
+Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool log, DType dtype) {
   // The composed form can be differentiated again.
   if (grad_enabled()) {
     if (log) return grad - pw::exp(result) * sum(grad, Dims{axis}, true);
     return result * (grad - sum(grad * result, Dims{axis}, true));
   }
-  Tensor input_grad = blank(result.shape(), result.dtype(), result.device());
+  Tensor input_grad = blank(result.shape(), dtype, result.device());
   dispatch(result.device(), kernels::kSoftmaxGrad, kernels::SoftmaxAttrs{log},
            {around_axis(writes(input_grad), axis), around_axis(reads(contiguous(grad)), axis),
             around_axis(reads(result), axis)});
@@ -27,28 +28,41 @@ Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool l
 template <bool kLog>
 Tensor normalize(const Tensor& given, int64_t dim, std::optional<DType> dtype) {
   const int axis = wrap_dim(dim, given.rank());
-  const Tensor input = contiguous(to_dtype(given, dtype.value_or(given.dtype())));
+  const DType wanted = dtype.value_or(given.dtype());
+  // The kernel widens as it reads.
+  const Tensor input =
+      contiguous(wanted == math_dtype(given.dtype()) ? given : to_dtype(given, wanted));
   check_floating(input);
-  Tensor result = blank(input.shape(), input.dtype(), input.device());
+  Tensor result = blank(input.shape(), wanted, input.device());
   dispatch(input.device(), kernels::kSoftmax, kernels::SoftmaxAttrs{kLog},
            {around_axis(writes(result), axis), around_axis(reads(input), axis)});
   if (needs_grad(input)) {
     record(kLog ? "LogSoftmaxBackward" : "SoftmaxBackward", {input}, {result}, {result},
-           [axis](Backward& step) {
-             step.results[0] = input_gradient(step.grad(), step.saved(0), axis, kLog);
+           [axis, narrow = input.dtype()](Backward& step) {
+             step.results[0] = input_gradient(step.grad(), step.saved(0), axis, kLog, narrow);
            });
   }
   return result;
 }
 
+template <bool kLog>
+Tensor normalize_with_autocast(const Tensor& input, int64_t dim, std::optional<DType> dtype) {
+  if (!dtype && !input.device().is_cpu() && is_autocast(input)) dtype = DType::kFloat32;
+  return normalize<kLog>(input, dim, dtype);
+}
+
 const OpTable table{
-    def("softmax(input, dim, dtype=None)", kBoth, normalize<false>,
+    def("softmax(input, dim, dtype=None)", kBoth, normalize_with_autocast<false>,
         "exp(input), scaled to sum to 1 along a dimension."),
-    def("log_softmax(input, dim, dtype=None)", kBoth, normalize<true>,
+    def("log_softmax(input, dim, dtype=None)", kBoth, normalize_with_autocast<true>,
         "The logarithm of softmax, computed without underflow."),
 };
 
 }  // namespace
+
+Tensor softmax(const Tensor& input, int64_t dim, std::optional<DType> dtype) {
+  return normalize<false>(input, dim, dtype);
+}
 
 Tensor log_softmax(const Tensor& input, int64_t dim, std::optional<DType> dtype) {
   return normalize<true>(input, dim, dtype);

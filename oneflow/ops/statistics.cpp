@@ -1,5 +1,7 @@
 // Reductions that are compositions of simpler ones.
 
+#include "oneflow/ops/statistics.h"
+
 #include <cmath>
 
 #include "oneflow/ops/copy.h"
@@ -55,25 +57,6 @@ struct WithMean<kSpread> {
     return {kSpread(input, dims, option, keepdim), mean(input, dims, keepdim)};
   }
 };
-
-Tensor vector_norm(const Tensor& input, double order, const Axes& dims, bool keepdim,
-                   std::optional<DType> dtype) {
-  const DType result_dtype = dtype.value_or(input.dtype());
-  const Tensor x = widened(to_dtype(input, result_dtype));
-  Tensor norm;
-  if (order == 2) {
-    norm = root(sum(pw::square(x), dims, keepdim), 0.5);
-  } else if (order == 1) {
-    norm = sum(pw::abs(x), dims, keepdim);
-  } else if (order == 0) {
-    norm = sum(pw::abs(pw::sign(x)), dims, keepdim);
-  } else if (std::isinf(order)) {
-    norm = order > 0 ? amax(pw::abs(x), dims, keepdim) : amin(pw::abs(x), dims, keepdim);
-  } else {
-    norm = root(sum(root(pw::abs(x), order), dims, keepdim), 1 / order);
-  }
-  return to_dtype(norm, result_dtype);
-}
 
 Tensor named_norm(const Tensor& input, const std::optional<std::string>& name, const Axes& dims,
                   bool keepdim, std::optional<DType> dtype) {
@@ -143,4 +126,24 @@ const OpTable table{
 };
 
 }  // namespace
+
+Tensor vector_norm(const Tensor& input, double order, const Axes& dims, bool keepdim,
+                   std::optional<DType> dtype) {
+  const DType result_dtype = dtype.value_or(input.dtype());
+  const Tensor x = widened(to_dtype(input, result_dtype));
+  Tensor norm;
+  if (order == 2) {
+    norm = root(sum(pw::square(x), dims, keepdim), 0.5);
+  } else if (order == 1) {
+    norm = sum(pw::abs(x), dims, keepdim);
+  } else if (order == 0) {
+    norm = sum(pw::abs(pw::sign(x)), dims, keepdim);
+  } else if (std::isinf(order)) {
+    norm = order > 0 ? amax(pw::abs(x), dims, keepdim) : amin(pw::abs(x), dims, keepdim);
+  } else {
+    norm = root(sum(root(pw::abs(x), order), dims, keepdim), 1 / order);
+  }
+  return to_dtype(norm, result_dtype);
+}
+
 }  // namespace oneflow::ops

@@ -53,6 +53,11 @@ LAYERS = [
     case("BatchNorm1d", LINE, 4, affine=False),
     case("BatchNorm2d", IMAGE, 4, eps=0.1, momentum=0.3),
     case("BatchNorm3d", VOLUME, 4, track_running_stats=False),
+    case("LayerNorm", LINE, 9),
+    case("LayerNorm", IMAGE, (7, 6), eps=0.1, bias=False),
+    case("LayerNorm", LINE, [9], elementwise_affine=False),
+    case("RMSNorm", LINE, 9),
+    case("RMSNorm", IMAGE, (7, 6), 0.1, False),
     case("Dropout", LINE, 0.0),
     case("Dropout1d", LINE, 1.0),
     case("Dropout2d", IMAGE, 1.0, inplace=True),
@@ -234,10 +239,9 @@ def test_misuse_raises_pytorchs_exception(library, error, misuse):
         misuse(library.nn, library.ones)
 
 
-@pytest.mark.parametrize("option", ["max_norm", "scale_grad_by_freq", "sparse"])
-def test_unsupported_embedding_options_are_refused(option):
-    with pytest.raises(NotImplementedError, match=f"{option}=True"):
-        nn.Embedding(2, 2, **{option: True})
+def test_a_sparse_embedding_is_refused():
+    with pytest.raises(NotImplementedError, match="sparse"):
+        nn.Embedding(2, 2, sparse=True)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "oneflow/kernels/cpu/copy.h"
+#include "oneflow/kernels/cpu/exponentials.h"
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/lines.h"
 #include "oneflow/kernels/cpu/parallel.h"
@@ -14,7 +15,6 @@ namespace oneflow::kernels::cpu {
 namespace {
 
 constexpr int64_t kMaxLines = Lines::kStripWidth;
-constexpr int64_t kVector = 16;
 
 // Up to kMaxLines lines: consecutive ones if inner is 1, and otherwise a strip.
 struct Batch {
@@ -58,40 +58,12 @@ struct Batch {
 };
 
 template <class T>
-OF_VECTORISED void exp_of_vectors(T* out, const T* in, int64_t vectors) {
-  // Masked logits are common, and libmvec takes a slow path for a result that underflows.
-  constexpr T kUnderflow = sizeof(T) == 4 ? -104 : -746;
-  for (int64_t first = 0; first < vectors * kVector; first += kVector) {
-    T powers[kVector];
-#pragma omp simd
-    for (int64_t i = 0; i < kVector; ++i)
-      powers[i] = in[first + i] < kUnderflow ? 0 : in[first + i];
-#pragma omp simd
-    for (int64_t i = 0; i < kVector; ++i) powers[i] = math::exp(powers[i]);
-#pragma omp simd
-    for (int64_t i = 0; i < kVector; ++i) {
-      const T power = powers[i];
-      out[first + i] = in[first + i] < kUnderflow ? 0 : power;
-    }
-  }
-}
-
-// See the note "Whole vectors" in vector_math.h.
-template <class T>
-void exponentiate(T* out, const T* in, const Batch& batch) {
+void exponentiate_batch(T* out, const T* in, const Batch& batch) {
   const bool consecutive = batch.inner == 1 || batch.inner == batch.lines;
   const int64_t runs = consecutive ? 1 : batch.length;
   const int64_t count = consecutive ? batch.lines * batch.length : batch.lines;
-  const int64_t whole = count / kVector * kVector;
-  for (int64_t run = 0; run < runs; ++run) {
-    const int64_t first = run * batch.inner;
-    exp_of_vectors(out + first, in + first, count / kVector);
-    if (whole == count) continue;
-    T padded[kVector] = {};
-    std::copy_n(in + first + whole, count - whole, padded);
-    exp_of_vectors(padded, padded, 1);
-    std::copy_n(padded, count - whole, out + first + whole);
-  }
+  for (int64_t run = 0; run < runs; ++run)
+    exponentiate(out + run * batch.inner, in + run * batch.inner, count);
 }
 
 template <class T>
@@ -101,7 +73,7 @@ OF_VECTORISED void softmax_batch(T* out, const T* in, Batch batch, bool log) {
   T factors[kMaxLines];
   batch.fold_lines<ReduceOp::kMax>(peaks, [&](int64_t i) { return in[i]; });
   batch.for_each([&](int64_t i, int64_t line) { out[i] = in[i] - peaks[line]; });
-  exponentiate(out, out, batch);
+  exponentiate_batch(out, out, batch);
   batch.fold_lines<ReduceOp::kSum>(sums, [&](int64_t i) { return out[i]; });
   if (log) {
     // This loop stays scalar, so that a line's result does not depend on its place in the batch.
@@ -124,7 +96,7 @@ OF_VECTORISED void softmax_grad_batch(T* out, const T* grad, const T* result, Ba
   double sums[kMaxLines];
   if (log) {
     batch.fold_lines<ReduceOp::kSum>(sums, [&](int64_t i) { return grad[i]; });
-    exponentiate(out, result, batch);
+    exponentiate_batch(out, result, batch);
     batch.for_each(
         [&](int64_t i, int64_t line) { out[i] = grad[i] - out[i] * static_cast<T>(sums[line]); });
   } else {

@@ -4,8 +4,11 @@
 // launches them through this list, and the tests compile them through it.
 
 #include "oneflow/kernels/cuda/device/batch_norm.cuh"
+#include "oneflow/kernels/cuda/device/cross_entropy.cuh"
+#include "oneflow/kernels/cuda/device/embedding.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
 #include "oneflow/kernels/cuda/device/index.cuh"
+#include "oneflow/kernels/cuda/device/layer_norm.cuh"
 #include "oneflow/kernels/cuda/device/optimizer.cuh"
 #include "oneflow/kernels/cuda/device/pool.cuh"
 #include "oneflow/kernels/cuda/device/reduce.cuh"
@@ -24,6 +27,18 @@ inline constexpr BatchNormKernel<BatchNormParams> kBatchNorm{"batch_norm.cuh", "
 inline constexpr BatchNormKernel<BatchNormGradParams> kBatchNormGrad{"batch_norm.cuh",
                                                                      "batch_norm_grad"};
 
+// Arguments: dtype, whether it smooths the labels.
+using CrossEntropyKernel = KernelTemplate<CrossEntropyParams, DType, bool>;
+inline constexpr CrossEntropyKernel kCrossEntropy{"cross_entropy.cuh", "cross_entropy"};
+inline constexpr CrossEntropyKernel kCrossEntropyGrad{"cross_entropy.cuh", "cross_entropy_grad"};
+
+inline constexpr KernelTemplate<EmbeddingGradParams> kFindRowStarts{"embedding.cuh",
+                                                                    "find_row_starts"};
+// Arguments: dtype, pack width.
+using EmbeddingKernel = KernelTemplate<EmbeddingGradParams, DType, int>;
+inline constexpr EmbeddingKernel kAddChunks{"embedding.cuh", "add_chunks"};
+inline constexpr EmbeddingKernel kEmbeddingGrad{"embedding.cuh", "embedding_grad"};
+
 inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "arange"};
 // Arguments: the output's dtype, the samples' dtype, random::Distribution.
 inline constexpr KernelTemplate<RandomParams, DType, DType, int> kRandom{"generate.cuh",
@@ -32,8 +47,8 @@ inline constexpr KernelTemplate<RandomParams, DType, DType, int> kRandom{"genera
 inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};
 inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "check_index"};
-// Arguments: dtype, the number of indices and, for a scatter, whether it accumulates.
-inline constexpr KernelTemplate<IndexParams, DType, int> kGather{"index.cuh", "gather"};
+// Arguments: dtype, the number of indices, and a gather's pack width or whether a scatter adds.
+inline constexpr KernelTemplate<IndexParams, DType, int, int> kGather{"index.cuh", "gather"};
 inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.cuh", "scatter"};
 // Arguments: the number of indices.
 inline constexpr KernelTemplate<OrderedScatterParams, int> kListTargets{"index.cuh",
@@ -41,6 +56,15 @@ inline constexpr KernelTemplate<OrderedScatterParams, int> kListTargets{"index.c
 // Arguments: dtype, whether it accumulates.
 inline constexpr KernelTemplate<OrderedScatterParams, DType, bool> kScatterInOrder{
     "index.cuh", "scatter_in_order"};
+
+// Arguments: the dtypes of the output (or its gradient), the input, the parameters and, forward
+// only, the addend; pack width, packs per thread, whether there is an addend.
+inline constexpr KernelTemplate<LayerNormParams, DType, DType, DType, DType, int, int, bool>
+    kLayerNorm{"layer_norm.cuh", "layer_norm"};
+inline constexpr KernelTemplate<LayerNormGradParams, DType, DType, DType, int, int, bool>
+    kLayerNormGrad{"layer_norm.cuh", "layer_norm_grad"};
+inline constexpr KernelTemplate<AddPartialsParams, DType> kAddPartials{"layer_norm.cuh",
+                                                                       "add_partials"};
 
 inline constexpr KernelTemplate<SgdParams, DType> kSgd{"optimizer.cuh", "sgd"};
 inline constexpr KernelTemplate<AdamParams, DType> kAdam{"optimizer.cuh", "adam"};
@@ -69,10 +93,14 @@ inline constexpr KernelTemplate<ArgReduceParams, DType> kArgReduce{"reduce.cuh",
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
 
-// Arguments: dtype, pack width, logarithmic.
-using SoftmaxKernel = KernelTemplate<SoftmaxParams, DType, int, bool>;
+// Arguments: the result's dtype, the source's, pack width, logarithmic.
+using SoftmaxKernel = KernelTemplate<SoftmaxParams, DType, DType, int, bool>;
 inline constexpr SoftmaxKernel kSoftmax{"softmax.cuh", "softmax"};
 inline constexpr SoftmaxKernel kSoftmaxGrad{"softmax.cuh", "softmax_grad"};
+// The same without the width.
+using LongSoftmaxKernel = KernelTemplate<SoftmaxParams, DType, DType, bool>;
+inline constexpr LongSoftmaxKernel kLongSoftmax{"softmax.cuh", "long_softmax"};
+inline constexpr LongSoftmaxKernel kLongSoftmaxGrad{"softmax.cuh", "long_softmax_grad"};
 
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
 

@@ -51,34 +51,58 @@ int index_count(const vm::KernelContext& context) {
   return static_cast<int>(context.operands.size()) - 2;
 }
 
+using IndexAxes = Axes<2 + kMaxIndices>;
+
+IndexAxes index_axes(vm::KernelContext& context, const vm::Operand& plain,
+                     const vm::Operand& indexed) {
+  const auto indices = context.operands.subspan(2);
+  IndexAxes axes;
+  for (int axis = 0; axis < plain.rank(); ++axis) {
+    IndexAxes::Strides strides{plain.strides[axis], indexed.strides[axis]};
+    for (int k = 0; k < index_count(context); ++k) strides[2 + k] = indices[k].strides[axis];
+    axes.add(plain.shape[axis], strides);
+  }
+  axes.coalesce();
+  return axes;
+}
+
+// Whether a gather picks whole rows of aligned packs, as an embedding does.
+bool gathers_packs(vm::KernelContext& context, const IndexAxes& axes, int width) {
+  const auto attrs = context.attrs<kernels::IndexAttrs>();
+  for (int k = 0; k < index_count(context); ++k) {
+    if (axes[0].strides[2 + k] != 0 || attrs.index_strides[k] % width != 0) return false;
+  }
+  return axes.packs(width, 0) && axes.packs(width, 1) && is_aligned(context.operands[0].data) &&
+         is_aligned(context.operands[1].data);
+}
+
 IndexParams index_params(vm::KernelContext& context, const vm::Operand& plain,
-                         const vm::Operand& indexed) {
+                         const vm::Operand& indexed, const IndexAxes& axes) {
   const auto attrs = context.attrs<kernels::IndexAttrs>();
   const auto indices = context.operands.subspan(2);
   IndexParams params{};
   params.plain = plain.data;
   params.indexed = indexed.data;
-  params.count = plain.numel();
+  params.count = axes.count();
   params.guard = guard_of(context);
   for (int k = 0; k < index_count(context); ++k) {
     params.indices[k] = indices[k].as<Long>();
     params.index_strides[k] = attrs.index_strides[k];
   }
-  Axes<2 + kMaxIndices> axes;
-  for (int axis = 0; axis < plain.rank(); ++axis) {
-    decltype(axes)::Strides strides{plain.strides[axis], indexed.strides[axis]};
-    for (int k = 0; k < index_count(context); ++k) strides[2 + k] = indices[k].strides[axis];
-    axes.add(plain.shape[axis], strides);
-  }
-  axes.coalesce();
   axes.describe(params.layout);
   return params;
 }
 
 void gather(vm::KernelContext& context) {
-  const IndexParams params = index_params(context, context.operands[0], context.operands[1]);
-  catalog::kGather.launch(context, grid_for(params.count), params,
-                          carrier_of(context.operands[0].dtype), index_count(context));
+  const vm::Operand& output = context.operands[0];
+  const vm::Operand& source = context.operands[1];
+  IndexAxes axes = index_axes(context, output, source);
+  const int widest = pack_width(output.dtype);
+  const int width = gathers_packs(context, axes, widest) ? widest : 1;
+  axes.pack(width);
+  const IndexParams params = index_params(context, output, source, axes);
+  catalog::kGather.launch(context, grid_for(params.count), params, carrier_of(output.dtype),
+                          index_count(context), width);
 }
 
 // A stable sort brings the values for each element together, in the order of their positions.
@@ -98,7 +122,10 @@ OrderedScatterParams sort_by_target(vm::KernelContext& context, const IndexParam
 }
 
 void scatter(vm::KernelContext& context) {
-  const IndexParams params = index_params(context, context.operands[1], context.operands[0]);
+  const vm::Operand& target = context.operands[0];
+  const vm::Operand& values = context.operands[1];
+  const IndexParams params =
+      index_params(context, values, target, index_axes(context, values, target));
   const auto attrs = context.attrs<kernels::IndexAttrs>();
   const DType given = context.operands[0].dtype;
   const DType dtype = attrs.accumulate ? given : carrier_of(given);

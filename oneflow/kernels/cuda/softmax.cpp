@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "oneflow/kernels/cuda/catalog.h"
 #include "oneflow/kernels/cuda/runs.h"
 #include "oneflow/kernels/reduce.h"
@@ -5,26 +7,42 @@
 namespace oneflow::cuda {
 namespace {
 
-void launch(vm::KernelContext& context, const catalog::SoftmaxKernel& kernel,
-            const void* forward_output) {
+// The rows that a multiprocessor works on no longer fit its cache from about this length.
+constexpr int64_t kLongRow = 2048;
+
+struct Kernels {
+  const catalog::SoftmaxKernel& general;
+  const catalog::LongSoftmaxKernel& for_long_rows;
+};
+
+void launch(vm::KernelContext& context, Kernels choice, const void* forward_output) {
+  const vm::Operand& result = context.operands[0];
   const vm::Operand& source = context.operands[1];
   const int64_t length = source.shape[1];
   const int64_t inner = source.shape[2];
-  const bool packed = inner == 1 && length % pack_width(source.dtype) == 0 &&
-                      is_aligned(context.operands[0].data) && is_aligned(source.data) &&
-                      is_aligned(forward_output);
-  const int width = packed ? pack_width(source.dtype) : 1;
-  const SoftmaxParams params{context.operands[0].data, source.data, forward_output,
-                             whole_runs(source.shape[0] * inner, length / width, inner == 1),
-                             Divisor::of(inner)};
-  kernel.launch(context, grid_for(params.runs), params, source.dtype, width,
-                context.attrs<kernels::SoftmaxAttrs>().log);
+  const bool log = context.attrs<kernels::SoftmaxAttrs>().log;
+  SoftmaxParams params{result.data, source.data, forward_output, {}, Divisor::of(inner)};
+  if (inner == 1 && length >= kLongRow) {
+    params.runs = swept_rows(source.shape[0], length, source.dtype);
+    choice.for_long_rows.launch(context, grid_for(params.runs), params, result.dtype, source.dtype,
+                                log);
+    return;
+  }
+  const int widest = std::min(pack_width(result.dtype), pack_width(source.dtype));
+  const bool packed = inner == 1 && length % widest == 0 && is_aligned(result.data) &&
+                      is_aligned(source.data) && is_aligned(forward_output);
+  const int width = packed ? widest : 1;
+  params.runs = whole_runs(source.shape[0] * inner, length / width, inner == 1);
+  choice.general.launch(context, grid_for(params.runs), params, result.dtype, source.dtype, width,
+                        log);
 }
 
-void softmax(vm::KernelContext& context) { launch(context, catalog::kSoftmax, nullptr); }
+void softmax(vm::KernelContext& context) {
+  launch(context, {catalog::kSoftmax, catalog::kLongSoftmax}, nullptr);
+}
 
 void softmax_grad(vm::KernelContext& context) {
-  launch(context, catalog::kSoftmaxGrad, context.operands[2].data);
+  launch(context, {catalog::kSoftmaxGrad, catalog::kLongSoftmaxGrad}, context.operands[2].data);
 }
 
 const vm::KernelRegistration softmax_kernel(DeviceType::kCuda, kernels::kSoftmax, softmax);

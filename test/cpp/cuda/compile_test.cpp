@@ -146,8 +146,8 @@ TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
                                  &catalog::kAvgPoolGrad}) {
         kernels.push_back(kernel->code(dtype, width));
       }
-      kernels.push_back(catalog::kSoftmax.code(dtype, width, width == 1));
-      kernels.push_back(catalog::kSoftmaxGrad.code(dtype, width, width == 1));
+      kernels.push_back(catalog::kSoftmax.code(dtype, dtype, width, width == 1));
+      kernels.push_back(catalog::kSoftmaxGrad.code(dtype, dtype, width, width == 1));
     }
     kernels.push_back(catalog::kSgd.code(dtype));
     kernels.push_back(catalog::kAdam.code(dtype));
@@ -189,14 +189,38 @@ TEST(CudaCompile, Indexing) {
   Kernels kernels{catalog::kArmGuard.code(),
                   catalog::kClearFaults.code(),
                   catalog::kCheckIndex.code(),
-                  catalog::kGather.code(kInt8, 1),
-                  catalog::kGather.code(kInt64, kMaxIndices),
+                  catalog::kGather.code(kInt8, 1, 16),
+                  catalog::kGather.code(kInt64, kMaxIndices, 1),
                   catalog::kScatter.code(kInt16, 2, false)};
   for (const DType dtype : kAll) kernels.push_back(catalog::kScatter.code(dtype, 1, true));
   kernels.push_back(catalog::kListTargets.code(2));
   kernels.push_back(catalog::kScatterInOrder.code(kInt16, false));
   for (const DType dtype : {kBool, kBFloat16, kFloat64})
     kernels.push_back(catalog::kScatterInOrder.code(dtype, true));
+  expect_compiles(kernels);
+}
+
+TEST(CudaCompile, LayerNorm) {
+  expect_compiles({catalog::kLayerNorm.code(kBFloat16, kFloat32, kFloat32, kBFloat16, 4, 6, true),
+                   catalog::kLayerNorm.code(kFloat32, kFloat16, kFloat32, kFloat16, 8, 0, false),
+                   catalog::kLayerNorm.code(kFloat64, kFloat64, kFloat64, kFloat64, 1, 3, false),
+                   catalog::kLayerNormGrad.code(kBFloat16, kFloat32, kFloat32, 4, 3, true),
+                   catalog::kLayerNormGrad.code(kFloat16, kFloat16, kFloat16, 1, 2, false),
+                   catalog::kLayerNormGrad.code(kFloat64, kFloat64, kFloat64, 2, 0, false),
+                   catalog::kAddPartials.code(kBFloat16), catalog::kAddPartials.code(kFloat64)});
+}
+
+TEST(CudaCompile, KernelsOverAVocabulary) {
+  Kernels kernels{catalog::kFindRowStarts.code()};
+  for (const DType dtype : {kBFloat16, kFloat64}) {
+    const bool flag = dtype == kFloat64;
+    kernels.push_back(catalog::kCrossEntropy.code(dtype, flag));
+    kernels.push_back(catalog::kCrossEntropyGrad.code(dtype, flag));
+    kernels.push_back(catalog::kLongSoftmax.code(math_dtype(dtype), dtype, flag));
+    kernels.push_back(catalog::kLongSoftmaxGrad.code(dtype, math_dtype(dtype), flag));
+    kernels.push_back(catalog::kAddChunks.code(dtype, flag ? 1 : 8));
+    kernels.push_back(catalog::kEmbeddingGrad.code(dtype, flag ? 1 : 8));
+  }
   expect_compiles(kernels);
 }
 

@@ -275,10 +275,21 @@ BY_INDEX = [
             call(index(3, 7, below=5), tensor(5, 6), padding_idx=-2),
             call(index(4, below=5, dtype="int32"), tensor(5, 6, layout=Layout.TRANSPOSED)),
             call(index(20, 30, below=50), tensor(50, 257)).only("float32"),
+            call(index(3, 7, below=9), tensor(9, 16), 1, scale_grad_by_freq=True),
+            # Each row is looked up hundreds of times.
+            call(index(700, below=3), tensor(4, 16), padding_idx=1),
+            call(index(below=5), tensor(5, 8)),
+            call(index(0, below=5), tensor(5, 8)),
         ],
         FLOATS,
         gradient_ulps=8,
         bad_calls=[call(literal([value], "int64"), tensor(5, 6)) for value in (5, -1)],
+    ),
+    Op(
+        "nn.functional.embedding",
+        [call(index(2, 3, below=9), tensor(9, 4), max_norm=4.0, norm_type=p) for p in (1.0, 2.0)],
+        FLOATS,
+        ulps=4,
     ),
     Op(
         "nn.functional.one_hot",

@@ -222,7 +222,60 @@ def norm(*shape, values=None, affine=True, running=True, stats_dtype=None, **kwa
     )
 
 
+def row_norm(*shape, axes=1, parameters=2, parameter_dtype=None, values=None, **kwargs):
+    last = shape[len(shape) - axes :]
+    ranges = (between(0.5, 1.5), UNIT)[:parameters]
+    affine = [tensor(*last, values=drawn, dtype=parameter_dtype) for drawn in ranges]
+    return call(tensor(*shape, values=values or between(-2, 4)), last, *affine, **kwargs)
+
+
+def row_norm_calls(parameters):
+    def make(*shape, **kwargs):
+        return row_norm(*shape, **{"parameters": parameters, **kwargs})
+
+    yield from make(3, 5, 24).in_layouts()
+    yield make(3, 4, 5, axes=2, eps=0.125)
+    yield make(7, 33, parameters=0, eps=1e-6)
+    yield make(16, eps=1e-6)
+    yield make(9, 64, parameter_dtype="float32").only("float16", "bfloat16")
+    yield make(0, 8)
+    yield make(3, 0).without_gradient()
+    # Rows for part of a warp, a warp, several and a block, and ones too long to be held.
+    for shape in [(70, 768), (5, 1001), (3, 4104), (2, 8192), (3, 8200), (2, 4099)]:
+        yield make(*shape).only("float32", "bfloat16")
+    # More rows than the GPU's backward kernel takes at once.
+    yield make(300, 2056).only("float32")
+
+
+BAD_ROW_NORMS = [
+    call(tensor(3, 8), (7,)),
+    call(tensor(3, 8), ()),
+    call(tensor(3, 8), (2, 3, 8)),
+    call(tensor(3, 8), (8,), tensor(7)),
+    call(tensor(3, 8, dtype="int64"), (8,)),
+]
+
 NORMS = [
+    layer(
+        "layer_norm",
+        [
+            *row_norm_calls(2),
+            row_norm(5, 24, parameters=1),
+            call(tensor(5, 8), (8,), None, tensor(8)).only("float32"),
+        ],
+        8,
+        32,
+        aliases=(".layer_norm",),
+        bad_calls=[*BAD_ROW_NORMS, row_norm(3, 8, parameter_dtype="float64")],
+    ),
+    layer(
+        "layer_norm",
+        [row_norm(4, 768, values=between(999, 1001)).only("float32")],
+        4096,
+        0,
+        order=0,
+    ),
+    layer("rms_norm", row_norm_calls(1), 8, 32, aliases=(".rms_norm",), bad_calls=BAD_ROW_NORMS),
     layer(
         "batch_norm",
         [
@@ -281,6 +334,8 @@ def class_loss_calls(*variants):
         yield call(tensor(3, 7, 4, 5, values=SCORES), index(3, 4, 5, below=7), **kwargs)
     yield from call(tensor(19, 7, values=SCORES), index(19, below=7)).in_layouts()
     yield call(tensor(7, values=SCORES), index(below=7))
+    yield call(tensor(5, 7, values=SCORES), index(5, below=7), None, False, 2)
+    yield call(tensor(5, 7, values=SCORES), index(5, below=7), reduce=False)
     yield call(tensor(70, 1000, values=SCORES), index(70, below=1000)).only("float32")
     yield call(tensor(3, 7, values=SCORES), literal([1, -100, 6], "int64"))
     yield call(tensor(2, 7), literal([-100, -100], "int64")).without_gradient()
@@ -311,6 +366,11 @@ LOSSES = [
                     "ignore_index": 2,
                 },
             ),
+            # Long rows, each of which starts at another alignment.
+            call(tensor(9, 9001), index(9, below=9001), reduction="none"),
+            call(tensor(3, 2056), index(3, below=2056), label_smoothing=0.25, reduction="sum"),
+            call(tensor(9, 40, values=between(1000, 1004)), index(9, below=40)).only("float32"),
+            call(literal([[-math.inf, 1.0, -math.inf, 2.0]]), literal([1], "int64")),
             call(tensor(19, 7), tensor(19, 7, values=between(0, 0.25))),
             call(
                 tensor(3, 7, 4),

@@ -348,6 +348,12 @@ SOFTMAXES = [
             ),
             *(call(MASKED, dim).without_gradient() for dim in (0, 1)),
             call(tensor(5, 9), 1, dtype=Named("float64")),
+            call(tensor(9, 4099), 1),
+            call(tensor(3, 2050, values=one_of(-math.inf, -math.inf, 0, 1)), 1).without_gradient(),
+            *(
+                call(tensor(5, size), 1, dtype=Named("float32")).only("bfloat16")
+                for size in (9, 64, 4099)
+            ),
         ],
         FLOATS,
         ulps=8,

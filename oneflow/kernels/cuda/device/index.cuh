@@ -1,7 +1,7 @@
 #pragma once
 
-// Index checks, gathers and scatters, one element per thread. Threads follow the order in memory of
-// the operand that is not indexed, so at least that side is coalesced.
+// Index checks, gathers and scatters, one element or pack per thread. Threads follow the order in
+// memory of the operand that is not indexed, so at least that side is coalesced.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
@@ -119,11 +119,11 @@ OF_DEVICE void add_atomically(T* address, T value) {
   }
 }
 
-template <class T, int kIndices>
+template <class T, int kIndices, int kWidth>
 OF_KERNEL gather(OF_PARAMS IndexParams p) {
   if (global_thread() >= p.count) return;
   const IndexedPair at = follow_indices<kIndices>(p, global_thread());
-  static_cast<T*>(p.plain)[at.plain] = static_cast<const T*>(p.indexed)[at.indexed];
+  store(p.plain, at.plain, load<T, kWidth>(p.indexed, at.indexed));
 }
 
 // Without kAccumulate, threads that share a destination race, and one whole element wins.

@@ -59,6 +59,7 @@ from oneflow.nn.modules.loss import (
     SmoothL1Loss,
 )
 from oneflow.nn.modules.module import Module
+from oneflow.nn.modules.normalization import LayerNorm, RMSNorm
 from oneflow.nn.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -109,6 +110,7 @@ __all__ = [
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",
@@ -124,6 +126,7 @@ __all__ = [
     "PReLU",
     "ParameterDict",
     "ParameterList",
+    "RMSNorm",
     "ReLU",
     "ReLU6",
     "Sequential",

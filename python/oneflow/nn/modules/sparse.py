@@ -7,6 +7,7 @@ from typing import Any, Self
 from oneflow import _C
 from oneflow._C import Tensor, embedding
 from oneflow.nn import init
+from oneflow.nn.modules._settings import settings
 from oneflow.nn.modules.module import Module
 from oneflow.nn.parameter import Parameter
 
@@ -14,7 +15,7 @@ from oneflow.nn.parameter import Parameter
 class Embedding(Module):
     """Looks up rows of `weight`. Row `padding_idx` starts at zero and gets no gradient.
 
-    `max_norm`, `scale_grad_by_freq` and `sparse` are refused.
+    A row that is looked up is first scaled down, in place, to `max_norm`. `sparse` is refused.
     """
 
     def __init__(
@@ -32,11 +33,8 @@ class Embedding(Module):
         dtype: _C.dtype | None = None,
     ) -> None:
         super().__init__()
-        if max_norm is not None or scale_grad_by_freq or sparse:
-            raise NotImplementedError(
-                "Embedding: max_norm, scale_grad_by_freq and sparse are not supported, but got "
-                f"{max_norm=}, {scale_grad_by_freq=}, {sparse=}"
-            )
+        if sparse:
+            raise NotImplementedError("Embedding: sparse gradients are not supported")
         if padding_idx is not None:
             if not -num_embeddings <= padding_idx < num_embeddings:
                 raise AssertionError(
@@ -99,5 +97,7 @@ class Embedding(Module):
         )
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": 0}
+        changed = [name for name, value in defaults.items() if getattr(self, name) != value]
+        options = f", {settings(self, *changed)}" if changed else ""
+        return f"{self.num_embeddings}, {self.embedding_dim}{options}"

@@ -1,0 +1,89 @@
+#include "oneflow/kernels/embedding.h"
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/index.h"
+#include "oneflow/ops/lookup.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/sort.h"
+#include "oneflow/ops/statistics.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/tensor/dispatch.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::EmbeddingGradAttrs;
+
+// `ids` is a vector of rows that exist, and `grads` has a row for each.
+Tensor table_gradient(const Tensor& grads, const Tensor& ids, int64_t rows,
+                      EmbeddingGradAttrs attrs) {
+  const Dims shape{rows, grads.size(1)};
+  Tensor table;
+  if (ids.numel() == 0) {
+    table = zeros_on(grads, shape);
+  } else {
+    table = blank(shape, grads.dtype(), grads.device());
+    const ValuesAndIndices sorted = sort(ids, 0, false);
+    dispatch(grads.device(), kernels::kEmbeddingGrad, attrs,
+             {writes(table), reads(contiguous(detach(grads))), reads(sorted.values),
+              reads(sorted.indices)});
+  }
+  record_linear("EmbeddingBackwardBackward", grads, table, [ids, rows, attrs](const Tensor& grad) {
+    Tensor picked = index_select(grad, 0, ids);
+    if (attrs.average) {
+      const Tensor counts = index_put_(zeros_on(ids, {rows}), {ids}, full_on(ids, {}, 1), true);
+      picked = picked / unsqueeze(index_select(counts, 0, ids), 1);
+    }
+    return pw::where(unsqueeze(pw::eq(ids, attrs.padding), 1), 0, picked);
+  });
+  return table;
+}
+
+// Scales down, in the table itself, those of the rows that are longer than `max_norm`.
+void limit_norms(const Tensor& weight, const Lookup& lookup, double max_norm, double order) {
+  // PyTorch's margin, which keeps a row that has been scaled from being scaled again.
+  constexpr double kMargin = 1e-7;
+  const Tensor rows = lookup.read(weight);
+  const Tensor norms = vector_norm(rows, order, Dims{-1}, true, math_dtype(rows.dtype()));
+  const Tensor factors = pw::where(pw::gt(norms, max_norm), max_norm / (norms + kMargin), 1);
+  lookup.write(weight, to_dtype(rows * factors, rows.dtype()), false);
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding,
+                 std::optional<double> max_norm, double norm_type, bool scale_grad_by_freq,
+                 bool sparse) {
+  OF_CHECK_AS(kNotImplemented, !sparse, "sparse gradients are not supported");
+  OF_CHECK(weight.rank() == 2, "the weight must be a matrix, but has shape ", weight.shape());
+  const int64_t rows = weight.size(0);
+  OF_CHECK(!padding || (*padding >= -rows && *padding < rows), "padding_idx is not one of the ",
+           rows, " rows");
+  check_same_device(weight, ids);
+  Dims shape = ids.shape();
+  shape.push_back(weight.size(1));
+  Lookup lookup(shape);
+  lookup.walk(ids.rank(), 1);
+  const Tensor checked = lookup.index_by(unsqueeze(ids, -1), weight, 0, false);
+  if (max_norm) limit_norms(detach(weight), lookup, *max_norm, norm_type);
+
+  Tensor result = lookup.read(detach(weight));
+  const EmbeddingGradAttrs attrs{padding ? (*padding + rows) % rows : -1, scale_grad_by_freq};
+  record_linear("EmbeddingBackward", weight, result, [checked, rows, attrs](const Tensor& grad) {
+    return table_gradient(reshape(grad, {checked.numel(), grad.size(-1)}), flatten(checked), rows,
+                          attrs);
+  });
+  return result;
+}
+
+const OpTable table{
+    def("embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, "
+        "scale_grad_by_freq=False, sparse=False)",
+        kHidden, embedding,
+        "The rows of `weight` that `input` names. Row padding_idx gets no gradient."),
+};
+
+}  // namespace
+}  // namespace oneflow::ops
