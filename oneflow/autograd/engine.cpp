@@ -333,6 +333,7 @@ TensorList run_pass(const TensorList& roots, const TensorList& seeds, const Tens
   if (--nesting.depth == 0) {
     for (const auto& callback : std::exchange(nesting.end_callbacks, {}))
       attempt([&] { callback(failure != nullptr); });
+    if (accumulates && !failure && !roots.empty()) mark_end_of_iteration(roots[0].device());
   }
   if (failure) std::rethrow_exception(failure);
   return results;

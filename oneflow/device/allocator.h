@@ -19,6 +19,10 @@ struct MemoryStats {
 // Memory of one kind. Any thread may call it.
 class Allocator {
  public:
+  struct Owner {
+    uint64_t id = 0;  // 0 is nobody
+  };
+
   // `name` is for messages; `capacity` is how much memory of this kind exists.
   Allocator(std::string name, size_t capacity) : name_(std::move(name)), capacity_(capacity) {}
   virtual ~Allocator() = default;
@@ -32,8 +36,14 @@ class Allocator {
   virtual bool allocate_at(void* /*block*/, size_t /*bytes*/, const Stream* /*pool*/) {
     return false;
   }
-  // As allocate(), for a block that is likely to be kept while others come and go.
-  virtual void* allocate_apart(size_t bytes, const Stream* pool) { return allocate(bytes, pool); }
+  // An owner that asks again tends to get the block that it had before.
+  virtual void* allocate_for(Owner /*owner*/, size_t bytes, const Stream* pool) {
+    return allocate(bytes, pool);
+  }
+  // Null if that would have to ask the system.
+  virtual void* allocate_cached(Owner /*owner*/, size_t /*bytes*/, const Stream* /*pool*/) {
+    return nullptr;
+  }
   virtual void free(void* block, size_t bytes) = 0;
   virtual void empty_cache() = 0;
   virtual MemoryStats stats() = 0;

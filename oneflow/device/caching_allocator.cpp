@@ -24,42 +24,55 @@ size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kG
 CachingAllocator::CachingAllocator(std::string name, std::unique_ptr<MemorySource> source)
     : Allocator(std::move(name), source->capacity()), source_(std::move(source)) {}
 
-// The pools' streams may be gone by now.
-CachingAllocator::~CachingAllocator() {
-  for (const auto& [address, block] : blocks_) {
-    const auto after = blocks_.upper_bound(address);
-    const bool alone = after == blocks_.end() || after->second.segment != block.segment;
-    if (!block.in_use && address == block.segment && alone) source_->give_back(address, block.size);
-  }
-}
+CachingAllocator::~CachingAllocator() { give_back_free_segments(false); }
 
 CachingAllocator::FreeKey CachingAllocator::key_of(Blocks::iterator block) {
   return {block->second.bin, block->second.size, block->first};
 }
 
-void* CachingAllocator::allocate(size_t bytes, const Stream* pool) {
-  return take_best_fit(bytes, pool, Kind::kSmall);
+CachingAllocator::ParkedKey CachingAllocator::parked_key_of(Blocks::iterator block) {
+  return {block->second.owner, block->second.bin.pool, block->second.size, block->first};
 }
 
-void* CachingAllocator::allocate_apart(size_t bytes, const Stream* pool) {
-  return take_best_fit(bytes, pool, Kind::kSmallApart);
+CachingAllocator::Bin CachingAllocator::bin_for(Owner owner, size_t size,
+                                                const Stream* pool) const {
+  return {pool, size <= kLargestSmallBlock, owner.id != 0 && !has_run_short_};
 }
 
-void* CachingAllocator::take_best_fit(size_t bytes, const Stream* pool, Kind small_kind) {
+void* CachingAllocator::allocate_for(Owner owner, size_t bytes, const Stream* pool) {
   const size_t size = block_size(bytes);
-  const Bin bin{pool, size <= kLargestSmallBlock ? small_kind : Kind::kLarge};
-
   const std::lock_guard guard(mutex_);
-  Blocks::iterator block;
-  const auto fit = free_.lower_bound({bin, size, nullptr});
-  if (fit != free_.end() && std::get<Bin>(*fit) == bin) {
-    block = blocks_.find(std::get<char*>(*fit));
-    free_.erase(fit);
-  } else {
-    block = add_segment(size, bin);
+  const Bin bin = bin_for(owner, size, pool);
+  if (void* block = take_cached(owner, size, bin)) return block;
+  Blocks::iterator segment = add_segment(size, bin);
+  if (segment != blocks_.end()) return take_front(segment, size, owner);
+  // What was parked is free now, and either kind of segment will do.
+  for (const bool owned : {false, true}) {
+    if (void* block = take_cached({}, size, {pool, bin.small, owned})) return block;
   }
-  take_front(block, size);
-  return block->first;
+  fail_out_of_memory(size, stats_.allocated);
+}
+
+void* CachingAllocator::allocate_cached(Owner owner, size_t bytes, const Stream* pool) {
+  const size_t size = block_size(bytes);
+  const std::lock_guard guard(mutex_);
+  return take_cached(owner, size, bin_for(owner, size, pool));
+}
+
+void* CachingAllocator::take_cached(Owner owner, size_t size, Bin bin) {
+  if (bin.owned) {
+    const auto parked = parked_.lower_bound({owner.id, bin.pool, size, nullptr});
+    if (parked != parked_.end() &&
+        parked->first == ParkedKey{owner.id, bin.pool, size, parked->second->first}) {
+      count_taken(size);
+      return unpark(parked->second)->first;
+    }
+  }
+  const auto fit = free_.lower_bound({bin, size, nullptr});
+  if (fit == free_.end() || std::get<Bin>(*fit) != bin) return nullptr;
+  const auto block = blocks_.find(std::get<char*>(*fit));
+  free_.erase(fit);
+  return take_front(block, size, owner);
 }
 
 bool CachingAllocator::allocate_at(void* block, size_t bytes, const Stream* pool) {
@@ -71,66 +84,90 @@ bool CachingAllocator::allocate_at(void* block, size_t bytes, const Stream* pool
   if (around == blocks_.begin()) return false;
   const Block& found = (--around)->second;
   const auto before = static_cast<size_t>(address - around->first);
-  if (found.in_use || found.bin.first != pool || before + size > found.size ||
-      (found.bin.second == Kind::kLarge) != (size > kLargestSmallBlock)) {
-    return false;
-  }
+  if (found.taken || found.bin.pool != pool || before + size > found.size) return false;
   free_.erase(key_of(around));
   if (before != 0) {
     const auto front = std::exchange(around, split(around, before));
     free_.insert(key_of(front));
   }
-  take_front(around, size);
+  take_front(around, size, {});
   return true;
 }
 
 CachingAllocator::Blocks::iterator CachingAllocator::split(Blocks::iterator block, size_t size) {
-  Block rest = block->second;
-  rest.size -= size;
+  const Block rest{block->second.segment, block->second.size - size, block->second.bin};
   block->second.size = size;
   return blocks_.emplace_hint(std::next(block), block->first + size, rest);
 }
 
-void CachingAllocator::take_front(Blocks::iterator block, size_t size) {
+void* CachingAllocator::take_front(Blocks::iterator block, size_t size, Owner owner) {
   if (block->second.size > size) free_.insert(key_of(split(block, size)));
-  block->second.in_use = true;
+  block->second.taken = true;
+  block->second.owner = block->second.bin.owned ? owner.id : 0;
+  count_taken(size);
+  return block->first;
+}
+
+void CachingAllocator::count_taken(size_t size) {
   stats_.allocated += size;
   stats_.peak_allocated = std::max(stats_.peak_allocated, stats_.allocated);
   high_water_ = std::max(high_water_, stats_.allocated);
 }
 
+// Returns the end if the system has no memory to give.
 CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bin bin) {
   const size_t least = round_up(size, kPage);
-  size_t bytes = bin.second == Kind::kLarge && size <= kSharedSegment / 2 ? kSharedSegment : least;
+  size_t bytes = !bin.small && size <= kSharedSegment / 2 ? kSharedSegment : least;
   if (stats_.reserved + bytes > 2 * std::max(high_water_, stats_.allocated + size) + kCacheSlack) {
     give_back_free_segments();
   }
   void* memory = source_->acquire(bytes);
   if (memory == nullptr) {
+    has_run_short_ = true;
     give_back_free_segments();
     bytes = least;
     memory = source_->acquire(bytes);
   }
-  if (memory == nullptr) fail_out_of_memory(size, stats_.allocated);
+  if (memory == nullptr) return blocks_.end();
 
   stats_.reserved += bytes;
   stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
   auto* segment = static_cast<char*>(memory);
-  return blocks_.emplace(segment, Block{segment, bytes, bin, false}).first;
-}
-
-bool CachingAllocator::is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const {
-  return other != blocks_.end() && !other->second.in_use &&
-         other->second.segment == block->second.segment;
+  return blocks_.emplace(segment, Block{segment, bytes, bin}).first;
 }
 
 void CachingAllocator::free(void* block, size_t /*bytes*/) {
   const std::lock_guard guard(mutex_);
-  auto freed = blocks_.find(static_cast<char*>(block));
-  OF_ASSERT(freed != blocks_.end() && freed->second.in_use);
-  freed->second.in_use = false;
+  const auto freed = blocks_.find(static_cast<char*>(block));
+  OF_ASSERT(freed != blocks_.end() && freed->second.taken && freed->second.parked_at == 0);
   stats_.allocated -= freed->second.size;
+  if (freed->second.owner == 0 || has_run_short_) {
+    merge(freed);
+    return;
+  }
+  freed->second.parked_at = ++parkings_;
+  parked_.emplace(parked_key_of(freed), freed);
+  parked_by_age_.emplace_hint(parked_by_age_.end(), parkings_, freed);
+  parked_bytes_ += freed->second.size;
+  while (parked_bytes_ > (high_water_ + kCacheSlack) / 2) {
+    merge(unpark(parked_by_age_.begin()->second));
+  }
+}
 
+CachingAllocator::Blocks::iterator CachingAllocator::unpark(Blocks::iterator block) {
+  parked_.erase(parked_key_of(block));
+  parked_by_age_.erase(std::exchange(block->second.parked_at, 0));
+  parked_bytes_ -= block->second.size;
+  return block;
+}
+
+bool CachingAllocator::is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const {
+  return other != blocks_.end() && !other->second.taken &&
+         other->second.segment == block->second.segment;
+}
+
+void CachingAllocator::merge(Blocks::iterator freed) {
+  freed->second.taken = false;
   if (const auto after = std::next(freed); is_free_neighbour(freed, after)) {
     free_.erase(key_of(after));
     freed->second.size += after->second.size;
@@ -146,10 +183,11 @@ void CachingAllocator::free(void* block, size_t /*bytes*/) {
   free_.insert(key_of(freed));
 }
 
-void CachingAllocator::give_back_free_segments() {
+void CachingAllocator::give_back_free_segments(bool streams_exist) {
+  while (!parked_by_age_.empty()) merge(unpark(parked_by_age_.begin()->second));
   std::erase_if(free_, [&](const FreeKey& key) {
-    const Stream* pool = std::get<Bin>(key).first;
-    if (pool != nullptr && pool->defers_launches) return false;
+    const Stream* pool = std::get<Bin>(key).pool;
+    if (streams_exist && pool != nullptr && pool->defers_launches) return false;
     const auto block = blocks_.find(std::get<char*>(key));
     const auto after = std::next(block);
     char* segment = block->second.segment;
@@ -167,6 +205,7 @@ void CachingAllocator::empty_cache() {
   const std::lock_guard guard(mutex_);
   give_back_free_segments();
   high_water_ = stats_.allocated;
+  has_run_short_ = false;
 }
 
 MemoryStats CachingAllocator::stats() {

@@ -13,14 +13,20 @@ namespace oneflow {
 
 // Cuts blocks out of large segments, best fit first, and merges free neighbours. The cache stays
 // bounded: before it grows past twice the most that has been in use, its free segments go back.
+//
+// A freed block that has an owner is parked for that owner and not merged. The longest parked are
+// freed when they add up to half of that peak. Once memory has run short, owners are ignored.
 class CachingAllocator : public Allocator {
  public:
   CachingAllocator(std::string name, std::unique_ptr<MemorySource> source);
   ~CachingAllocator() override;
 
-  void* allocate(size_t bytes, const Stream* pool) override;
+  void* allocate(size_t bytes, const Stream* pool) override {
+    return allocate_for({}, bytes, pool);
+  }
+  void* allocate_for(Owner owner, size_t bytes, const Stream* pool) override;
+  void* allocate_cached(Owner owner, size_t bytes, const Stream* pool) override;
   bool allocate_at(void* block, size_t bytes, const Stream* pool) override;
-  void* allocate_apart(size_t bytes, const Stream* pool) override;
   void free(void* block, size_t bytes) override;
   void empty_cache() override;
   MemoryStats stats() override;
@@ -29,31 +35,49 @@ class CachingAllocator : public Allocator {
   void unlock() override { mutex_.unlock(); }
 
  private:
-  // Small blocks have segments of their own, so that they do not keep large segments alive.
-  enum class Kind : uint8_t { kLarge, kSmall, kSmallApart };
-  using Bin = std::pair<const Stream*, Kind>;
+  // Small blocks have segments of their own, so that they do not keep large segments alive. So do
+  // owned ones, so that they do not move the others.
+  struct Bin {
+    const Stream* pool;
+    bool small;
+    bool owned;
+    auto operator<=>(const Bin&) const = default;
+  };
   struct Block {
     char* segment;
     size_t size;
     Bin bin;
-    bool in_use;
+    bool taken = false;  // in use or parked
+    uint64_t owner = 0;
+    uint64_t parked_at = 0;
   };
   using Blocks = std::map<char*, Block>;
   using FreeKey = std::tuple<Bin, size_t, char*>;
+  using ParkedKey = std::tuple<uint64_t, const Stream*, size_t, char*>;
 
   static FreeKey key_of(Blocks::iterator block);
-  void* take_best_fit(size_t bytes, const Stream* pool, Kind small_kind);
-  // These take a free block that is not in `free_`.
+  static ParkedKey parked_key_of(Blocks::iterator block);
+  Bin bin_for(Owner owner, size_t size, const Stream* pool) const;
+  void* take_cached(Owner owner, size_t size, Bin bin);
+  // These two take a free block that is not in `free_`.
   Blocks::iterator split(Blocks::iterator block, size_t size);
-  void take_front(Blocks::iterator block, size_t size);
+  void* take_front(Blocks::iterator block, size_t size, Owner owner);
+  void count_taken(size_t size);
   Blocks::iterator add_segment(size_t size, Bin bin);
+  Blocks::iterator unpark(Blocks::iterator block);
+  void merge(Blocks::iterator freed);
   bool is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const;
-  void give_back_free_segments();
+  void give_back_free_segments(bool streams_exist = true);
 
   std::unique_ptr<MemorySource> source_;
   std::mutex mutex_;
   Blocks blocks_;
   std::set<FreeKey> free_;
+  std::map<ParkedKey, Blocks::iterator> parked_;
+  std::map<uint64_t, Blocks::iterator> parked_by_age_;
+  size_t parked_bytes_ = 0;
+  uint64_t parkings_ = 0;
+  bool has_run_short_ = false;  // until empty_cache()
   MemoryStats stats_;
   size_t high_water_ = 0;  // unlike the peak, only empty_cache() resets it
 };

@@ -4,6 +4,17 @@
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
+namespace {
+
+void submit_mark(Device device, const vm::KernelSpec& mark) {
+  if (device.is_cpu()) return;
+  vm::Runtime& runtime = vm::Runtime::get();
+  vm::Instruction instruction;
+  instruction.kernel = &mark;
+  runtime.machine().submit(runtime.worker(device), std::move(instruction));
+}
+
+}  // namespace
 
 vm::Operand operand(const Tensor& tensor, vm::Access access) {
   if (!tensor.defined()) return {};
@@ -39,12 +50,8 @@ void allocate(const Tensor& tensor) {
   dispatch(tensor.device(), StreamRole::kCompute, vm::kAllocate, {}, {writes(tensor)});
 }
 
-void mark_progress(Device device) {
-  if (device.is_cpu()) return;
-  vm::Runtime& runtime = vm::Runtime::get();
-  vm::Instruction instruction;
-  instruction.kernel = &vm::kRecordEvent;
-  runtime.machine().submit(runtime.worker(device), std::move(instruction));
-}
+void mark_progress(Device device) { submit_mark(device, vm::kRecordEvent); }
+
+void mark_end_of_iteration(Device device) { submit_mark(device, vm::kEndIteration); }
 
 }  // namespace oneflow

@@ -32,5 +32,7 @@ void allocate(const Tensor& tensor);
 
 // Marks a point that a later read need not wait beyond, such as the end of the forward pass.
 void mark_progress(Device device);
+// Tells the stream that little but long-lived tensors is alive: see vm/sites.h.
+void mark_end_of_iteration(Device device);
 
 }  // namespace oneflow

@@ -16,6 +16,8 @@ inline constexpr KernelSpec kAllocate{"Allocate", {.light = true}};
 inline constexpr KernelSpec kReleaseTensor{"ReleaseTensor"};
 // Does nothing: a pass has hoisted its work into an earlier instruction.
 inline constexpr KernelSpec kAbsorbed{"Absorbed"};
+// Marks where a loop probably starts again: see sites.h.
+inline constexpr KernelSpec kEndIteration{"EndIteration"};
 // Records an event, so that a later wait for earlier work need not wait for what follows. If it has
 // an operand, the event has timing and is left in that storage.
 inline constexpr KernelSpec kRecordEvent{"RecordEvent"};

@@ -78,15 +78,11 @@ void Launch::bind(size_t operand, Replay* replay) {
     storage.data = allocate(allocator, storage.bytes, storage.device);
     return;
   }
-  AddressBook& book = replay->addresses();
-  const AddressBook::Site site = book.site_of(instruction_, operand);
-  storage.data = book.take_usual(site, allocator, storage.bytes, &stream);
-  if (storage.data == nullptr) {
-    worker_.flush();
-    storage.data = worker_.machine().allocate(allocator, storage.bytes, &stream, instruction_.order,
-                                              book.accumulates(site));
-  }
-  book.note(site, storage.data);
+  Sites& sites = replay->sites();
+  const Allocator::Owner owner = sites.bind(storage, sites.site_of(instruction_, operand));
+  storage.data = allocator.allocate_cached(owner, storage.bytes, &stream);
+  if (storage.data == nullptr)
+    storage.data = allocate(allocator, storage.bytes, storage.device, owner);
 }
 
 void Launch::rearrange() {
@@ -212,11 +208,11 @@ void* Launch::scratch(size_t bytes) {
   return block;
 }
 
-void* Launch::allocate(Allocator& allocator, size_t bytes, Device device) {
+void* Launch::allocate(Allocator& allocator, size_t bytes, Device device, Allocator::Owner owner) {
   // The allocator may have to wait for other streams, or give back what deferred launches use.
   worker_.flush();
   const Stream* pool = stream.is_async() && device == stream.device() ? &stream : nullptr;
-  return worker_.machine().allocate(allocator, bytes, pool, instruction_.order);
+  return worker_.machine().allocate(allocator, bytes, pool, instruction_.order, owner);
 }
 
 }  // namespace oneflow::vm

@@ -33,7 +33,7 @@ class Launch final : public KernelContext {
   void bind(size_t operand, Replay* replay);
   void run_kernel();
   void update_health();
-  void* allocate(Allocator& allocator, size_t bytes, Device device);
+  void* allocate(Allocator& allocator, size_t bytes, Device device, Allocator::Owner owner = {});
 
   Worker& worker_;
   Instruction& instruction_;

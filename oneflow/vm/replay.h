@@ -16,10 +16,10 @@
 #include <memory>
 #include <vector>
 
-#include "oneflow/vm/address_book.h"
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/recently_used.h"
 #include "oneflow/vm/signature.h"
+#include "oneflow/vm/sites.h"
 
 namespace oneflow::vm {
 
@@ -37,7 +37,7 @@ class Replay {
  public:
   explicit Replay(Worker& worker) : worker_(worker) {}
 
-  AddressBook& addresses() { return addresses_; }
+  Sites& sites() { return sites_; }
 
   // The instruction's memory is bound. If the launch is a known one, takes over its operands, which
   // stay where they are until the next launch().
@@ -47,14 +47,14 @@ class Replay {
 
   // Whether the run of deferred launches has reached its end.
   bool is_due() const { return due_; }
-  const Origin& first_origin() const { return run_.front().instruction.origin; }
+  Origin first_origin() const { return run_.empty() ? Origin{} : run_.front().instruction.origin; }
   // Launches the run, and then forgets it.
   void launch();
   void clear();
 
  private:
   struct KnownLaunch {
-    uint64_t id = 0;  // never given twice; 0 if it must be launched plainly again
+    uint64_t id = 0;  // never given twice
     std::shared_ptr<const std::vector<ScratchBlock>> scratch;
   };
   struct Deferred {
@@ -85,7 +85,7 @@ class Replay {
   static constexpr size_t kMaxCredit = kCapturePrice * kGraphCapacity;
 
   Worker& worker_;
-  AddressBook addresses_;
+  Sites sites_;
   RecentlyUsed<Signature, KnownLaunch, Signature::Hash> launches_{kLaunchCapacity};
   RecentlyUsed<uint64_t, int> sightings_{kRunCapacity};  // by a run's hash
   RecentlyUsed<Signature, KnownRun, Signature::Hash> graphs_{kGraphCapacity};

@@ -55,6 +55,8 @@ struct Storage {
 
   // The state in launch order, which belongs to the instruction that is writing.
   void* data = nullptr;
+  uint64_t site = 0;  // where it was bound and when: see sites.h
+  uint32_t iteration = 0;
   Health health;
   std::shared_ptr<Event> event;  // set by RecordEvent
   // If a Rearrange failed, its Instruction::order and the layout that the elements were left in.

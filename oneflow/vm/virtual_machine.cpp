@@ -330,9 +330,9 @@ FaultRef VirtualMachine::lost_work_in(Device device) const {
 }
 
 void* VirtualMachine::allocate(Allocator& allocator, size_t bytes, const Stream* pool,
-                               uint64_t order, bool apart) {
+                               uint64_t order, Allocator::Owner owner) {
   try {
-    return apart ? allocator.allocate_apart(bytes, pool) : allocator.allocate(bytes, pool);
+    return allocator.allocate_for(owner, bytes, pool);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kOutOfMemory || forked_child_) throw;
   }

@@ -78,7 +78,7 @@ class VirtualMachine {
   // For the workers.
   // If memory is short, waits for what the instructions before `order` release, and tries again.
   void* allocate(Allocator& allocator, size_t bytes, const Stream* pool, uint64_t order,
-                 bool apart = false);
+                 Allocator::Owner owner = {});
   // While an allocation is waiting for memory, no stream defers its launches.
   bool is_short_of_memory() const { return waiting_for_memory_ > 0; }
   // Whether any Worker::lost_work() is set.

@@ -32,7 +32,8 @@ void block_signals() {
 }
 
 bool has_kernel(const Instruction& instruction) {
-  return instruction.released == nullptr && !instruction.is(kAbsorbed);
+  return instruction.released == nullptr && !instruction.is(kAbsorbed) &&
+         !instruction.is(kEndIteration);
 }
 
 }  // namespace
@@ -154,7 +155,10 @@ void Worker::process(Instruction& instruction) {
   if (!abandoned_) {
     OF_LOG(kLogInstructions, stream_->name(), " #", index, ' ', instruction);
     if (instruction.released != nullptr) {
+      if (replay_ != nullptr) replay_->sites().release(*instruction.released);
       attempt({}, [&] { releases_.add(std::unique_ptr<Storage>(instruction.released)); });
+    } else if (instruction.is(kEndIteration)) {
+      if (replay_ != nullptr) replay_->sites().end_iteration();
     } else if (has_kernel(instruction)) {
       launch(instruction, index);
       // What a copy stream does is always wanted by another stream.

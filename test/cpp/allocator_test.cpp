@@ -53,6 +53,56 @@ TEST(CachingAllocator, AFreedBlockIsReusedOnlyWithinItsPool) {
   allocator.free(other, 100);
 }
 
+TEST(CachingAllocator, AnOwnerGetsItsBlockBackAndNobodyElseDoes) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  void* block = allocator.allocate_for({1}, 100, nullptr);
+  allocator.free(block, 100);
+  EXPECT_EQ(allocator.stats().allocated, 0U);
+  void* other = allocator.allocate_for({2}, 100, nullptr);
+  EXPECT_NE(other, block);
+  EXPECT_FALSE(allocator.allocate_at(block, 100, nullptr));
+  EXPECT_EQ(allocator.allocate_cached({1}, 100, nullptr), block);
+  allocator.free(block, 100);
+  allocator.free(other, 100);
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().reserved, 0U);
+}
+
+TEST(CachingAllocator, ParkedBlocksDoNotMakeItRunOutOfMemory) {
+  CachingAllocator allocator = allocator_of(20 * kMiB);
+  void* kept = allocator.allocate_for({1}, 2 * kMiB, nullptr);
+  allocator.free(allocator.allocate_for({2}, 8 * kMiB, nullptr), 8 * kMiB);
+  allocator.free(allocator.allocate(18 * kMiB, nullptr), 18 * kMiB);
+  allocator.free(kept, 2 * kMiB);
+}
+
+TEST(CachingAllocator, TakesABlockByAddressOnlyIfAllOfItIsFree) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  const CpuStream other;
+  auto* first = static_cast<char*>(allocator.allocate(512, nullptr));
+  EXPECT_FALSE(allocator.allocate_at(first, 512, nullptr));
+  EXPECT_FALSE(allocator.allocate_at(first + 2048, 512, &other));
+  ASSERT_TRUE(allocator.allocate_at(first + 2048, 512, nullptr));
+  EXPECT_FALSE(allocator.allocate_at(first + 1024, 2048, nullptr));
+  EXPECT_EQ(allocator.stats().allocated, 1024U);
+  allocator.free(first + 2048, 512);
+  allocator.free(first, 512);
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().reserved, 0U);
+}
+
+TEST(CachingAllocator, KeepsTheSegmentsOfAStreamThatDefersLaunches) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  CpuStream stream;
+  stream.defers_launches = true;
+  allocator.free(allocator.allocate(100, &stream), 100);
+  allocator.empty_cache();
+  EXPECT_GT(allocator.stats().reserved, 0U);
+  stream.defers_launches = false;
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().reserved, 0U);
+}
+
 TEST(CachingAllocator, EmptiesItsCacheBeforeItFails) {
   CachingAllocator allocator = allocator_of(64 * kMiB);
   allocator.free(allocator.allocate(40 * kMiB, nullptr), 40 * kMiB);

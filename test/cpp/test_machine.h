@@ -35,10 +35,26 @@ class DeferredStream final : public Stream, public FaultBoard {
   FaultBoard* fault_board() override { return this; }
   FaultRecord read(int slot) override { return records_[slot]; }
   void reset(int slot) override;
+  bool can_capture() const override { return role() == StreamRole::kCompute; }
+  bool begin_capture() override;
+  std::unique_ptr<Graph> end_capture() override;
+
+  // As enqueue(), but into the graph during a capture.
+  void launch(std::function<void()> work);
+  bool is_capturing() const { return captured_.has_value(); }
+  // For the stream's own work: what the guarded kernels in graphs test.
+  bool graphs_tripped = false;
+
+  // Ways to misbehave.
+  std::atomic<bool> refuses_graphs = false;
+  std::atomic<bool> fails_graph_launches = false;
+  // How many elements of scratch memory a mix takes beyond what it needs.
+  std::atomic<int64_t> extra_scratch = 0;
 
  private:
   std::array<FaultRecord, kSlots> records_{};
   uint64_t failed_bits_ = 0;
+  std::optional<std::vector<std::function<void()>>> captured_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> queue_;
@@ -97,6 +113,7 @@ class TestMachine {
   // An in-place mix on the lifeline's stream.
   void collective(vm::Lifeline& lifeline, const vm::StorageRef& target, int64_t addend,
                   Pause pause = {});
+  void end_iteration(int stream) { submit(stream, vm::kEndIteration, {}, {}); }
   // Throws at launch.
   void break_down(int stream, const vm::StorageRef& target);
 
@@ -105,6 +122,9 @@ class TestMachine {
 
   vm::VirtualMachine& vm() { return vm_; }
   vm::Worker& worker(int stream) { return *vm_.workers()[stream]; }
+  DeferredStream& compute_stream() {
+    return static_cast<DeferredStream&>(worker(kCompute).stream());
+  }
   Allocator& device_allocator() { return device_allocator_; }
 
  private:

@@ -1,6 +1,8 @@
 #include <cstdlib>
+#include <cstring>
 
 #include "oneflow/vm/lifeline.h"
+#include "oneflow/vm/replay.h"
 #include "test/cpp/test_machine.h"
 
 namespace oneflow::testing {
@@ -11,6 +13,8 @@ using vm::Access;
 constexpr vm::KernelSpec kMix{"test_mix"};
 constexpr vm::KernelSpec kCheck{"test_check", {.checks_indices = true}};
 constexpr vm::KernelSpec kBreak{"test_break"};
+
+constexpr int64_t kMostStaged = 64;
 
 struct MixAttrs {
   int64_t addend;
@@ -29,27 +33,56 @@ class FutureEvent final : public Event {
   std::shared_future<void> future;
 };
 
+class ListGraph final : public Graph {
+ public:
+  ListGraph(DeferredStream& stream, std::vector<std::function<void()>> work)
+      : stream_(stream), work_(std::move(work)) {}
+  void launch() override {
+    OF_CHECK(!stream_.fails_graph_launches, "the graph did not launch");
+    for (const auto& work : work_) stream_.enqueue(work);
+  }
+
+ private:
+  DeferredStream& stream_;
+  std::vector<std::function<void()>> work_;
+};
+
 // `work` is given the stream if it is a deferred one.
 void perform(vm::KernelContext& context, const std::function<void(DeferredStream*)>& work) {
   auto* deferred = dynamic_cast<DeferredStream*>(&context.stream);
   if (deferred == nullptr) return work(nullptr);
-  deferred->enqueue([work, deferred] { work(deferred); });
+  deferred->launch([work, deferred] { work(deferred); });
 }
 
 void mix_kernel(vm::KernelContext& context) {
   const std::vector operands(context.operands.begin(), context.operands.end());
-  perform(context, [operands, attrs = context.attrs<MixAttrs>(),
+  auto* const deferred = dynamic_cast<DeferredStream*>(&context.stream);
+  const bool in_graph = deferred != nullptr && deferred->is_capturing();
+  // Small results pass through scratch memory, so that a block which is not free spoils something.
+  const int64_t count = operands[0].numel();
+  auto* const staged = static_cast<uint64_t*>(
+      deferred != nullptr && count > 1 && count <= kMostStaged
+          ? context.scratch((count + deferred->extra_scratch) * sizeof(uint64_t))
+          : operands[0].data);
+  perform(context, [operands, staged, in_graph, attrs = context.attrs<MixAttrs>(),
                     guard = context.guard](DeferredStream* stream) {
     if (attrs.pause.gate != nullptr) std::shared_future(*attrs.pause.gate).wait();
     std::this_thread::sleep_for(std::chrono::microseconds(attrs.pause.microseconds));
-    if (stream != nullptr && stream->tripped(guard)) return;
+    if (guard != 0 && (in_graph ? stream->graphs_tripped : stream->tripped(guard))) return;
     const auto at = [&](size_t which, int64_t i) {
       const vm::Operand& operand = operands[which];
       return operand.present() && operand.access != Access::kWrite ? operand.as<uint64_t>()[i] : 0;
     };
     for (int64_t i = 0; i < operands[0].numel(); ++i) {
-      operands[0].as<uint64_t>()[i] = attrs.addend + 31 * at(0, i) + 3 * at(1, i) + at(2, i);
+      staged[i] = attrs.addend + 31 * at(0, i) + 3 * at(1, i) + at(2, i);
     }
+    std::memmove(operands[0].data, staged, operands[0].numel() * sizeof(uint64_t));
+  });
+}
+
+void arm_guard_kernel(vm::KernelContext& context) {
+  perform(context, [guard = context.guard](DeferredStream* stream) {
+    stream->graphs_tripped = stream->tripped(guard);
   });
 }
 
@@ -72,6 +105,7 @@ void break_kernel(vm::KernelContext& /*context*/) { fail(ErrorKind::kValue, "bro
 const std::array registrations{
     vm::KernelRegistration(DeviceType::kCpu, kMix, mix_kernel),
     vm::KernelRegistration(DeviceType::kCuda, kMix, mix_kernel),
+    vm::KernelRegistration(DeviceType::kCuda, vm::kArmGuard, arm_guard_kernel),
     vm::KernelRegistration(DeviceType::kCpu, kCheck, check_kernel),
     vm::KernelRegistration(DeviceType::kCuda, kCheck, check_kernel),
     vm::KernelRegistration(DeviceType::kCpu, kBreak, break_kernel),
@@ -109,6 +143,22 @@ void DeferredStream::enqueue(std::function<void()> work) {
   const std::lock_guard guard(mutex_);
   queue_.push_back(std::move(work));
   wake_.notify_one();
+}
+
+void DeferredStream::launch(std::function<void()> work) {
+  if (!captured_) return enqueue(std::move(work));
+  captured_->push_back(std::move(work));
+}
+
+bool DeferredStream::begin_capture() {
+  captured_.emplace();
+  return true;
+}
+
+std::unique_ptr<Graph> DeferredStream::end_capture() {
+  auto work = std::exchange(captured_, std::nullopt);
+  if (refuses_graphs || !work) return nullptr;
+  return std::make_unique<ListGraph>(*this, std::move(*work));
 }
 
 void DeferredStream::fail(int slot, int64_t value) {

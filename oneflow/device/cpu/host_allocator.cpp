@@ -43,8 +43,8 @@ class MappedMemory final : public MemorySource {
 HostAllocator::HostAllocator() : CachingAllocator("cpu", std::make_unique<MappedMemory>()) {}
 
 // A small block is preceded by one byte that holds its distance from what malloc returned.
-void* HostAllocator::allocate(size_t bytes, const Stream* pool) {
-  if (bytes > kLargestMallocBlock) return CachingAllocator::allocate(bytes, pool);
+void* HostAllocator::allocate_for(Owner owner, size_t bytes, const Stream* pool) {
+  if (bytes > kLargestMallocBlock) return CachingAllocator::allocate_for(owner, bytes, pool);
   auto* start = static_cast<uint8_t*>(std::malloc(bytes + kAlignment));
   if (start == nullptr) fail_out_of_memory(bytes, stats().allocated);
   const size_t gap = kAlignment - reinterpret_cast<uintptr_t>(start) % kAlignment;

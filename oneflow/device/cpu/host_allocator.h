@@ -9,7 +9,14 @@ namespace oneflow {
 class HostAllocator final : public CachingAllocator {
  public:
   HostAllocator();
-  void* allocate(size_t bytes, const Stream* pool) override;
+  void* allocate_for(Owner owner, size_t bytes, const Stream* pool) override;
+  // No host stream replays, so none needs these.
+  void* allocate_cached(Owner /*owner*/, size_t /*bytes*/, const Stream* /*pool*/) override {
+    return nullptr;
+  }
+  bool allocate_at(void* /*block*/, size_t /*bytes*/, const Stream* /*pool*/) override {
+    return false;
+  }
   void free(void* block, size_t bytes) override;
 };
 

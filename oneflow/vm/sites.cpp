@@ -1,0 +1,46 @@
+#include "oneflow/vm/sites.h"
+
+#include "oneflow/vm/signature.h"
+
+namespace oneflow::vm {
+namespace {
+
+// A site forgets its ancestors after 64 / this many generations, or a loop that carries a value
+// from one iteration to the next would never repeat one.
+constexpr int kForgottenBits = 4;
+
+}  // namespace
+
+uint64_t Sites::site_of(const Instruction& instruction, size_t operand) const {
+  const uint64_t work = hash_mix(hash_mix(instruction.kernel->id, operand),
+                                 instruction.operands[operand].storage->bytes);
+  const Storage* oldest = nullptr;
+  for (const Operand& input : instruction.operands) {
+    if (!input.present() || input.access == Access::kWrite || input.storage->data == nullptr)
+      continue;
+    if (oldest == nullptr || input.storage->created_in_call < oldest->created_in_call) {
+      oldest = input.storage;
+    }
+  }
+  if (oldest == nullptr) return hash_mix(work, latest_) | 1;
+  const uint64_t parent = oldest->site != 0 ? oldest->site : hash_mix(0, oldest->data);
+  return (parent << kForgottenBits ^ work) | 1;
+}
+
+Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
+  latest_ = storage.site = site;
+  storage.iteration = iteration_;
+  Site& known = sites_.insert(site);
+  known.outlives = known.alive++ > 0 || known.outlives;
+  return {known.outlives ? site : 0};
+}
+
+void Sites::release(const Storage& storage) {
+  Site* known = storage.site != 0 ? sites_.find(storage.site) : nullptr;
+  if (known == nullptr) return;
+  // The site may have been forgotten and met again since.
+  if (known->alive > 0) --known->alive;
+  known->outlives = known->outlives || storage.iteration != iteration_;
+}
+
+}  // namespace oneflow::vm

@@ -1,0 +1,40 @@
+#pragma once
+
+// Note: Steady addresses.
+//
+// A graph holds its kernels' addresses, so a loop is replayed only if its results land where they
+// did the time before. Best fit does that if each iteration starts from the same free blocks. What
+// spoils it is results that outlive their iteration: gradients, the last loss, a list of outputs.
+// They land in the holes of the moment, and shift all that follows.
+//
+// So a stream learns which places in the program, its sites, make such results: those that are
+// alive when a backward pass ends, or when their site makes the next. Their blocks come from
+// elsewhere, and the allocator keeps them for the same site.
+
+#include "oneflow/vm/instruction.h"
+#include "oneflow/vm/recently_used.h"
+
+namespace oneflow::vm {
+
+class Sites {
+ public:
+  // Identifies the place that binds this operand by the kernel, and by the site of the oldest
+  // input, which is the weight if there is one.
+  uint64_t site_of(const Instruction& instruction, size_t operand) const;
+  // Notes that the site is binding the storage. Returns the block's owner for the allocator.
+  Allocator::Owner bind(Storage& storage, uint64_t site);
+  void release(const Storage& storage);
+  void end_iteration() { ++iteration_; }
+
+ private:
+  struct Site {
+    int64_t alive = 0;
+    bool outlives = false;
+  };
+
+  RecentlyUsed<uint64_t, Site> sites_{size_t{1} << 16};
+  uint64_t latest_ = 0;
+  uint32_t iteration_ = 0;
+};
+
+}  // namespace oneflow::vm

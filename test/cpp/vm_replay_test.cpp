@@ -1,0 +1,244 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "oneflow/vm/counters.h"
+#include "oneflow/vm/recently_used.h"
+#include "test/cpp/test_machine.h"
+
+namespace oneflow::testing {
+namespace {
+
+using enum TestMachine::StreamIndex;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+constexpr size_t kCount = 8;
+
+// Where a window ends must not depend on how busy the test's machine is.
+vm::Options patient() { return {.idle_time = std::chrono::milliseconds(200)}; }
+
+// How far a counter has moved since this was made.
+class Tally {
+ public:
+  uint64_t operator[](const std::string& name) const {
+    return vm::Counter::read_all().at("replay." + name) - start_.at("replay." + name);
+  }
+
+ private:
+  std::map<std::string, uint64_t> start_ = vm::Counter::read_all();
+};
+
+// Repeats a random body, disturbed in the ways that training loops are. Returns all that it reads.
+std::vector<std::vector<int64_t>> run_random_loop(unsigned seed, bool on_device,
+                                                  vm::Options options = {}) {
+  const int compute = on_device ? kCompute : kHost;
+  const int upload = on_device ? kUpload : kHost;
+  TestMachine machine(options);
+  std::mt19937 disturbance(seed + 1);
+  std::vector<vm::StorageRef> live(8);
+  for (int i = 0; i < 8; ++i) live[i] = machine.filled(compute, kCount, i);
+
+  std::vector<vm::StorageRef> kept;
+  std::vector<std::vector<int64_t>> seen;
+  for (int step = 0; step < 30; ++step) {
+    std::mt19937 body(seed);
+    const auto pick = [&]() -> vm::StorageRef& { return live[body() % live.size()]; };
+    live[0] = machine.filled(upload, kCount, step);
+    for (int line = 0; line < 60; ++line) {
+      const auto [a, b] = std::array{pick(), pick()};
+      vm::StorageRef& target = pick();
+      const auto action = body() % 40;
+      const auto surprise = disturbance() % 300;
+      if (surprise == 0) continue;
+      if (surprise == 1 || action == 0) kept.push_back(a);
+      if (surprise == 2) seen.push_back(machine.values(b));
+      if (surprise == 3) {
+        machine.vm().synchronize(machine.compute_stream().device());
+        machine.device_allocator().empty_cache();
+      }
+      if (action < 28) target = machine.make(compute, kCount);
+      machine.mix(compute, target, a, b, action == 1 ? step : line, action >= 34);
+    }
+    machine.end_iteration(compute);
+    seen.push_back(machine.values(live[1]));
+  }
+  kept.insert(kept.end(), live.begin(), live.end());
+  for (const vm::StorageRef& storage : kept) seen.push_back(machine.values(storage));
+  return seen;
+}
+
+TEST(Replay, RandomLoopsEqualTheirPlainRun) {
+  const Tally tally;
+  for (unsigned seed = 0; seed < 16; ++seed) {
+    EXPECT_EQ(run_random_loop(seed, true, seed % 2 == 0 ? patient() : vm::Options{}),
+              run_random_loop(seed, false))
+        << "seed " << seed;
+  }
+  EXPECT_GT(tally["graphs_launched"], 100U);
+}
+
+// A forward pass that saves its activations, a backward pass that drops them, and an update.
+class Training {
+ public:
+  static constexpr uint64_t kLayers = 40;
+
+  Training(TestMachine& machine, int stream) : machine_(machine), stream_(stream) {
+    for (uint64_t i = 0; i < kLayers; ++i) weights_.push_back(machine.filled(stream, kCount, 1));
+  }
+
+  // Returns the loss. With a label, the backward pass depends on its being in [0, 10).
+  vm::StorageRef step(int64_t input, std::optional<int64_t> label = {}) {
+    std::vector saved{machine_.filled(stream_, kCount, input)};
+    for (const vm::StorageRef& weight : weights_) saved.push_back(apply(saved.back(), weight));
+    gradients_.clear();
+    vm::StorageRef loss = apply(
+        saved.back(),
+        label ? machine_.check(stream_, machine_.filled(stream_, kCount, *label), 10) : nullptr);
+    vm::StorageRef flowing = loss;
+    for (auto weight = weights_.rbegin(); weight != weights_.rend(); ++weight) {
+      saved.pop_back();
+      gradients_.push_back(apply(flowing, saved.back()));
+      flowing = apply(flowing, *weight);
+    }
+    machine_.end_iteration(stream_);
+    for (size_t i = 0; i < kLayers; ++i) {
+      machine_.mix(stream_, weights_[kLayers - 1 - i], gradients_[i], nullptr, 0, true);
+    }
+    return loss;
+  }
+
+  std::vector<int64_t> weights() {
+    std::vector<int64_t> values;
+    for (const vm::StorageRef& weight : weights_) values.push_back(machine_.first(weight));
+    return values;
+  }
+
+ private:
+  vm::StorageRef apply(const vm::StorageRef& a, const vm::StorageRef& b) {
+    const vm::OpScope scope("apply");
+    vm::StorageRef result = machine_.make(stream_, kCount);
+    machine_.mix(stream_, result, a, b, 0);
+    return result;
+  }
+
+  TestMachine& machine_;
+  int stream_;
+  std::vector<vm::StorageRef> weights_;
+  std::vector<vm::StorageRef> gradients_;
+};
+
+// The same training on the device and on the host.
+class ReplayedTraining : public ::testing::Test {
+ protected:
+  static constexpr uint64_t kLaunchesPerStep = 4 * Training::kLayers;
+
+  void train(int steps, std::optional<int64_t> label = {}) {
+    for (int i = 0; i < steps; ++i, ++step_) {
+      if (!keep_losses) losses_.resize(1);
+      losses_.insert(losses_.begin(), device.step(step_, label));
+      EXPECT_EQ(machine.first(losses_.front()), machine.first(host.step(step_, label)));
+    }
+    machine.vm().synchronize(machine.compute_stream().device());
+  }
+
+  TestMachine machine{patient()};
+  Training device{machine, kCompute};
+  Training host{machine, kHost};
+  bool keep_losses = false;
+
+ private:
+  int step_ = 0;
+  std::vector<vm::StorageRef> losses_;
+};
+
+TEST_F(ReplayedTraining, ASteadyLoopRunsInGraphsAndCapturesNoMore) {
+  train(20);
+  const Tally tally;
+  train(10);
+  EXPECT_GE(tally["launches_in_graphs"], 10 * (kLaunchesPerStep - 4));
+  EXPECT_EQ(tally["graphs_captured"], 0U);
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, KeptResultsDisturbOnlyTheirNeighbours) {
+  keep_losses = true;
+  train(25);
+  const Tally tally;
+  train(10);
+  EXPECT_GE(tally["launches_in_graphs"], 10 * (kLaunchesPerStep - 8));
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, ABadIndexStopsTheUpdatesInAGraph) {
+  train(20, 3);
+  const Tally tally;
+  device.step(0, 10);
+  EXPECT_THAT([&] { machine.vm().synchronize(machine.compute_stream().device()); },
+              ThrowsMessage<Error>(HasSubstr("index 10")));
+  EXPECT_GT(tally["launches_in_graphs"], 3 * Training::kLayers);
+  EXPECT_EQ(device.weights(), host.weights());
+  // Far enough for the failed check's slot to be taken again.
+  train(70, 3);
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, WhatCannotBeCapturedLaunchesPlainly) {
+  machine.compute_stream().refuses_graphs = true;
+  const Tally tally;
+  train(20);
+  EXPECT_GT(tally["captures_failed"], 0U);
+  EXPECT_EQ(tally["graphs_launched"], 0U);
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, AKernelMayComeToNeedMoreScratchMemory) {
+  for (int round = 1; round <= 6; ++round) {
+    train(round);
+    machine.compute_stream().extra_scratch += 64;
+  }
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, NothingOnTheDeviceIsReadableOnceAGraphIsLost) {
+  train(20);
+  machine.compute_stream().fails_graph_launches = true;
+  const vm::StorageRef loss = device.step(0);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT([&] { machine.first(loss); }, ThrowsMessage<Error>(HasSubstr("did not launch")));
+  }
+  EXPECT_EQ(machine.first(machine.filled(kHost, 1, 5)), 5);
+}
+
+TEST(Replay, WorkThatNeverRepeatsIsNeverDeferred) {
+  TestMachine machine;
+  const Tally tally;
+  for (int step = 1; step <= 200; ++step) {
+    EXPECT_EQ(machine.first(machine.filled(kCompute, step, 7)), 7);
+  }
+  EXPECT_EQ(tally["launches_new"], 200U);
+  EXPECT_EQ(tally["launches_repeated_plainly"] + tally["graphs_captured"], 0U);
+}
+
+TEST(Replay, DeferredWorkLaunchesWhenTheProgramGoesIdle) {
+  TestMachine machine;
+  const vm::StorageRef value = machine.filled(kCompute, 1, 0);
+  for (int step = 0; step < 5; ++step) machine.mix(kCompute, value, nullptr, value, 1);
+  vm::Worker& worker = machine.worker(kCompute);
+  EXPECT_TRUE(worker.timeline().wait_launched_for(worker.submitted(), std::chrono::seconds(60)));
+}
+
+TEST(RecentlyUsed, ForgetsTheLeastRecentlyUsedByWeight) {
+  vm::RecentlyUsed<int, int> map(5);
+  map.insert(1, 2) = 10;
+  map.insert(2, 2) = 20;
+  ASSERT_NE(map.find(1), nullptr);
+  map.insert(3, 2) = 30;
+  EXPECT_EQ(map.find(2), nullptr);
+  EXPECT_EQ(map.insert(1, 2), 10);
+  EXPECT_EQ(map.insert(3, 2), 30);
+}
+
+}  // namespace
+}  // namespace oneflow::testing
