@@ -138,9 +138,11 @@ class ReplayedTraining : public ::testing::Test {
     for (int i = 0; i < steps; ++i, ++step_) {
       if (!keep_losses) losses_.resize(1);
       losses_.insert(losses_.begin(), device.step(step_, label));
-      EXPECT_EQ(machine.first(losses_.front()), machine.first(host.step(step_, label)));
+      // Launching all of it before the check settles makes the updates guarded.
+      machine.vm().settle_memory(machine.compute_stream().device());
+      const int64_t loss = machine.first(losses_.front());
+      EXPECT_EQ(loss, machine.first(host.step(step_, label)));
     }
-    machine.vm().synchronize(machine.compute_stream().device());
   }
 
   TestMachine machine{patient()};
@@ -174,9 +176,7 @@ TEST_F(ReplayedTraining, KeptResultsDisturbOnlyTheirNeighbours) {
 TEST_F(ReplayedTraining, ABadIndexStopsTheUpdatesInAGraph) {
   train(20, 3);
   const Tally tally;
-  device.step(0, 10);
-  EXPECT_THAT([&] { machine.vm().synchronize(machine.compute_stream().device()); },
-              ThrowsMessage<Error>(HasSubstr("index 10")));
+  EXPECT_THAT([&] { train(1, 10); }, ThrowsMessage<Error>(HasSubstr("index 10")));
   EXPECT_GT(tally["launches_in_graphs"], 3 * Training::kLayers);
   EXPECT_EQ(device.weights(), host.weights());
   // Far enough for the failed check's slot to be taken again.
