@@ -68,6 +68,33 @@ def test_a_residual_block_is_one_kernel_each_way(device, dtype):
     )
 
 
+@pytest.mark.parametrize(
+    ("activation", "dtype", "channels_last"),
+    [
+        (flow.relu_, flow.bfloat16, True),
+        (F.relu6, flow.float32, True),
+        (F.relu, flow.float64, False),
+    ],
+    ids=["relu_", "relu6", "relu"],
+)
+def test_an_activations_gradient_is_never_written(device, activation, dtype, channels_last):
+    x, grad = (
+        laid_out(normal(device, 5, 16, 60, 60, seed=i, dtype=dtype), channels_last)
+        for i in range(2)
+    )
+    grad[:, 3] *= 0
+
+    def layer():
+        leaf = x.detach().requires_grad_()
+        y = activation(F.batch_norm(leaf, None, None, training=True))
+        flow._C._synchronize(x.device)
+        y.backward(grad)
+        return [y, leaf.grad]
+
+    counts = assert_fusion_is_invisible(layer, batch_norm=1, batch_norm_grad=1)
+    assert counts["results_unwritten"] == (1 if activation is flow.relu_ else 2)
+
+
 def test_a_frozen_norm_without_parameters_still_takes_its_activation(device):
     images = [normal(device, *SHAPES[0], seed=i) for i in range(3)]
     assert_fusion_is_invisible(

@@ -31,6 +31,16 @@ struct Fused {
   bool runs_in(BatchNormPhase phase) const {
     return call != nullptr && (phase == pass || phase == kBothPasses || phase == kMapOnly);
   }
+  // Whether the program only sets some elements of its input 0 to 0.
+  bool is_gate() const {
+    if (call == nullptr) return false;
+    const kernels::PointwiseProgram& program = call->program();
+    const auto& [op, dtype, result, arguments] = program.steps[0];
+    return program.steps.size() == 1 && program.inputs[0] == dtype && dtype == result &&
+           (op == kernels::PointwiseOp::threshold_grad ||
+            op == kernels::PointwiseOp::between_grad) &&
+           arguments[0].kind == kernels::PointwiseProgram::Value::Kind::kInput;
+  }
   BatchNormFormulaArguments arguments(vm::KernelContext& context) const {
     BatchNormFormulaArguments result{};
     if (call == nullptr) return result;
@@ -67,23 +77,31 @@ class ChannelPlan {
 
   const ChannelGrid& grid() const { return grid_; }
 
+  // Makes the launches gated if that saves anything. Returns the memory for the gates, or null.
+  unsigned char* add_gates() {
+    gated_ = grid_.splits > 1 && width_ > 1;
+    const int64_t packs = grid_.samples * grid_.channels / width_;
+    return gated_ ? static_cast<unsigned char*>(context_.scratch(packs)) : nullptr;
+  }
+
   // Without `maps`, the second pass only finishes the sums.
   template <class Params>
   void launch(const catalog::BatchNormKernel<Params>& kernel, const Params& params,
               const Fused& fused, bool maps) const {
     const auto run = [&](BatchNormPhase phase, int splits) {
       const Grid grid{strips(grid_.team.stride), splits};
+      const int kind = phase + (gated_ ? kGated : 0);
       if (!fused.runs_in(phase)) {
-        kernel.launch(context_, grid, params, dtype_, width_, channels_last_, phase);
+        kernel.launch(context_, grid, params, dtype_, width_, channels_last_, kind);
         return;
       }
       const auto describe = [&] {
-        return with_formula(kernel.code(dtype_, width_, channels_last_, phase),
+        return with_formula(kernel.code(dtype_, width_, channels_last_, kind),
                             fused.call->program());
       };
       // The unfused variants fill the lower half.
       uint64_t variant = uint64_t{fused.call->id} + 1;
-      for (const int part : {static_cast<int>(dtype_), width_, int{channels_last_}, int{phase}}) {
+      for (const int part : {static_cast<int>(dtype_), width_, int{channels_last_}, kind}) {
         variant = variant << 8 | static_cast<uint64_t>(part);
       }
       stream_of(context_).local<Launcher>().launch(&kernel, variant, describe, grid, params);
@@ -129,6 +147,7 @@ class ChannelPlan {
   DType dtype_;
   bool sums_;
   bool channels_last_;
+  bool gated_ = false;
   int width_;
   ChannelGrid grid_{};
 };
@@ -161,19 +180,24 @@ void differentiate(vm::KernelContext& context, bool training, const Fused& fused
   const vm::Operand& input = operands[4];
   const bool aligned = is_aligned(data_or_null(operands[0])) && is_aligned(operands[3].data) &&
                        is_aligned(input.data);
-  const ChannelPlan plan(context, input, aligned,
-                         training || operands[1].present() || operands[2].present());
-  const BatchNormGradParams params{.grid = plan.grid(),
-                                   .input_grad = data_or_null(operands[0]),
-                                   .weight_grad = data_or_null(operands[1]),
-                                   .bias_grad = data_or_null(operands[2]),
-                                   .output_grad = operands[3].data,
-                                   .input = input.data,
-                                   .mean = operands[5].data,
-                                   .inverse_deviation = operands[6].data,
-                                   .weight = data_or_null(operands[7]),
-                                   .training = training,
-                                   .prologue = fused.arguments(context)};
+  ChannelPlan plan(context, input, aligned,
+                   training || operands[1].present() || operands[2].present());
+  const BatchNormFormulaArguments prologue = fused.arguments(context);
+  const bool grad_is_dead = operands[3].data == data_or_null(operands[0]);
+  unsigned char* gates = grad_is_dead && fused.is_gate() ? plan.add_gates() : nullptr;
+  const BatchNormGradParams params{
+      .grid = plan.grid(),
+      .input_grad = data_or_null(operands[0]),
+      .weight_grad = data_or_null(operands[1]),
+      .bias_grad = data_or_null(operands[2]),
+      .output_grad = gates != nullptr ? prologue.operands[1] : operands[3].data,
+      .input = input.data,
+      .mean = operands[5].data,
+      .inverse_deviation = operands[6].data,
+      .weight = data_or_null(operands[7]),
+      .training = training,
+      .prologue = prologue,
+      .gates = gates};
   plan.launch(catalog::kBatchNormGrad, params, fused, operands[0].present());
 }
 

@@ -20,7 +20,7 @@
 
 namespace oneflow::cuda::catalog {
 
-// Arguments: dtype, pack width, channels-last, BatchNormPhase.
+// Arguments: dtype, pack width, channels-last, BatchNormPhase (for the gradient, plus kGated).
 template <class Params>
 using BatchNormKernel = KernelTemplate<Params, DType, int, bool, int>;
 inline constexpr BatchNormKernel<BatchNormParams> kBatchNorm{"batch_norm.cuh", "batch_norm"};

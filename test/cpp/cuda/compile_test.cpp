@@ -118,6 +118,8 @@ TEST(CudaCompile, FusedBatchNorm) {
   expect_compiles({fused(catalog::kBatchNorm, kBFloat16, true, kSecondPass),
                    fused(catalog::kBatchNorm, kFloat32, false, kMapOnly),
                    fused(catalog::kBatchNormGrad, kBFloat16, true, kFirstPass),
+                   fused(catalog::kBatchNormGrad, kFloat64, true, kFirstPass + kGated),
+                   catalog::kBatchNormGrad.code(kBFloat16, 8, true, kSecondPass + kGated),
                    fused(catalog::kBatchNormGrad, kFloat32, false, kBothPasses)});
 }
 

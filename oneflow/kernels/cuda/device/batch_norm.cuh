@@ -25,6 +25,11 @@ enum BatchNormPhase : int {
   kMapOnly,  // no sums are needed: the statistics are the running ones
 };
 
+// May be added to the gradient's kFirstPass and kSecondPass, if each element of the Formula's one
+// output is that of its input 0 or else +0, as after a ReLU. The first pass then stores only a bit
+// for each, and the second reads that input again. That saves most of a write.
+inline constexpr int kGated = 4;
+
 // The most values that a block leaves in scratch memory for each of its channels.
 inline constexpr int kPartialValues = 3;
 inline constexpr int kBatchNormFormulaOperands = 6;
@@ -69,7 +74,8 @@ struct BatchNormGradParams {
   const void* inverse_deviation;
   const void* weight;
   bool training;
-  BatchNormFormulaArguments prologue;  // its output 0 is `output_grad`
+  BatchNormFormulaArguments prologue;  // its output 0 is `output_grad`; if gated, its input 0 is
+  unsigned char* gates;                // if gated, a byte for each pack and a bit for each lane
 };
 
 #ifdef __CUDACC_RTC__
@@ -311,8 +317,28 @@ struct GradRow {
   Pack<T, kWidth> input;
 };
 
-template <class T, int kWidth, bool kChannelsLast, int kPhase, class Formula = NoFormula>
+template <class T, int kWidth>
+struct GatedPack {
+  Pack<T, kWidth> values;
+  unsigned gates;
+
+  // A bit for each lane that is not +0.
+  static OF_DEVICE unsigned gates_of(const Pack<T, kWidth>& pack) {
+    static_assert(kWidth <= 8);
+    Pack<Choose<sizeof(T) == 2, unsigned short, Choose<sizeof(T) == 4, unsigned, Long>>, kWidth>
+        bits;
+    memcpy(&bits, &pack, sizeof(pack));
+    unsigned gates = 0;
+    unrolled<kWidth>([&](int lane) { gates |= unsigned(bits[lane] != 0) << lane; });
+    return gates;
+  }
+  OF_DEVICE T operator[](int lane) const { return (gates >> lane & 1U) != 0 ? values[lane] : T{}; }
+};
+
+template <class T, int kWidth, bool kChannelsLast, int kLaunch, class Formula = NoFormula>
 __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNormGradParams p) {
+  constexpr int kPhase = kLaunch % kGated;
+  constexpr bool kIsGated = kLaunch >= kGated;
   using A = Math<T>;
   using Walk = ChannelWalk<kWidth, kChannelsLast>;
   using Row = GradRow<Pack<T, kWidth>, T, kWidth>;
@@ -326,6 +352,7 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
   const auto fetch = [&](Long offset) {
     return Row{load<T, kWidth>(p.output_grad, offset), load<T, kWidth>(p.input, offset)};
   };
+  const auto pack_at = [](Long offset) { return static_cast<unsigned long long>(offset) / kWidth; };
 
   Sums sums{};
   if constexpr (kPhase != kMapOnly) {
@@ -352,7 +379,11 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
             },
             [&](Long offset, const Sources& row) {
               const auto outputs = Formula::apply(p.prologue, row.grad);
-              if (stores) Formula::store(p.prologue, Offset{offset}, outputs);
+              if constexpr (kIsGated) {
+                p.gates[pack_at(offset)] = GatedPack<T, kWidth>::gates_of(outputs.output0);
+              } else if (stores) {
+                Formula::store(p.prologue, Offset{offset}, outputs);
+              }
               add(offset, Row{outputs.output0, row.input});
             });
       }
@@ -376,16 +407,27 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
   });
   if (p.input_grad == nullptr) return;
   const bool training = kPhase != kMapOnly && p.training;
-  // In one launch, a thread reads back only what it has stored itself.
-  walk.template for_rows<128, kPhase == kSecondPass>(fetch, [&](Long offset, Row row) {
+  const auto map = [&](Long offset, const auto& row) {
+    Pack<T, kWidth> result;
     unrolled<kWidth>([&](int lane) {
       const int c = lane % kOwned;
       A grad = cast<A>(row.grad[lane]);
       if (training) grad = fma(mean[c] - cast<A>(row.input[lane]), slope[c], grad - grad_mean[c]);
-      row.grad[lane] = cast<T>(grad * scale[c]);
+      result[lane] = cast<T>(grad * scale[c]);
     });
-    store(p.input_grad, offset, row.grad);
-  });
+    store(p.input_grad, offset, result);
+  };
+  if constexpr (kIsGated) {
+    const auto fetch_gated = [&](Long offset) {
+      const Row row = fetch(offset);
+      return GradRow<GatedPack<T, kWidth>, T, kWidth>{{row.grad, p.gates[pack_at(offset)]},
+                                                      row.input};
+    };
+    walk.template for_rows<192, true>(fetch_gated, map);
+  } else {
+    // In one launch, a thread reads back only what it has stored itself.
+    walk.template for_rows<128, kPhase == kSecondPass>(fetch, map);
+  }
 }
 
 #endif
