@@ -39,10 +39,10 @@ struct FusedBatchNormAttrs {
 static_assert(sizeof(FusedBatchNormAttrs) == sizeof(ProgramCall) + 3 * sizeof(double));
 
 // The operands of the next two are the unfused kernel's, then the program's. All the images have
-// one order in memory, and are dense and aligned to kFusedImageAlignment bytes. The program writes
+// one order in memory, and are dense and aligned to kFusedAlignment bytes. The program writes
 // none of the unfused kernel's operands, except as stated.
 inline constexpr size_t kBatchNormOperands = 8;
-inline constexpr size_t kFusedImageAlignment = 16;
+inline constexpr size_t kFusedAlignment = 16;
 inline constexpr int kMaxBatchNormProgramOperands = 6;
 
 // The program is an epilogue. Its input 0 is given as the batch norm's input, and stands for the

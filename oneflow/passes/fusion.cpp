@@ -1,8 +1,9 @@
 // Note: Fusion.
 //
-// Before a pointwise op or a batch norm launches, this pass looks in the window for instructions
+// Before a pointwise op or a norm launches, this pass looks in the window for instructions
 // that use its results, and hoists them into it. Their formulas become one PointwiseProgram, whose
-// values stay in registers (on the CPU, in the L1 cache). A result that the window releases, and
+// values stay in registers or, on the CPU, in the L1 cache (fusion_programs.h). A layer norm takes
+// only a few fixed forms (fusion_layer_norm.h). A result that the window releases, and
 // that nothing else reads, is never written and never takes memory.
 //
 // Where a window ends can depend on timing, so nothing may show whether ops were fused. The kernels
@@ -13,11 +14,14 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "oneflow/kernels/fused.h"
+#include "oneflow/kernels/layer_norm.h"
 #include "oneflow/passes/fusion_budget.h"
-#include "oneflow/passes/fusion_rules.h"
+#include "oneflow/passes/fusion_layer_norm.h"
+#include "oneflow/passes/fusion_programs.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/window_pass.h"
 #include "oneflow/vm/worker.h"
@@ -28,13 +32,17 @@ namespace {
 vm::Counter fused_chains("fusion.pointwise");
 vm::Counter fused_batch_norms("fusion.batch_norm");
 vm::Counter fused_batch_norm_grads("fusion.batch_norm_grad");
+vm::Counter fused_layer_norms("fusion.layer_norm");
+vm::Counter fused_layer_norm_grads("fusion.layer_norm_grad");
 vm::Counter absorbed_instructions("fusion.instructions_absorbed");
 vm::Counter unwritten_results("fusion.results_unwritten");
 vm::Counter postponed_fusions("fusion.not_yet_worthwhile");
 
 vm::Counter& counter_of(const vm::Instruction& fused) {
   if (fused.is(kernels::kFusedBatchNorm)) return fused_batch_norms;
-  return fused.is(kernels::kFusedBatchNormGrad) ? fused_batch_norm_grads : fused_chains;
+  if (fused.is(kernels::kFusedBatchNormGrad)) return fused_batch_norm_grads;
+  if (fused.is(kernels::kLayerNorm)) return fused_layer_norms;
+  return fused.is(kernels::kLayerNormGrad) ? fused_layer_norm_grads : fused_chains;
 }
 
 class FusionPass final : public vm::WindowPass {
@@ -42,15 +50,25 @@ class FusionPass final : public vm::WindowPass {
   explicit FusionPass(vm::Worker& worker) : budget_(worker.stream().device().is_cpu()) {}
 
   bool may_rewrite(const vm::Instruction& front) const override {
-    return can_lead_fusion(front) && std::ranges::find(postponed_, front.order) == postponed_.end();
+    const bool can_lead =
+        front.is(kernels::kPointwise) || front.is(kernels::kBatchNorm) || is_layer_norm(front);
+    // Until its waits are over, another stream may be changing its storages' state.
+    return can_lead && front.waits.empty() && std::ranges::count(postponed_, front.order) == 0;
   }
 
   void rewrite(vm::Worker& worker, std::span<vm::Instruction> ahead) override {
     if (!may_rewrite(ahead[0])) return;
+    hoist_.start(worker, ahead);
+    if (folder_.fold()) {
+      const vm::Instruction& norm = folder_.norm();
+      return apply(ahead, *norm.kernel, norm.attributes, folder_.take_operands(),
+                   folder_.unwritten());
+    }
     const Fusion* fusion = finder_.find(worker, ahead);
     if (fusion == nullptr) return;
-    if (const std::optional<uint32_t> id = budget_.admit(*fusion, ahead, finder_.members())) {
-      apply(*fusion, *id, ahead);
+    if (const std::optional<uint32_t> id = budget_.admit(*fusion, ahead, hoist_.members())) {
+      apply(ahead, *fusion->kernel, fusion->attributes(*id), fusion->operands(),
+            fusion->bound.unwritten);
     } else {
       postpone(ahead);
     }
@@ -60,19 +78,21 @@ class FusionPass final : public vm::WindowPass {
   template <class Visitor>
   void for_each_later_member(std::span<vm::Instruction> ahead, Visitor visit) const {
     for (size_t i = 1; i < std::min(ahead.size(), vm::kLookahead); ++i) {
-      if (finder_.members()[i]) visit(ahead[i]);
+      if (hoist_.members()[i]) visit(ahead[i]);
     }
   }
 
-  void apply(const Fusion& fusion, uint32_t id, std::span<vm::Instruction> ahead) const {
+  void apply(std::span<vm::Instruction> ahead, const vm::KernelSpec& kernel,
+             const vm::Attributes& attributes, std::vector<vm::Operand> operands,
+             int unwritten) const {
     vm::Instruction& head = ahead[0];
-    head.operands = fusion.operands();
-    head.attributes = fusion.attributes(id);
-    head.kernel = fusion.kernel;
+    head.kernel = &kernel;
+    head.attributes = attributes;
+    head.operands = std::move(operands);
     for_each_later_member(ahead, [](vm::Instruction& member) { member.kernel = &vm::kAbsorbed; });
     counter_of(head).add();
-    absorbed_instructions.add(finder_.members().count() - 1);
-    unwritten_results.add(fusion.bound.unwritten);
+    absorbed_instructions.add(hoist_.members().count() - 1);
+    unwritten_results.add(unwritten);
   }
 
   // The members launch one by one. If each led the rest again, a chain would take quadratic time
@@ -84,7 +104,9 @@ class FusionPass final : public vm::WindowPass {
     postponed_fusions.add();
   }
 
-  FusionFinder finder_;
+  Hoist hoist_;
+  LayerNormFolder folder_{hoist_};
+  ProgramFinder finder_{hoist_};
   FusionBudget budget_;
   std::vector<uint64_t> postponed_;  // Instruction::order
 };

@@ -5,7 +5,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "oneflow/passes/fusion_rules.h"
+#include "oneflow/passes/fusion_programs.h"
 
 namespace oneflow::passes {
 

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "oneflow/common/strides.h"
-#include "oneflow/kernels/fused.h"
 
 namespace oneflow::passes {
 namespace {
@@ -73,9 +72,7 @@ bool Chain::is_same(const View& a, const View& b) const {
 }
 
 bool Chain::lies_flat(const View& view, const Operand& model) const {
-  const size_t start = view.operand->offset * item_size(view.operand->dtype);
-  return start % kernels::kFusedImageAlignment == 0 &&
-         same_order(model_->shape, *view.strides, model.strides);
+  return is_aligned(*view.operand) && same_order(model_->shape, *view.strides, model.strides);
 }
 
 // An op alone has a tiled kernel for an operand that lies in another order.

@@ -8,9 +8,13 @@
 #include <span>
 #include <vector>
 
+#include "oneflow/kernels/fused.h"
 #include "oneflow/vm/window_pass.h"
 
 namespace oneflow::passes {
+
+// A hoisted result takes its memory early, so only single elements go further than this.
+inline constexpr int kMostPassedOver = 8;
 
 // Walks the window once. Each instruction on the way is either taken as a member, or passed over.
 class Hoist {
@@ -29,6 +33,7 @@ class Hoist {
   const vm::Instruction* next();
   // Makes a member of what next() has just returned.
   void take() { members_.set(position_); }
+  void put_back() { members_.reset(position_); }
   // Later members keep clear of this access, as if they had passed over it.
   void protect(const vm::Operand& operand);
   // Whether the instruction does the same if it runs ahead of all that has been passed over.
@@ -58,6 +63,11 @@ class Hoist {
 };
 
 inline bool writes(const vm::Operand& operand) { return operand.access != vm::Access::kRead; }
+
+// Whether it starts where the widest load can. A member's storage always does.
+inline bool is_aligned(const vm::Operand& operand) {
+  return operand.offset * item_size(operand.dtype) % kernels::kFusedAlignment == 0;
+}
 
 // Whether the operand leaves nothing of what its storage held.
 inline bool replaces_all(const vm::Operand& operand) {

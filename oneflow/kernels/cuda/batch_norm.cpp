@@ -21,7 +21,7 @@ constexpr int64_t kFewestStepsPerSplit = 4;
 constexpr int kBlocksPerMultiprocessor = 2;
 
 static_assert(kBatchNormFormulaOperands == kernels::kMaxBatchNormProgramOperands);
-static_assert(kPackBytes == kernels::kFusedImageAlignment);
+static_assert(kPackBytes == kernels::kFusedAlignment);
 
 // The program that is fused into one of the two passes, if there is one.
 struct Fused {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What fuses with what.
+// The fusions that run a program: alone, after a batch norm, or before the gradient of one.
 
 #include "oneflow/passes/fusion_chain.h"
 
@@ -17,14 +17,13 @@ struct Fusion {
   std::vector<vm::Operand> operands() const;
 };
 
-bool can_lead_fusion(const vm::Instruction& instruction);
-
 // It keeps its lists from one window to the next, to save their allocation.
-class FusionFinder {
+class ProgramFinder {
  public:
+  explicit ProgramFinder(Hoist& hoist) : hoist_(hoist) {}
+
   // Null if the first instruction fuses with no other. The result holds until the next call.
   const Fusion* find(vm::Worker& worker, std::span<const vm::Instruction> ahead);
-  const Hoist::Members& members() const { return hoist_.members(); }
 
  private:
   bool start_with_pointwise(bool cautious);
@@ -33,7 +32,7 @@ class FusionFinder {
   bool belongs(const vm::Instruction& instruction) const;
   bool end_with_batch_norm_grad(const vm::Instruction& instruction);
 
-  Hoist hoist_;
+  Hoist& hoist_;
   Chain chain_;
   Fusion fusion_;
 };

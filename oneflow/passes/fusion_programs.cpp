@@ -1,4 +1,4 @@
-#include "oneflow/passes/fusion_rules.h"
+#include "oneflow/passes/fusion_programs.h"
 
 #include "oneflow/kernels/fused.h"
 
@@ -9,9 +9,6 @@ using kernels::BatchNormAttrs;
 using kernels::PointwiseAttrs;
 using vm::Instruction;
 using vm::Operand;
-
-// A hoisted result takes its memory early, so only single elements go further than this.
-constexpr int kMostPassedOver = 8;
 
 // A batch norm holds several rows of every operand in registers.
 constexpr Chain::Rules kBatchNormRules{.steps = 8, .inputs = 3, .outputs = 3, .flat = true};
@@ -26,10 +23,6 @@ constexpr int kWeightGrad = 1;
 constexpr int kBiasGrad = 2;
 constexpr int kOutputGrad = 3;
 constexpr int kSavedInput = 4;
-
-bool is_aligned(const Operand& image) {
-  return image.offset * item_size(image.dtype) % kernels::kFusedImageAlignment == 0;
-}
 
 bool is_single_element(const Instruction& instruction) {
   return instruction.is(kernels::kPointwise) && instruction.operands[0].numel() == 1;
@@ -66,13 +59,8 @@ std::vector<Operand> Fusion::operands() const {
   return all;
 }
 
-bool can_lead_fusion(const Instruction& instruction) {
-  // Until its waits are over, another stream may be changing its storages' state.
-  return (instruction.is(kernels::kPointwise) || instruction.is(kernels::kBatchNorm)) &&
-         instruction.waits.empty();
-}
-
-const Fusion* FusionFinder::find(vm::Worker& worker, std::span<const Instruction> ahead) {
+const Fusion* ProgramFinder::find(vm::Worker& worker, std::span<const Instruction> ahead) {
+  if (!ahead[0].is(kernels::kPointwise) && !ahead[0].is(kernels::kBatchNorm)) return nullptr;
   // Which results are alive is known only once the members are. So the first try hopes for the
   // best.
   for (const bool cautious : {false, true}) {
@@ -87,14 +75,14 @@ const Fusion* FusionFinder::find(vm::Worker& worker, std::span<const Instruction
   return nullptr;
 }
 
-bool FusionFinder::start_with_pointwise(bool cautious) {
+bool ProgramFinder::start_with_pointwise(bool cautious) {
   fusion_.kernel = &kernels::kFusedPointwise;
   fusion_.anchor = nullptr;
   chain_.start(hoist_.head().operands[0], {.cautious = cautious});
   return chain_.add(hoist_.head(), hoist_);
 }
 
-bool FusionFinder::start_with_batch_norm(bool cautious) {
+bool ProgramFinder::start_with_batch_norm(bool cautious) {
   const Instruction& head = hoist_.head();
   const Operand& output = head.operands[kOutput];
   const Operand& input = head.operands[kInput];
@@ -115,7 +103,7 @@ bool FusionFinder::start_with_batch_norm(bool cautious) {
   return true;
 }
 
-void FusionFinder::gather() {
+void ProgramFinder::gather() {
   const bool goes_far = is_single_element(hoist_.head());
   while (!chain_.is_full()) {
     const Instruction* candidate = hoist_.next();
@@ -132,7 +120,7 @@ void FusionFinder::gather() {
   }
 }
 
-bool FusionFinder::belongs(const Instruction& instruction) const {
+bool ProgramFinder::belongs(const Instruction& instruction) const {
   const Instruction& head = hoist_.head();
   if (is_single_element(head)) {
     if (!is_single_element(instruction)) return false;
@@ -144,7 +132,7 @@ bool FusionFinder::belongs(const Instruction& instruction) const {
          (link == Chain::Link::kSharesInput && hoist_.passed_over() == 0);
 }
 
-bool FusionFinder::end_with_batch_norm_grad(const Instruction& instruction) {
+bool ProgramFinder::end_with_batch_norm_grad(const Instruction& instruction) {
   const std::vector<Operand>& operands = instruction.operands;
   const bool sums = instruction.attributes.as<BatchNormAttrs>().training ||
                     operands[kWeightGrad].present() || operands[kBiasGrad].present();
