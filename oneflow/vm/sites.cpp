@@ -7,7 +7,7 @@ namespace {
 
 // A site forgets its ancestors after 64 / this many generations, or a loop that carries a value
 // from one iteration to the next would never repeat one.
-constexpr int kForgottenBits = 4;
+constexpr int kForgottenBits = 8;
 
 }  // namespace
 
