@@ -33,6 +33,10 @@ add_custom_command(
   COMMENT "Embedding the CUDA kernel sources"
   VERBATIM)
 
+# cudnn-frontend's graph API is very slow to optimise, and runs only to plan and to pass addresses.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/oneflow/kernels/cuda/cudnn_attention.cpp
+  PROPERTIES COMPILE_OPTIONS "-O0;-g0")
+
 add_library(oneflow_cuda SHARED ${cuda_sources} ${embedded_sources})
 target_link_libraries(oneflow_cuda PUBLIC oneflow_core cuda_libraries PRIVATE ${CMAKE_DL_LIBS})
 oneflow_package_library(oneflow_cuda oneflow_cuda${CUDA_MAJOR})

@@ -20,7 +20,8 @@ const std::vector<Row>& rows() {
   static const std::vector<Row> table{
       {{kConvolution, kConvolution},
        {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"}},
-      {{kLower, kLower}, {"addmm", "baddbmm", "bmm", "linear", "matmul", "mm"}},
+      {{kLower, kLower},
+       {"addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "scaled_dot_product_attention"}},
       {{kNone, kLower}, {"addmv", "mv"}},
       {{kFloat, kFloat}, {"nll_loss"}},
       {{kNone, kFloat}, {"acos", "arccos", "arcsin",   "asin", "cosh",      "exp",    "expm1",

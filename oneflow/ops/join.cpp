@@ -29,6 +29,28 @@ TensorList all_grads(const Backward& step) {
   return grads;
 }
 
+// The pieces joined along an axis. If they already lie side by side in one tensor, as the gradients
+// of attention's inputs may, that is the tensor.
+Tensor rejoined(const TensorList& pieces, int axis) {
+  const TensorData& first = pieces[0].data();
+  if (grad_enabled() || pieces.size() < 2) return cat(pieces, axis);
+  Dims shape = first.shape;
+  Dims strides = first.strides;
+  if (shape[axis] == 1) strides[axis] = pieces[1].data().offset - first.offset;
+  shape[axis] = 0;
+  for (const Tensor& piece : pieces) {
+    if (!piece.shares_storage(pieces[0]) || piece.data().version != first.version ||
+        piece.dtype() != first.dtype || !same_order(piece.shape(), piece.strides(), strides) ||
+        piece.data().offset != first.offset + shape[axis] * strides[axis]) {
+      return cat(pieces, axis);
+    }
+    shape[axis] += piece.shape()[axis];
+  }
+  return strides[axis] > 0 && shape.product() > 0 && is_dense(shape, strides)
+             ? alias(pieces[0], shape, strides, first.offset)
+             : cat(pieces, axis);
+}
+
 void check_piece_count(int64_t count) {
   OF_CHECK(count <= kMaxPieces, "cannot make ", count, " pieces: the limit is ", kMaxPieces);
 }
@@ -293,7 +315,7 @@ TensorList split_with_sizes(const Tensor& input, const IntList& sizes, int64_t d
   OF_CHECK(start == length, "the sizes add up to ", start, ", but the dimension has size ", length);
   if (needs_grad(input)) {
     record("SplitBackward", {input}, pieces, {},
-           [axis](Backward& step) { step.results[0] = cat(all_grads(step), axis); });
+           [axis](Backward& step) { step.results[0] = rejoined(all_grads(step), axis); });
   }
   return pieces;
 }
@@ -312,8 +334,11 @@ TensorList unbind(const Tensor& input, int64_t dim) {
         make_view(input, shape, strides, input.data().offset + i * input.strides()[axis]));
   }
   if (needs_grad(input)) {
-    record("UnbindBackward", {input}, layers, {},
-           [axis](Backward& step) { step.results[0] = stack(all_grads(step), axis); });
+    record("UnbindBackward", {input}, layers, {}, [axis](Backward& step) {
+      TensorList grads = all_grads(step);
+      for (Tensor& grad : grads) grad = unsqueeze(grad, axis);
+      step.results[0] = rejoined(grads, axis);
+    });
   }
   return layers;
 }

@@ -1,5 +1,6 @@
-#include "oneflow/kernels/matmul.h"
+#include "oneflow/ops/matmul.h"
 
+#include "oneflow/kernels/matmul.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/pointwise.h"
@@ -116,29 +117,6 @@ Tensor rows_times(const Tensor& input, const Tensor& matrix, bool transposed, co
   return result;
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
-  OF_CHECK(a.rank() > 0 && b.rank() > 0,
-           "both tensors need at least 1 dimension, but the shapes are ", a.shape(), " and ",
-           b.shape());
-  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), Dims{-1});
-  if (b.rank() == 2) return rows_times(a, b, false, {});
-  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), Dims{-2});
-
-  const Dims batch =
-      broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
-  const auto with_batch = [&](int64_t rows, int64_t columns) {
-    Dims shape = batch;
-    shape.append({rows, columns});
-    return shape;
-  };
-  const auto stacked = [&](const Tensor& tensor) {
-    const Dims shape = with_batch(tensor.size(-2), tensor.size(-1));
-    return flatten(tensor.shape() == shape ? tensor : expand(tensor, shape), 0, -3);
-  };
-  const Tensor result = product(stacked(a), stacked(b));
-  return batch.size() == 1 ? result : view(result, with_batch(a.size(-2), b.size(-1)));
-}
-
 template <int kRankA, int kRankB>
 Tensor matmul_of_ranks(const Tensor& a, const Tensor& b) {
   OF_CHECK(a.rank() == kRankA && b.rank() == kRankB, "expected tensors of ", kRankA, " and ",
@@ -201,4 +179,28 @@ const OpTable table{
 };
 
 }  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  OF_CHECK(a.rank() > 0 && b.rank() > 0,
+           "both tensors need at least 1 dimension, but the shapes are ", a.shape(), " and ",
+           b.shape());
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), Dims{-1});
+  if (b.rank() == 2) return rows_times(a, b, false, {});
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), Dims{-2});
+
+  const Dims batch =
+      broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
+  const auto with_batch = [&](int64_t rows, int64_t columns) {
+    Dims shape = batch;
+    shape.append({rows, columns});
+    return shape;
+  };
+  const auto stacked = [&](const Tensor& tensor) {
+    const Dims shape = with_batch(tensor.size(-2), tensor.size(-1));
+    return flatten(tensor.shape() == shape ? tensor : expand(tensor, shape), 0, -3);
+  };
+  const Tensor result = product(stacked(a), stacked(b));
+  return batch.size() == 1 ? result : view(result, with_batch(a.size(-2), b.size(-1)));
+}
+
 }  // namespace oneflow::ops

@@ -1,14 +1,19 @@
+#include "oneflow/ops/random.h"
+
+#include <bit>
 #include <cmath>
 
 #include "oneflow/kernels/generate.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/index.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/sort.h"
+#include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
@@ -163,15 +168,43 @@ Tensor normal(const Arg& mean, const Arg& deviation, const GeneratorRef& generat
   return center + normal_(blank_like(center, center.dtype()), 0, 1, generator) * deviation;
 }
 
-Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
-  OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
-  if (!training || p == 0) return input;
-  check_floating(input);
-  const Tensor keep =
-      bernoulli_(blank(input.shape(), DType::kBool, input.device()), 1 - p, nullptr);
-  const double scale = p == 1 ? 0 : 1 / (1 - p);
-  if (in_place) return pointwise_into(input, PointwiseOp::masked_scale, {input, keep, scale});
-  return pw::masked_scale(input, keep, scale);
+// Finds each uniform draw among the running totals of its row, by bisection.
+Tensor draw_with_replacement(const Tensor& weights, const Dims& shape,
+                             const GeneratorRef& generator) {
+  const int64_t last = weights.size(-1) - 1;
+  const Tensor totals = cumsum(weights, -1);
+  const Tensor draws = uniform_(blank(shape, weights.dtype(), weights.device()), 0, 1, generator) *
+                       narrow(totals, -1, last, 1);
+  Tensor passed = full(shape, 0, DType::kInt64, weights.device());
+  for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(last))); step > 0;
+       step /= 2) {
+    const Tensor further = pw::clamp_max(passed + step, last);
+    passed = pw::where(pw::le(gather(totals, -1, further - 1), draws), further, passed);
+  }
+  return passed;
+}
+
+Tensor multinomial(const Tensor& input, int64_t count, bool replacement,
+                   const GeneratorRef& generator) {
+  OF_CHECK(is_floating(input.dtype()) && (input.rank() == 1 || input.rank() == 2),
+           "expected a floating-point vector or matrix of weights, but got ", input.dtype(),
+           input.shape());
+  const int64_t categories = input.size(-1);
+  OF_CHECK(count > 0 && categories > 0 && (replacement || count <= categories), "cannot draw ",
+           count, " samples from ", categories, " categories",
+           replacement ? "" : " without replacement");
+  const Tensor weights = to_dtype(detach(input), DType::kFloat64);
+  const Tensor totals = sum(weights, Dims{-1}, true);
+  OF_CHECK(holds_everywhere(pw::logical_and(
+               pw::logical_and(pw::isfinite(totals), pw::gt(totals, 0)), pw::ge(weights, 0))),
+           "the weights must be finite and not negative, and each row needs a positive one");
+  Dims shape = input.shape();
+  shape.back() = count;
+  if (replacement) return draw_with_replacement(weights / totals, shape, generator);
+  // Each category arrives after an exponential time with its weight as the rate.
+  const Tensor noise = exponential_(blank_like(weights, weights.dtype()), 1, generator);
+  const Tensor times = pw::where(pw::gt(weights, 0), noise / (weights / totals), INFINITY);
+  return clone(narrow(sort(times, -1, false).indices, -1, 0, count), MemoryFormat::kContiguous);
 }
 
 #define OF_OPTIONS "generator=None, dtype=None, device=None"
@@ -217,6 +250,8 @@ const OpTable table{
           return bernoulli_(blank_like(input, input.dtype()), p ? Arg(*p) : Arg(input), generator);
         },
         "Ones with the probabilities in `input`, or with probability p, and else zeros."),
+    def("multinomial(input, num_samples, replacement=False, *, generator=None)", kBoth, multinomial,
+        "Draws indices along the last dimension, with chances in proportion to `input`."),
     def("uniform_(input, a=0.0, to=1.0, *, generator=None)", kMethod, uniform_,
         "Fills with uniform values in [a, to)."),
     def("normal_(input, mean=0.0, std=1.0, *, generator=None)", kMethod, normal_,
@@ -237,4 +272,20 @@ const OpTable table{
 };
 
 }  // namespace
+
+Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
+  OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
+  if (!training || p == 0) return input;
+  check_floating(input);
+  const Tensor keep =
+      bernoulli_(blank(input.shape(), DType::kBool, input.device()), 1 - p, nullptr);
+  const double scale = p == 1 ? 0 : 1 / (1 - p);
+  if (in_place) return pointwise_into(input, PointwiseOp::masked_scale, {input, keep, scale});
+  return pw::masked_scale(input, keep, scale);
+}
+
+Tensor random_seeds(const Dims& shape, Device device) {
+  return random_(blank(shape, DType::kInt64, device), 0, std::nullopt, nullptr);
+}
+
 }  // namespace oneflow::ops

@@ -12,6 +12,11 @@ struct Settings {
   bool matmul_allow_tf32 = false;
   bool conv_deterministic = false;
   bool deterministic_algorithms = false;
+  // Which of PyTorch's back ends for attention are allowed.
+  bool flash_attention = true;
+  bool efficient_attention = true;
+  bool cudnn_attention = true;
+  bool math_attention = true;
 
   // Either switch holds the GPU's libraries to algorithms that give the same bits in every run.
   bool deterministic_libraries() const { return conv_deterministic || deterministic_algorithms; }

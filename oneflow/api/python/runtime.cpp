@@ -83,6 +83,10 @@ void bind_settings(py::module_& module) {
   py::class_<ops::Settings>(module, "Settings")
       .def_readwrite("conv_allow_tf32", &ops::Settings::conv_allow_tf32)
       .def_readwrite("matmul_allow_tf32", &ops::Settings::matmul_allow_tf32)
+      .def_readwrite("flash_attention", &ops::Settings::flash_attention)
+      .def_readwrite("efficient_attention", &ops::Settings::efficient_attention)
+      .def_readwrite("cudnn_attention", &ops::Settings::cudnn_attention)
+      .def_readwrite("math_attention", &ops::Settings::math_attention)
       .def_readwrite("conv_deterministic", &ops::Settings::conv_deterministic)
       .def_readwrite("deterministic_algorithms", &ops::Settings::deterministic_algorithms);
   module.attr("_settings") = py::cast(ops::settings(), py::return_value_policy::reference);

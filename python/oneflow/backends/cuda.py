@@ -1,4 +1,7 @@
-"""The switches for matrix products on the GPU."""
+"""The switches for matrix products and attention on the GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from oneflow import _C
 from oneflow.backends._setting import Setting
@@ -30,3 +33,66 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` or `matmul.allow_tf32` last chose."""
     return _reduced_precision if matmul.allow_tf32 else "highest"
+
+
+def enable_flash_sdp(enabled: bool) -> None:
+    """Lets attention use the flash kernels, and the composed form where they cannot run."""
+    _C._settings.flash_attention = bool(enabled)
+
+
+def flash_sdp_enabled() -> bool:
+    """What `enable_flash_sdp` last chose."""
+    return _C._settings.flash_attention
+
+
+def enable_mem_efficient_sdp(enabled: bool) -> None:
+    """Has the same effect as `enable_flash_sdp`."""
+    _C._settings.efficient_attention = bool(enabled)
+
+
+def mem_efficient_sdp_enabled() -> bool:
+    """What `enable_mem_efficient_sdp` last chose."""
+    return _C._settings.efficient_attention
+
+
+def enable_cudnn_sdp(enabled: bool) -> None:
+    """Lets attention use the flash kernels."""
+    _C._settings.cudnn_attention = bool(enabled)
+
+
+def cudnn_sdp_enabled() -> bool:
+    """What `enable_cudnn_sdp` last chose."""
+    return _C._settings.cudnn_attention
+
+
+def enable_math_sdp(enabled: bool) -> None:
+    """Lets attention use the form that is composed of simple ops."""
+    _C._settings.math_attention = bool(enabled)
+
+
+def math_sdp_enabled() -> bool:
+    """What `enable_math_sdp` last chose."""
+    return _C._settings.math_attention
+
+
+@contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> Iterator[None]:
+    """Sets all four switches for a while, as `nn.attention.sdpa_kernel` does."""
+    switches = (
+        (enable_flash_sdp, flash_sdp_enabled(), enable_flash),
+        (enable_math_sdp, math_sdp_enabled(), enable_math),
+        (enable_mem_efficient_sdp, mem_efficient_sdp_enabled(), enable_mem_efficient),
+        (enable_cudnn_sdp, cudnn_sdp_enabled(), enable_cudnn),
+    )
+    try:
+        for enable, _, wanted in switches:
+            enable(wanted)
+        yield
+    finally:
+        for enable, before, _ in switches:
+            enable(before)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from oneflow.nn import functional, init, utils
+from oneflow.nn import attention, functional, init, utils
 from oneflow.nn.modules import (
     CELU,
     ELU,
@@ -152,6 +152,7 @@ __all__ = [
     "Tanhshrink",
     "Threshold",
     "Unflatten",
+    "attention",
     "functional",
     "init",
     "parallel",

@@ -3,7 +3,7 @@
 To test a new op, add an `Op` to the `ROWS` of its family. test_ops.py does the rest.
 """
 
-from . import creation, indexing, layers, pointwise, products, reductions, shapes
+from . import attention, creation, indexing, layers, pointwise, products, reductions, shapes
 
-FAMILIES = (creation, shapes, indexing, pointwise, reductions, products, layers)
+FAMILIES = (creation, shapes, indexing, pointwise, reductions, products, layers, attention)
 ROWS = [row for family in FAMILIES for row in family.ROWS]

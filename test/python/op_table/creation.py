@@ -1,5 +1,7 @@
 """Rows for the ops that make a tensor from no values, random ones included."""
 
+import math
+
 from .inputs import (
     ALL,
     EACH_SIZE,
@@ -103,6 +105,8 @@ def fill_calls(*args):
     return [call(CANVAS, *args), call(tensor(301, 101, layout=Layout.SLICED), *args)]
 
 
+WEIGHTS = [0, 3, 0.5, 0, 1, 2, 0]
+
 RANDOM = [
     *(random(name, [call(SAMPLES, **TYPED), call((0, 3), **HERE)]) for name in ("rand", "randn")),
     *(random(name, fill_calls()) for name in ("rand_like", "randn_like")),
@@ -137,6 +141,20 @@ RANDOM = [
     random("Tensor.bernoulli_", fill_calls(0.25), ALL, bad_calls=[call(CANVAS, 1.5)]),
     random(
         ".bernoulli", [call(tensor(SAMPLES, values=between(0, 0.5)))], aliases=("Tensor.bernoulli",)
+    ),
+    random(
+        "multinomial",
+        [
+            call(tensor(7, values=exactly(WEIGHTS)), SAMPLES, True),
+            call(tensor(SAMPLES // 2, 7, values=exactly(WEIGHTS)), 2),
+            call(tensor(SAMPLES, 7, values=exactly(WEIGHTS)), 1, replacement=True),
+            call(tensor(3, 1, values=exactly(2)), 2, True),
+        ],
+        bad_calls=[
+            *(call(tensor(2, values=exactly(w)), 1) for w in ([2, -1], [0, 0], [1, math.inf])),
+            *(call(tensor(7, values=exactly(WEIGHTS)), count) for count in (0, 8)),
+            call(tensor(2, 2, 7, values=exactly(WEIGHTS)), 1),
+        ],
     ),
     random(
         "nn.functional.dropout",

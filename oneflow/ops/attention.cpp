@@ -1,0 +1,157 @@
+#include "oneflow/ops/attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/matmul.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/random.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
+#include "oneflow/ops/registry.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/ops/softmax.h"
+#include "oneflow/ops/view.h"
+
+namespace oneflow::ops {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+// Returns the shape of the scores.
+Dims check_arguments(const Attention& a) {
+  const int least = a.grouped ? 3 : 2;
+  for (const Tensor* tensor : {&a.query, &a.key, &a.value}) {
+    check_same_dtype_and_device(a.query, *tensor);
+    if (tensor->rank() >= least) continue;
+    fail(tensor->rank() < 2 ? ErrorKind::kRuntime : ErrorKind::kIndex, "expected at least ", least,
+         " dimensions, but the query, key and value are ", a.query.shape(), ", ", a.key.shape(),
+         " and ", a.value.shape());
+  }
+  check_floating(a.query);
+  OF_CHECK(a.query.size(-1) == a.key.size(-1), "the query ", a.query.shape(), " and the key ",
+           a.key.shape(), " differ in their last dimension");
+  OF_CHECK(a.key.size(-2) == a.value.size(-2), "the key ", a.key.shape(), " and the value ",
+           a.value.shape(), " differ in length");
+  OF_CHECK(a.dropout >= 0 && a.dropout <= 1, "dropout_p must be from 0 to 1, but is ", a.dropout);
+
+  const auto batch_of = [&](const Tensor& tensor) {
+    Dims batch = tensor.shape().slice(0, tensor.rank() - 2);
+    if (!a.grouped) return batch;
+    const int64_t heads = a.query.size(-3);
+    OF_CHECK(batch.back() == heads || (batch.back() > 0 && heads % batch.back() == 0), "the ",
+             batch.back(), " heads of the key or value do not divide the query's ", heads);
+    batch.back() = heads;
+    return batch;
+  };
+  Dims scores = broadcast_shapes(batch_of(a.query), batch_of(a.key));
+  broadcast_shapes(scores, batch_of(a.value));
+  scores.append({a.query.size(-2), a.key.size(-2)});
+  return scores;
+}
+
+// Which keys each query may see.
+Tensor causal_mask(const Attention& a) {
+  const Device device = a.query.device();
+  return pw::le(positions_up_to(a.key.size(-2), device),
+                unsqueeze(positions_up_to(a.query.size(-2), device), 1));
+}
+
+// Turns the mask into the bias. A query that may see no key gives zeros, so it is let see them all
+// and its result is dropped. Returns which queries are kept.
+Tensor set_bias(Attention& a, const Tensor& mask, const Dims& scores) {
+  check_same_device(a.query, mask);
+  const DType dtype = a.query.dtype();
+  OF_CHECK(mask.dtype() == DType::kBool || mask.dtype() == DType::kFloat32 || mask.dtype() == dtype,
+           "attn_mask must be bool, float32 or the query's ", dtype, ", but is ", mask.dtype());
+  OF_CHECK(broadcast_shapes(mask.shape(), scores) == scores, "attn_mask has shape ", mask.shape(),
+           ", which does not broadcast to that of the scores, ", scores);
+  if (scores.product() == 0) return {};
+  Tensor bias =
+      mask.dtype() == DType::kBool ? pw::where(mask, zeros_on(a.query, {}), kMasked) : mask;
+  if (bias.rank() == 0) bias = unsqueeze(bias, 0);
+  if (std::exchange(a.causal, false)) bias = pw::where(causal_mask(a), bias, kMasked);
+  Tensor kept = pw::ne(amax(detach(bias), Dims{-1}, true), kMasked);
+  a.bias = pw::where(kept, bias, 0);
+  return kept;
+}
+
+// cuDNN compiles a kernel for each new length, and generating text makes one at every token. Small
+// problems without a gradient and of no round length are done sooner by simple ops.
+bool is_worth_compiling(const Attention& a, const Dims& scores) {
+  constexpr int64_t kRoundLength = 64;
+  constexpr int64_t kManyScores = int64_t{1} << 24;
+  return needs_grad(a.query, a.key, a.value) || scores.product() >= kManyScores ||
+         (a.query.size(-2) % kRoundLength == 0 && a.key.size(-2) % kRoundLength == 0);
+}
+
+Tensor composed_attention(const Attention& a, bool follows_query) {
+  const Tensor weights = dropout(attention_weights(a), a.dropout, true, false);
+  const Tensor result = to_dtype(matmul(weights, widened_per_head(a, a.value)), a.query.dtype());
+  if (!follows_query || result.rank() != 4 || a.query.rank() != 4) return result;
+  const Dims strides = attention_result_strides(a.query, result.shape());
+  return same_order(result.shape(), result.strides(), strides)
+             ? result
+             : clone_with_strides(result, strides);
+}
+
+Tensor attend(const Attention& a, const Dims& scores) {
+  const Settings& allowed = settings();
+  // PyTorch's flash and memory-efficient kernels also take float32, and the first the CPU.
+  const bool general = allowed.flash_attention || allowed.efficient_attention;
+  const bool fused = general || allowed.cudnn_attention;
+  const bool composed = general || allowed.math_attention;
+  std::string refusal = "every back end is switched off";
+  if (fused && (!allowed.math_attention || is_worth_compiling(a, scores))) {
+    Tensor result = flash_attention(a, refusal);
+    if (result.defined()) return result;
+  }
+  OF_CHECK(composed, "No available kernel: ", refusal, ". Allow SDPBackend.MATH");
+  return composed_attention(a, fused);
+}
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const OptionalTensor& mask, double dropout_p, bool causal,
+                                    std::optional<double> scale, bool grouped) {
+  Attention a{query, key, value, {}, 1, dropout_p, causal, grouped};
+  const Dims scores = check_arguments(a);
+  a.scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
+  const Tensor kept = mask.defined() ? set_bias(a, mask, scores) : Tensor();
+  const Tensor result = attend(a, scores);
+  return kept.defined() ? result * kept : result;
+}
+
+const OpTable table{
+    def("scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0.0, "
+        "is_causal=False, *, scale=None, enable_gqa=False)",
+        kHidden, scaled_dot_product_attention,
+        "dropout(softmax(scale * query @ key.mT + attn_mask)) @ value. A bool mask says which keys "
+        "each query sees."),
+};
+
+}  // namespace
+
+Tensor widened_per_head(const Attention& a, const Tensor& tensor) {
+  Tensor wide = to_dtype(tensor, math_dtype(tensor.dtype()));
+  if (!a.grouped || tensor.size(-3) == a.query.size(-3)) return wide;
+  Dims shape = tensor.shape();
+  shape.insert(tensor.rank() - 2, a.query.size(-3) / tensor.size(-3));
+  return flatten(expand(unsqueeze(wide, -3), shape), -4, -3);
+}
+
+Tensor attention_weights(const Attention& a) {
+  const Tensor query = widened_per_head(a, a.query) * a.scale;
+  Tensor scores = matmul(query, transpose(widened_per_head(a, a.key), -1, -2));
+  if (a.causal) scores = pw::where(causal_mask(a), scores, kMasked);
+  if (a.bias.defined()) scores = scores + a.bias;
+  return softmax(scores, -1);
+}
+
+Dims attention_result_strides(const Tensor& query, const Dims& shape) {
+  const Dims strides = dense_strides_like(shape, query.strides());
+  return strides.back() == 1 ? strides : contiguous_strides(shape);
+}
+
+}  // namespace oneflow::ops

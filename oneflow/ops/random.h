@@ -1,0 +1,12 @@
+#pragma once
+
+#include "oneflow/ops/types.h"
+
+namespace oneflow::ops {
+
+Tensor dropout(const Tensor& input, double p, bool training, bool in_place);
+
+// Non-negative int64 from the device's default generator, to seed a library's generator with.
+Tensor random_seeds(const Dims& shape, Device device);
+
+}  // namespace oneflow::ops
