@@ -10,7 +10,7 @@
 // keep every bit (kernels/fused.h). A member crosses nothing that it conflicts with
 // (fusion_hoist.h). And a failure spoils the same results: faulty operands are left alone, and a
 // result is written only if all its writers were in doubt of just the checks that the fused
-// instruction is (fusion_chain.h).
+// instruction is (fusion_chain.h). If there is no memory for its results, the fusion is undone.
 
 #include <algorithm>
 #include <memory>
@@ -74,7 +74,22 @@ class FusionPass final : public vm::WindowPass {
     }
   }
 
+  bool undo(vm::Instruction& front) override {
+    if (replaced_.empty() || &front != replaced_[0].instruction || front.order != replaced_order_)
+      return false;
+    front.attributes = replaced_attributes_;
+    front.operands = std::move(replaced_operands_);
+    for (const auto& [member, kernel] : replaced_) member->kernel = kernel;
+    replaced_.clear();
+    return true;
+  }
+
  private:
+  struct Replaced {
+    vm::Instruction* instruction;
+    const vm::KernelSpec* kernel;
+  };
+
   template <class Visitor>
   void for_each_later_member(std::span<vm::Instruction> ahead, Visitor visit) const {
     for (size_t i = 1; i < std::min(ahead.size(), vm::kLookahead); ++i) {
@@ -83,13 +98,17 @@ class FusionPass final : public vm::WindowPass {
   }
 
   void apply(std::span<vm::Instruction> ahead, const vm::KernelSpec& kernel,
-             const vm::Attributes& attributes, std::vector<vm::Operand> operands,
-             int unwritten) const {
+             const vm::Attributes& attributes, std::vector<vm::Operand> operands, int unwritten) {
     vm::Instruction& head = ahead[0];
+    replaced_.assign({{&head, head.kernel}});
+    for_each_later_member(ahead, [&](vm::Instruction& member) {
+      replaced_.push_back({&member, member.kernel});
+    });
+    for (const Replaced& member : replaced_) member.instruction->kernel = &vm::kAbsorbed;
     head.kernel = &kernel;
-    head.attributes = attributes;
-    head.operands = std::move(operands);
-    for_each_later_member(ahead, [](vm::Instruction& member) { member.kernel = &vm::kAbsorbed; });
+    replaced_order_ = head.order;
+    replaced_attributes_ = std::exchange(head.attributes, attributes);
+    replaced_operands_ = std::exchange(head.operands, std::move(operands));
     counter_of(head).add();
     absorbed_instructions.add(hoist_.members().count() - 1);
     unwritten_results.add(unwritten);
@@ -109,6 +128,12 @@ class FusionPass final : public vm::WindowPass {
   ProgramFinder finder_{hoist_};
   FusionBudget budget_;
   std::vector<uint64_t> postponed_;  // Instruction::order
+
+  // The members of the latest fusion as they were, and what else the first of them had.
+  std::vector<Replaced> replaced_;
+  uint64_t replaced_order_ = 0;
+  vm::Attributes replaced_attributes_;
+  std::vector<vm::Operand> replaced_operands_;
 };
 
 [[maybe_unused]] const bool kInstalled = [] {

@@ -45,6 +45,7 @@ void Launch::run() {
   Replay* const replay = replay_if_allowed();
   for (size_t i = 0; i < std::min(operands.size(), blank_.size()); ++i)
     blank_[i] = operands[i].present() && operands[i].storage->data == nullptr;
+  binding_ = true;
   for (Operand& operand : instruction_.operands) {
     if (!operand.present()) continue;
     const Storage& storage = *operand.storage;
@@ -52,6 +53,7 @@ void Launch::run() {
     operand.data = static_cast<char*>(storage.data) + operand.offset * item_size(operand.dtype);
     if (unsettled_ != 0 && writes(operand) && overwrites_old_value(operand)) guard = unsettled_;
   }
+  binding_ = false;
   // A check takes another slot each time.
   const bool repeatable = replay != nullptr && fault_slot < 0 && !instruction_.is(kAllocate) &&
                           !instruction_.is(kRecordEvent);
@@ -83,6 +85,18 @@ void Launch::bind(size_t operand, Replay* replay) {
   storage.data = allocator.allocate_cached(owner, storage.bytes, &stream);
   if (storage.data == nullptr)
     storage.data = allocate(allocator, storage.bytes, storage.device, owner);
+}
+
+void Launch::unbind() {
+  Replay* const replay = replay_if_allowed();
+  for (size_t i = 0; i < std::min(operands.size(), blank_.size()); ++i) {
+    if (!blank_[i]) continue;
+    Storage& storage = *operands[i].storage;
+    if (replay != nullptr) replay->sites().release(storage);
+    free_memory(storage);
+    storage.data = nullptr;
+    storage.site = 0;
+  }
 }
 
 void Launch::rearrange() {

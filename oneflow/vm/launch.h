@@ -22,6 +22,10 @@ class Launch final : public KernelContext {
   // Marks what the instruction would have written.
   void skip(const FaultRef& fault);
 
+  // Whether run() threw while it took the operands' memory. unbind() gives back what it had taken.
+  bool failed_to_bind() const { return binding_; }
+  void unbind();
+
   void* scratch(size_t bytes) override;
 
  private:
@@ -41,6 +45,7 @@ class Launch final : public KernelContext {
   uint64_t unsettled_ = 0;   // the slots of the checks that the results depend on
   uint64_t confirming_ = 0;  // those of them that check collectives
   std::bitset<64> blank_;    // which of the first operands had no memory before the launch
+  bool binding_ = false;
   std::vector<ScratchBlock> scratch_;
 };
 

@@ -30,6 +30,9 @@ class WindowPass {
   // instructions into it and turn them into kAbsorbed. It hoists nothing that has `waits`, and
   // nothing over such an instruction. If it throws, it has changed nothing.
   virtual void rewrite(Worker& worker, std::span<Instruction> ahead) = 0;
+  // There was no memory for the instruction that is launching. If the pass has just made it out of
+  // several, it puts those back and returns true, so that each succeeds or fails as it would have.
+  virtual bool undo(Instruction& /*front*/) { return false; }
 };
 
 // Called once for each compute stream. It may return null.

@@ -195,6 +195,7 @@ void Worker::flush() {
 
 void Worker::launch(Instruction& instruction, uint64_t index) {
   Launch launch(*this, instruction, index);
+  bool undone = false;
   const FaultRef fault = attempt(instruction.origin, [&] {
     if (!instruction.waits.empty()) flush();
     for (const Position& wait : instruction.waits) {
@@ -205,8 +206,16 @@ void Worker::launch(Instruction& instruction, uint64_t index) {
     if (!releases_.empty()) releases_.free_finished();
     // The user can change the number of CPU threads at any time.
     if (!stream_->is_async()) stream_->activate();
-    launch.run();
+    try {
+      launch.run();
+    } catch (const std::exception&) {
+      if (pass_ == nullptr || !launch.failed_to_bind()) throw;
+      launch.unbind();
+      undone = pass_->undo(instruction);
+      if (!undone) throw;
+    }
   });
+  if (undone) return this->launch(instruction, index);
   if (fault != nullptr) attempt(instruction.origin, [&] { launch.skip(fault); });
 }
 

@@ -91,8 +91,8 @@ def test_an_activations_gradient_is_never_written(device, activation, dtype, cha
         y.backward(grad)
         return [y, leaf.grad]
 
-    counts = assert_fusion_is_invisible(layer, batch_norm=1, batch_norm_grad=1)
-    assert counts["results_unwritten"] == (1 if activation is flow.relu_ else 2)
+    unwritten = 1 if activation is flow.relu_ else 2
+    assert_fusion_is_invisible(layer, batch_norm=1, batch_norm_grad=1, results_unwritten=unwritten)
 
 
 def test_a_frozen_norm_without_parameters_still_takes_its_activation(device):
@@ -174,6 +174,7 @@ def test_a_residual_network_trains_to_the_same_bits(device, monkeypatch):
         Bottleneck(32, 8),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
+        nn.Dropout(0.2),
         nn.Linear(32, 5),
     ).to(device)
     images, labels = normal(device, 4, 3, 24, 24), flow.arange(4, device=device)
@@ -181,11 +182,17 @@ def test_a_residual_network_trains_to_the_same_bits(device, monkeypatch):
     def train():
         model = copy.deepcopy(untrained)
         optimizer = flow.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-        for _ in range(2):
+        flow.manual_seed(1)
+        losses = []
+        for step, size in enumerate((4, 3, 4)):
+            if step == 2:
+                model[3].load_state_dict(untrained[3].state_dict())
+            optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
             optimizer.zero_grad()
-            F.cross_entropy(model(images), labels).backward()
+            losses.append(F.cross_entropy(model(images[:size]), labels[:size]))
+            (losses[-1] * 0.5 if losses[-1].item() > 1.6 else losses[-1]).backward()
             optimizer.step()
-        return model.state_dict().values()
+        return [*losses, *model.state_dict().values()]
 
-    # Seven norms lead to an activation. The last one's gradient is broadcast from the pooling.
+    # In each step, seven norms lead to an activation.
     assert_fusion_is_invisible(train, batch_norm=14, batch_norm_grad=12)

@@ -64,9 +64,9 @@ def random_edit(rng, pick):
     rng.choice(edits)()
 
 
-def random_program(seed, inputs, row):
+def random_program(seed, inputs, row, others=()):
     rng = random.Random(seed)
-    alive = [x.clone() for x in inputs]
+    alive = [*others, *(x.clone() for x in inputs)]
 
     def pick():
         return alive[-1] if rng.random() < 0.5 else rng.choice(alive)
@@ -274,6 +274,57 @@ def test_a_late_error_in_a_chain_spoils_only_what_depends_on_it(device):
     finally:
         with contextlib.suppress(IndexError):
             flow._C._synchronize(flow.device(device))
+
+
+def test_a_late_error_spoils_the_same_results_of_random_programs(device):
+    inputs, row = [square(device, i) for i in range(3)], normal(device, SIDE)
+    index = flow.full((SIDE, SIDE), SIDE, device=device)
+
+    def failing(seed):
+        results = random_program(seed, inputs, row, [row[index]])
+        with pytest.raises(IndexError):
+            flow._C._synchronize(flow.device(device))
+        return results
+
+    total = collections.Counter()
+    for seed in range(30 if device == "cpu" else 4):
+        total += assert_fusion_is_invisible(lambda seed=seed: failing(seed), bits_or_error)
+    assert total["pointwise"] > 0
+
+
+def test_running_out_of_memory_in_a_chain_loses_no_earlier_op(run_script):
+    finished = run_script(
+        """
+        import resource
+
+        def step(x):
+            x.add_(1)
+            narrow = x.to(flow.int8)
+            return narrow, x.double()
+
+        def fusions():
+            return flow._C._counters()["fusion.instructions_absorbed"]
+
+        small, large = flow.zeros(20000), flow.zeros(1 << 25)
+        while fusions() < 8:
+            step(small)[1].sum().item()
+        pages = int(open("/proc/self/statm").read().split()[0])
+        limit = pages * resource.getpagesize() + (128 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        before = fusions()
+        for count in range(1, 20):
+            narrow, wide = step(large)
+            try:
+                wide[0].item()
+            except flow.OutOfMemoryError as error:
+                print(str(error).partition(":")[0], large[-1].item() == narrow[-1].item() == count)
+            del narrow, wide
+            if fusions() > before:
+                print("fused")
+                break
+        """
+    )
+    assert set(finished.stdout.splitlines()) == {"double True", "fused"}, finished.stderr
 
 
 def test_the_environment_switches_the_pass_off(run_script, monkeypatch):

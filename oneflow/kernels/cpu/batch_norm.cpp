@@ -330,6 +330,7 @@ void fused_batch_norm_grad(vm::KernelContext& ctx) {
   const auto attrs = ctx.attrs<FusedBatchNormAttrs>();
   // The gradient is mostly still in the cache when the sums read it.
   run_program(ctx, attrs.call, ctx.operands.subspan(kBatchNormOperands));
+  ctx.may_have_written = true;
   visit_float_type(ctx.operands[4].dtype,
                    [&]<class T>(T) { differentiate<T>(ctx, attrs.plain().training); });
 }

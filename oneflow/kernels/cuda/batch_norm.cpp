@@ -105,6 +105,7 @@ class ChannelPlan {
         variant = variant << 8 | static_cast<uint64_t>(part);
       }
       stream_of(context_).local<Launcher>().launch(&kernel, variant, describe, grid, params);
+      context_.may_have_written = true;
     };
     if (!sums_) {
       run(kMapOnly, grid_.splits);
