@@ -40,7 +40,8 @@ void Sites::release(const Storage& storage) {
   if (known == nullptr) return;
   // The site may have been forgotten and met again since.
   if (known->alive > 0) --known->alive;
-  known->outlives = known->outlives || storage.iteration != iteration_;
+  known->outlives =
+      known->outlives || storage.iteration != iteration_ || !storage.other_uses.empty();
 }
 
 }  // namespace oneflow::vm

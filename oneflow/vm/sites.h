@@ -8,8 +8,9 @@
 // They land in the holes of the moment, and shift all that follows.
 //
 // So a stream learns which places in the program, its sites, make such results: those that are
-// alive when a backward pass ends, or when their site makes the next. Their blocks come from
-// elsewhere, and the allocator keeps them for the same site.
+// alive when a backward pass ends or when their site makes the next, and those whose release waits
+// for another stream. Their blocks come from elsewhere, and the allocator keeps them for the same
+// site.
 
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/recently_used.h"
