@@ -40,11 +40,11 @@ def initial_weights() -> dict[str, flow.Tensor]:
     return weights
 
 
-def make_batches(size: int, device: str) -> list[tuple[flow.Tensor, flow.Tensor]]:
+def make_batches(size: int, device: str, side: int = 224) -> list[tuple[flow.Tensor, flow.Tensor]]:
     rng = np.random.default_rng(size + 1000 * int(os.environ.get("RANK", 0)))
     return [
         (
-            flow.from_numpy(rng.standard_normal((size, 3, 224, 224), np.float32)).to(device),
+            flow.from_numpy(rng.standard_normal((size, 3, side, side), np.float32)).to(device),
             flow.from_numpy(rng.integers(0, CLASSES, size)).to(device),
         )
         for _ in range(DISTINCT_BATCHES)

@@ -1,0 +1,31 @@
+"""The benchmark's harness, on sizes that take no time. Nothing here looks at a speed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+TABLE = Path(__file__).parents[2] / "tools" / "benchmarks" / "table.py"
+
+
+def run_table(*options):
+    quick = ["--tiny", "--warmup=8", "--rounds=1", "--seconds=0"]
+    command = [sys.executable, TABLE, *quick, *options]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_gpt2_trains_as_under_pytorch(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    saved = tmp_path / "results.json"
+    done = run_table("--device=cpu", "--rows=gpt2", "--modes", "ours", "plain", "--json", saved)
+    assert done.returncode == 0, done.stdout + done.stderr
+    losses = json.loads(saved.read_text())["gpt2"]["ours"]["losses"]
+    assert losses[4] < losses[0]
+    assert "(>=1.25 " in done.stdout
+
+
+def test_a_failure_is_reported_and_the_rest_goes_on(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = run_table("--rows=adds", "--modes", "cold", "ours")
+    assert done.returncode == 1
+    assert done.stdout.count("oneflow finds no GPU") == 2
