@@ -20,6 +20,7 @@ include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/core.cmake)
 include(cmake/comm.cmake)
+include(cmake/image.cmake)
 include(cmake/cuda.cmake)
 include(cmake/python_module.cmake)
 

@@ -1,5 +1,18 @@
 """Computer vision."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from oneflow.vision import models
 
-__all__ = ["models"]
+if TYPE_CHECKING:
+    from oneflow.vision import datasets, transforms, utils
+
+__all__ = ["datasets", "models", "transforms", "utils"]
+
+
+def __getattr__(name: str) -> Any:
+    # These import Pillow, which the models do without.
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
