@@ -1,6 +1,7 @@
 """What runs in a worker process."""
 
 import contextlib
+import ctypes
 import fcntl
 import gc
 import multiprocessing
@@ -56,6 +57,18 @@ def _tie_to_parent() -> None:
         fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
     if not parent.is_alive():
         os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each batch's freed samples to the system, and the next faults them in again.
+
+    For a NumPy dataset, that can cost more than its arithmetic.
+    """
+    trim_threshold, mmap_threshold = -1, -3
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt and not any(name.startswith(("MALLOC_TRIM", "MALLOC_MMAP")) for name in os.environ):
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 1 << 30)
 
 
 def _seed_everything(seed: int) -> None:
@@ -130,6 +143,7 @@ def run_worker(
     _info = info
     _tie_to_parent()
     gc.freeze()  # a collection would touch, and so copy, every object inherited from the parent
+    _keep_freed_memory()
     _C.set_num_threads(1)
     _seed_everything(info.seed)
     place = f"DataLoader worker process {info.id}"
