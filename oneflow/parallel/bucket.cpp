@@ -15,25 +15,38 @@ namespace {
 constexpr int64_t kAlignmentBytes = 16;
 constexpr size_t kBroadcastBytes = size_t{256} << 20;
 
-Tensor unversioned(Tensor tensor) {
-  tensor->data.own_version = std::make_shared<uint32_t>(0);
-  tensor->data.version = tensor->data.own_version.get();
-  return tensor;
+TensorData unversioned(TensorData data) {
+  data.own_version = std::make_shared<uint32_t>(0);
+  data.version = data.own_version.get();
+  return data;
 }
 
-bool has_order_of(const Tensor& tensor, const Tensor& part) {
-  return same_order(part.shape(), tensor.strides(), part.strides());
+Dims part_strides(const Tensor& like) {
+  return like.is_dense() ? like.strides() : contiguous_strides(like.shape());
+}
+
+// It makes no tensor, because a step needs hundreds of these.
+vm::Operand part_operand(const Tensor& flat, int64_t offset, const Tensor& like,
+                         vm::Access access) {
+  return {flat.data().storage.get(), offset,       like.shape(),
+          part_strides(like),        flat.dtype(), access};
+}
+
+bool has_order_of(const Tensor& tensor, const vm::Operand& part) {
+  return same_order(part.shape, tensor.strides(), part.strides);
 }
 
 void unpack(const Bucket& bucket, const Tensor& flat, const TensorList& tensors) {
   Operands operands;
+  operands.reserve(2 * bucket.members.size());
   for (size_t i = 0; i < bucket.members.size(); ++i) {
     const Tensor& tensor = tensors[bucket.members[i]];
-    const Tensor part = bucket.part(flat, i, tensor);
+    const vm::Operand part = part_operand(flat, bucket.offsets[i], tensor, vm::Access::kRead);
     if (has_order_of(tensor, part)) {
-      operands.insert(operands.end(), {writes(tensor), reads(part)});
+      operands.push_back(writes(tensor));
+      operands.push_back(part);
     } else {
-      ops::copy_(unversioned(Tensor(tensor.data())), part);
+      ops::copy_(Tensor(unversioned(tensor.data())), Tensor(bucket.part(flat, i, tensor)));
     }
   }
   dispatch(bucket.device, kernels::kCopyMany, kernels::CopyManyAttrs{}, std::move(operands));
@@ -67,10 +80,9 @@ std::vector<Bucket> Bucket::fill(const TensorList& tensors, const std::vector<si
   return buckets;
 }
 
-Tensor Bucket::part(const Tensor& flat, size_t member, const Tensor& like) const {
-  return unversioned(alias(flat, like.shape(),
-                           like.is_dense() ? like.strides() : contiguous_strides(like.shape()),
-                           offsets[member]));
+TensorData Bucket::part(const Tensor& flat, size_t member, const Tensor& like) const {
+  return unversioned({flat.data().storage, offsets[member], like.shape(), part_strides(like), dtype,
+                      device, nullptr, nullptr});
 }
 
 Tensor Bucket::pack(const TensorList& likes, const TensorList& sources, double scale) const {
@@ -80,12 +92,13 @@ Tensor Bucket::pack(const TensorList& likes, const TensorList& sources, double s
   Operands operands;
   operands.reserve(2 * members.size());
   for (size_t i = 0; i < members.size(); ++i) {
-    const Tensor destination = part(flat, i, likes[members[i]]);
+    const vm::Operand& destination = operands.emplace_back(
+        part_operand(flat, offsets[i], likes[members[i]], vm::Access::kWrite));
     const Tensor* source = &sources[members[i]];
     if (source->defined() && !has_order_of(*source, destination)) {
-      source = &reordered.emplace_back(ops::clone_with_strides(*source, destination.strides()));
+      source = &reordered.emplace_back(ops::clone_with_strides(*source, destination.strides));
     }
-    operands.insert(operands.end(), {writes(destination), reads(*source)});
+    operands.push_back(reads(*source));
   }
   dispatch(device, kernels::kCopyMany, kernels::CopyManyAttrs{scale}, std::move(operands));
   return flat;

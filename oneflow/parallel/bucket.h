@@ -16,7 +16,7 @@ struct Bucket {
                                   size_t first_limit, size_t limit);
 
   // The member's part of `flat`, shaped like `like`, with a version counter of its own.
-  Tensor part(const Tensor& flat, size_t member, const Tensor& like) const;
+  TensorData part(const Tensor& flat, size_t member, const Tensor& like) const;
   // A new flat tensor of scale * source for each member, or of zeros where the source is undefined.
   // `likes` and `sources` are indexed as `tensors` was.
   Tensor pack(const TensorList& likes, const TensorList& sources, double scale) const;

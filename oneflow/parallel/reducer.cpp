@@ -170,13 +170,13 @@ void Reducer::launch_next_bucket() {
 void Reducer::give_average(size_t index) {
   const Tensor& parameter = parameters_[index];
   const Place& place = places_[index];
-  const Tensor average = buckets_[place.bucket].part(flats_[place.bucket], place.member, parameter);
+  TensorData average = buckets_[place.bucket].part(flats_[place.bucket], place.member, parameter);
   Tensor& grad = parameter->grad;
   if (grad.defined() && !grad.requires_grad()) {
-    grad->data = average.data();
+    grad->data = std::move(average);
     grad->base = {};
   } else {
-    grad = average;
+    grad = Tensor(std::move(average));
   }
 }
 

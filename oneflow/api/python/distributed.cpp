@@ -87,7 +87,23 @@ void bind_group(py::module_& module) {
       .def("close", [](Group& group) { group.close(true); });
 }
 
+// Whether the values of the dicts are, in order, the very objects in `members`.
+bool tables_hold(const py::list& tables, const py::list& members) {
+  Py_ssize_t next = 0;
+  for (const py::handle table : tables) {
+    OF_CHECK_AS(kType, PyDict_Check(table.ptr()), "a module's table of members is not a dict");
+    PyObject* value = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(table.ptr(), &position, nullptr, &value) != 0;) {
+      if (next == PyList_GET_SIZE(members.ptr()) || PyList_GET_ITEM(members.ptr(), next) != value)
+        return false;
+      ++next;
+    }
+  }
+  return next == PyList_GET_SIZE(members.ptr());
+}
+
 void bind_reducer(py::module_& module) {
+  module.def("_tables_hold", tables_hold);
   const auto buckets = [](const Reducer& reducer) {
     std::vector<std::vector<size_t>> members;
     members.reserve(reducer.buckets().size());

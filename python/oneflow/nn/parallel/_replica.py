@@ -1,10 +1,10 @@
 """One rank's copy of a model, seen as the tensors that must agree with the other ranks'."""
 
-import operator
 from collections.abc import Collection, Iterable
 from itertools import chain, zip_longest
+from typing import Any
 
-from oneflow._C import Tensor
+from oneflow._C import Tensor, _tables_hold
 from oneflow.distributed._objects import gather_from_all
 from oneflow.distributed._process_group import ProcessGroup
 from oneflow.nn.modules.module import Module
@@ -21,12 +21,12 @@ class Replica:
     def _walk(self) -> None:
         self.parameters = self._kept(self._module.named_parameters())
         self.buffers = self._kept(self._module.named_buffers())
-        self._tables = [
-            table.values()
+        self._tables: list[dict[str, Any]] = [
+            table
             for owner in self._module.modules()
             for table in (owner._parameters, owner._buffers, owner._modules)
         ]
-        self._members = list(chain.from_iterable(self._tables))
+        self._members = list(chain.from_iterable(map(dict.values, self._tables)))
 
     def _kept(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in named if name not in self._ignored}
@@ -34,11 +34,10 @@ class Replica:
     def refresh(self) -> bool:
         """Catches up with members that were assigned, added or removed; says if there were any.
 
-        It runs every step, so it only compares the tables' live views with what they held. That
-        takes no Python code per module, and is over ten times faster than walking the tree.
+        It runs every step, so it only compares the tables with what they held, which is far
+        quicker than walking the tree.
         """
-        members = list(chain.from_iterable(self._tables))
-        if len(members) == len(self._members) and all(map(operator.is_, members, self._members)):
+        if _tables_hold(self._tables, self._members):
             return False
         self._walk()
         return True
