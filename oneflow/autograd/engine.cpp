@@ -13,6 +13,7 @@
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/vm/origin.h"
+#include "oneflow/vm/profiler.h"
 
 namespace oneflow::autograd {
 namespace {
@@ -283,6 +284,9 @@ TensorList Pass::call_backward(Task& task) {
 void Pass::execute(Task& task) {
   Node& node = *task.node;
   const vm::OpScope scope(node.name);
+  const vm::profiler::CallScope profiled(node.name);
+  for (size_t i = 0; profiled.wants_shapes() && i < task.grads.size(); ++i)
+    profiled.add_shape(task.grads[i].defined() ? task.grads[i].shape() : Dims{});
   try {
     observe(task);
     if (!task.runs) return;

@@ -23,6 +23,7 @@
 #include "oneflow/passes/fusion_layer_norm.h"
 #include "oneflow/passes/fusion_programs.h"
 #include "oneflow/vm/counters.h"
+#include "oneflow/vm/profiler.h"
 #include "oneflow/vm/window_pass.h"
 #include "oneflow/vm/worker.h"
 
@@ -81,6 +82,7 @@ class FusionPass final : public vm::WindowPass {
     front.operands = std::move(replaced_operands_);
     for (const auto& [member, kernel] : replaced_) member->kernel = kernel;
     replaced_.clear();
+    if (vm::profiler::is_on()) vm::profiler::forget_hoistings(front);
     return true;
   }
 
@@ -109,6 +111,7 @@ class FusionPass final : public vm::WindowPass {
     replaced_order_ = head.order;
     replaced_attributes_ = std::exchange(head.attributes, attributes);
     replaced_operands_ = std::exchange(head.operands, std::move(operands));
+    tell_profiler(ahead, true);
     counter_of(head).add();
     absorbed_instructions.add(hoist_.members().count() - 1);
     unwritten_results.add(unwritten);
@@ -120,7 +123,15 @@ class FusionPass final : public vm::WindowPass {
     std::erase_if(postponed_, [&](uint64_t order) { return order < ahead[0].order; });
     for_each_later_member(
         ahead, [&](const vm::Instruction& member) { postponed_.push_back(member.order); });
+    tell_profiler(ahead, false);
     postponed_fusions.add();
+  }
+
+  void tell_profiler(std::span<vm::Instruction> ahead, bool fused) const {
+    if (!vm::profiler::is_on()) return;
+    for_each_later_member(ahead, [&](const vm::Instruction& member) {
+      vm::profiler::note_hoisting(ahead[0], member, fused);
+    });
   }
 
   Hoist hoist_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "oneflow/vm/lifeline.h"
+#include "oneflow/vm/profiler.h"
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/worker.h"
 
@@ -123,7 +124,22 @@ void Launch::run_kernel() {
     if (!operands.empty()) operands[0].storage->event = stream.record(true);
     return;
   }
+  // What runs inline is a part of its call.
+  const bool profiled = profiler::is_on() && index_ != 0;
+  profiler::LaunchScope span(stream, profiled ? &instruction_ : nullptr,
+                             profiled ? why_plain() : profiler::PlainReason{});
   find_kernel(stream.device().type, *instruction_.kernel)(*this);
+  if (provisional && span.is_recorded()) span.set_reason(profiler::PlainReason::kBeingTuned);
+}
+
+profiler::PlainReason Launch::why_plain() const {
+  using enum profiler::PlainReason;
+  if (!stream.can_capture()) return kStreamHasNoGraphs;
+  if (worker_.replay() == nullptr) return kPassOff;
+  if (instruction_.is(kRearrange)) return kLayoutChange;
+  const Replay* const replay = replay_if_allowed();
+  if (replay == nullptr) return kCopyBetweenDevices;
+  return fault_slot >= 0 ? kIndexCheck : replay->why_declined();
 }
 
 bool Launch::overwrites_old_value(const Operand& operand) const {

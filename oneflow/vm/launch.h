@@ -36,6 +36,7 @@ class Launch final : public KernelContext {
   Replay* replay_if_allowed() const;
   void bind(size_t operand, Replay* replay);
   void run_kernel();
+  profiler::PlainReason why_plain() const;
   void update_health();
   void* allocate(Allocator& allocator, size_t bytes, Device device, Allocator::Owner owner = {});
 

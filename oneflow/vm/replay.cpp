@@ -4,10 +4,13 @@
 
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/counters.h"
+#include "oneflow/vm/profiler.h"
 #include "oneflow/vm/worker.h"
 
 namespace oneflow::vm {
 namespace {
+
+using profiler::PlainReason;
 
 // A shorter run launches as quickly without a graph.
 constexpr size_t kShortestGraph = 3;
@@ -93,6 +96,7 @@ bool Replay::is_free(const std::vector<ScratchBlock>& scratch) {
 bool Replay::defer(Instruction& instruction, uint64_t guard) {
   describe(instruction, guard != 0);
   const KnownLaunch* known = launches_.find(latest_);
+  why_declined_ = known == nullptr ? PlainReason::kFirstSighting : PlainReason::kScratchInUse;
   if (known == nullptr) return false;
   const KnownLaunch found = *known;
   if (guard != 0 && run_guard_ != 0 && guard != run_guard_) worker_.flush();
@@ -108,6 +112,7 @@ bool Replay::defer(Instruction& instruction, uint64_t guard) {
   launch.instruction.kernel = instruction.kernel;
   launch.instruction.attributes = instruction.attributes;
   launch.instruction.origin = instruction.origin;
+  launch.instruction.order = instruction.order;
   launch.instruction.operands = std::move(instruction.operands);
   run_ids_.add(found.id);
   run_guard_ |= guard;
@@ -125,12 +130,14 @@ void Replay::remember(const std::vector<ScratchBlock>& scratch) {
 
 void Replay::launch() {
   credit_ = std::min(credit_ + run_.size(), kMaxCredit);
-  Graph* graph = run_.size() >= kShortestGraph ? find_graph() : nullptr;
+  Graph* graph = find_graph();
   if (graph == nullptr) {
     plain_launches.add(run_.size());
     launch_plainly(false);
     return;
   }
+  profiler::LaunchScope span(worker_.stream(), &run_.front().instruction, PlainReason::kInGraph);
+  for (size_t i = 1; span.is_recorded() && i < run_.size(); ++i) span.add(run_[i].instruction);
   if (run_guard_ != 0) arm_guard();
   graph->launch();
   launched_graphs.add();
@@ -146,14 +153,21 @@ void Replay::clear() {
 }
 
 Graph* Replay::find_graph() {
+  const auto none = [&](PlainReason reason) {
+    why_plain_ = reason;
+    return nullptr;
+  };
+  if (run_.size() < kShortestGraph) return none(PlainReason::kRunTooShort);
+  if (profiler::wants_plain_launch(run_.front().instruction)) return none(PlainReason::kAskedFor);
   if (const KnownRun* known = graphs_.find(run_ids_)) {
-    if (known->refused) return nullptr;
+    if (known->refused) return none(PlainReason::kCaptureFailed);
     if (known->graph != nullptr && !known->graph->is_stale()) return known->graph.get();
   }
   int& sightings = sightings_.insert(run_ids_.hash());
   sightings = std::min(sightings + 1, kSightingsBeforeCapture);
-  if (sightings < kSightingsBeforeCapture || credit_ < kCapturePrice * run_.size()) return nullptr;
-  if (!worker_.stream().begin_capture()) return nullptr;
+  if (sightings < kSightingsBeforeCapture) return none(PlainReason::kRunSeenOnce);
+  if (credit_ < kCapturePrice * run_.size()) return none(PlainReason::kOutOfCredit);
+  if (!worker_.stream().begin_capture()) return none(PlainReason::kCapturePutOff);
   credit_ -= kCapturePrice * run_.size();
 
   std::unique_ptr<Graph> graph = capture();
@@ -161,7 +175,7 @@ Graph* Replay::find_graph() {
   KnownRun& known = graphs_.insert(run_ids_, run_.size());
   known.refused = graph == nullptr;
   known.graph = std::move(graph);
-  return known.graph.get();
+  return known.refused ? none(PlainReason::kCaptureFailed) : known.graph.get();
 }
 
 std::unique_ptr<Graph> Replay::capture() {
@@ -178,6 +192,8 @@ std::unique_ptr<Graph> Replay::capture() {
 
 void Replay::launch_plainly(bool capturing) {
   for (const Deferred& launch : run_) {
+    const profiler::LaunchScope span(worker_.stream(), capturing ? nullptr : &launch.instruction,
+                                     why_plain_);
     RepeatedLaunch context(worker_, launch, capturing);
     context.run(*launch.instruction.kernel);
     // What is remembered of scratch memory is out of date.

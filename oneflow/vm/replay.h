@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "oneflow/vm/instruction.h"
+#include "oneflow/vm/lane.h"
 #include "oneflow/vm/recently_used.h"
 #include "oneflow/vm/signature.h"
 #include "oneflow/vm/sites.h"
@@ -44,6 +45,7 @@ class Replay {
   bool defer(Instruction& instruction, uint64_t guard);
   // Notes that the launch which defer() has just declined ran with this scratch memory.
   void remember(const std::vector<ScratchBlock>& scratch);
+  profiler::PlainReason why_declined() const { return why_declined_; }
 
   // Whether the run of deferred launches has reached its end.
   bool is_due() const { return due_; }
@@ -70,6 +72,7 @@ class Replay {
 
   void describe(const Instruction& instruction, bool guarded);
   bool is_free(const std::vector<ScratchBlock>& scratch);
+  // Null if the run has to launch plainly, and then `why_plain_` says why.
   Graph* find_graph();
   std::unique_ptr<Graph> capture();
   void launch_plainly(bool capturing);
@@ -97,6 +100,8 @@ class Replay {
   Signature run_ids_;
   uint64_t run_guard_ = 0;
   bool due_ = false;
+  profiler::PlainReason why_declined_{};
+  profiler::PlainReason why_plain_{};
 
   uint64_t armed_guard_ = 0;
   uint64_t armed_after_check_ = 0;

@@ -7,6 +7,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/launch.h"
 #include "oneflow/vm/lifeline.h"
+#include "oneflow/vm/profiler.h"
 
 namespace oneflow::vm {
 namespace {
@@ -218,6 +219,7 @@ Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
     return {};
   }
   instruction.origin = current_origin(true);
+  if (profiler::is_on()) profiler::note_submission(worker.stream(), instruction);
   const Position position{&worker, worker.submitted() + 1};
   for (const Operand& operand : instruction.operands) {
     if (operand.present()) track(position, operand, instruction.waits);

@@ -89,7 +89,7 @@ from oneflow.random import (
 from oneflow.serialization import load, save
 
 if TYPE_CHECKING:
-    from oneflow import comm, distributed, env, multiprocessing, utils, vision
+    from oneflow import comm, distributed, env, multiprocessing, profiler, utils, vision
 
 __version__ = "0.1.0"
 
@@ -104,6 +104,6 @@ newaxis = None
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("comm", "distributed", "env", "multiprocessing", "utils", "vision"):
+    if name in ("comm", "distributed", "env", "multiprocessing", "profiler", "utils", "vision"):
         return importlib.import_module(f"oneflow.{name}")
     raise AttributeError(f"module 'oneflow' has no attribute {name!r}")

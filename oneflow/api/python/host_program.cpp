@@ -10,6 +10,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/errors.h"
+#include "oneflow/vm/profiler.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow::python {
@@ -52,6 +53,7 @@ class PythonProgram final : public HostProgram {
   }
 
   void block(const std::function<void()>& wait) override {
+    const vm::profiler::CallScope profiled("waiting", vm::profiler::CallKind::kWait);
     PyThreadState* state = PyEval_SaveThread();
     std::exception_ptr error;
     try {

@@ -13,6 +13,7 @@
 #include "oneflow/ops/autocast_policy.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/vm/profiler.h"
 
 namespace oneflow::python {
 namespace {
@@ -109,11 +110,21 @@ py::object compare_with_array_or_decline(const Overloads& overloads, const FastC
   fail(ErrorKind::kType, message);
 }
 
+// An argument that is no tensor has an empty shape.
+void note_shapes(const vm::profiler::CallScope& profiled, const FastCall& call) {
+  const size_t count =
+      call.positional + (call.keywords != nullptr ? PyTuple_GET_SIZE(call.keywords) : 0);
+  for (PyObject* argument : std::span(call.args, count))
+    profiled.add_shape(is_tensor(argument) ? tensor_of(argument).shape() : Dims{});
+}
+
 PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
   const Overloads& overloads = overloads_of(self);
   const vm::OpScope scope(overloads.op.c_str());
+  const vm::profiler::CallScope profiled(overloads.op.c_str());
   return slot_body(overloads.op.c_str(), [&] {
     const FastCall call{args, static_cast<size_t>(PyVectorcall_NARGS(count)), keywords};
+    if (profiled.wants_shapes()) note_shapes(profiled, call);
     BoundArguments bound;
     for (const Signature& signature : overloads.signatures) {
       if (signature.bind(call, overloads.signatures.size() == 1, bound, nullptr))

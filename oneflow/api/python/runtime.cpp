@@ -5,6 +5,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
+#include "oneflow/api/python/profiler.h"
 #include "oneflow/device/cpu/cpu_stream.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/passes/layout.h"
@@ -32,13 +33,25 @@ void wait_until_launched() {
   }
 }
 
+std::atomic<bool>& window_pass_switch(const std::string& name) {
+  OF_CHECK_AS(kValue, name == "fusion" || name == "replay", "there is no pass named '", name,
+              "'. The passes are 'fusion', 'layout' and 'replay'");
+  return name == "fusion" ? vm::pass_switches().fusion : vm::pass_switches().replay;
+}
+
+bool pass_is_enabled(const std::string& name) {
+  if (name != "layout") return window_pass_switch(name);
+  const bool enabled = passes::set_layout_pass_enabled(true);
+  passes::set_layout_pass_enabled(enabled);
+  return enabled;
+}
+
 // Applies to what is submitted from now on. Returns whether the pass was on.
 bool set_pass(const std::string& name, bool enabled) {
   if (name == "layout") return passes::set_layout_pass_enabled(enabled);
-  OF_CHECK_AS(kValue, name == "fusion" || name == "replay", "there is no pass named '", name, "'");
+  std::atomic<bool>& pass = window_pass_switch(name);
   wait_until_launched();
-  vm::PassSwitches& switches = vm::pass_switches();
-  return (name == "fusion" ? switches.fusion : switches.replay).exchange(enabled);
+  return pass.exchange(enabled);
 }
 
 void bind_memory(py::module_& module) {
@@ -106,6 +119,7 @@ void bind_settings(py::module_& module) {
   module.def("set_num_threads", set_cpu_thread_count, py::arg("count"),
              "Sets how many threads a CPU op uses.");
   module.def("_set_pass", set_pass);
+  module.def("_pass_is_enabled", pass_is_enabled);
   module.def("_counters", [] {
     wait_until_launched();
     py::dict values;
@@ -126,6 +140,7 @@ void bind_runtime(py::module_& module) {
   bind_memory(module);
   bind_devices(module);
   bind_settings(module);
+  bind_profiler(module);
 }
 
 }  // namespace oneflow::python

@@ -4,6 +4,7 @@
 #include "oneflow/api/python/tensor_data.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/subscript.h"
+#include "oneflow/vm/profiler.h"
 
 namespace oneflow::python {
 namespace {
@@ -55,6 +56,8 @@ std::vector<ops::Subscript> parse_key(py::handle key) {
 
 PyObject* tensor_get_item(PyObject* self, PyObject* key) {
   const vm::OpScope scope("index");
+  const vm::profiler::CallScope profiled("index");
+  if (profiled.wants_shapes()) profiled.add_shape(tensor_of(self).shape());
   return slot_body("index", [&] {
     return wrap(ops::get_item(tensor_of(self), parse_key(key))).release().ptr();
   });
@@ -62,6 +65,8 @@ PyObject* tensor_get_item(PyObject* self, PyObject* key) {
 
 int tensor_set_item(PyObject* self, PyObject* key, PyObject* value) {
   const vm::OpScope scope("index_put");
+  const vm::profiler::CallScope profiled("index_put");
+  if (profiled.wants_shapes()) profiled.add_shape(tensor_of(self).shape());
   const auto set = [&] {
     OF_CHECK_AS(kType, value != nullptr, "a tensor's elements cannot be deleted");
     const std::optional<Scalar> number = as_number(value);

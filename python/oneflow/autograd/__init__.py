@@ -5,6 +5,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.autograd import profiler
 from oneflow.autograd.function import Function
 from oneflow.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
@@ -16,6 +17,7 @@ __all__ = [
     "grad",
     "inference_mode",
     "no_grad",
+    "profiler",
     "set_grad_enabled",
 ]
 

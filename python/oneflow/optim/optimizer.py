@@ -13,6 +13,7 @@ from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._hooks import Hook, HookTable, RemovableHandle, add_hook
 from oneflow.autograd import enable_grad
+from oneflow.autograd.profiler import record_function
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 StateDict = dict[str, Any]
@@ -73,7 +74,11 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                 )
         self._stepping = self._opt_called = True
         try:
-            loss = step(*args, **kwargs)
+            if _C._profiler_is_on():
+                with record_function(f"Optimizer.step#{type(self).__name__}.step"):
+                    loss = step(*args, **kwargs)
+            else:
+                loss = step(*args, **kwargs)
         finally:
             self._stepping = False
         for hook in [*self._optimizer_step_post_hooks.values(), *_global_post_hooks.values()]:

@@ -1,0 +1,21 @@
+"""Where the time goes, what was fused and replayed, and why the rest was not."""
+
+from oneflow.autograd.profiler import record_function
+from oneflow.profiler._averages import EventList, FunctionEventAvg
+from oneflow.profiler._events import FunctionEvent
+from oneflow.profiler._profile import ProfilerActivity, profile, supported_activities
+from oneflow.profiler._schedule import ProfilerAction, schedule
+from oneflow.profiler._trace import tensorboard_trace_handler
+
+__all__ = [
+    "EventList",
+    "FunctionEvent",
+    "FunctionEventAvg",
+    "ProfilerAction",
+    "ProfilerActivity",
+    "profile",
+    "record_function",
+    "schedule",
+    "supported_activities",
+    "tensorboard_trace_handler",
+]
