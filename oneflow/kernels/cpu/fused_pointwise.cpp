@@ -67,18 +67,34 @@ void ProgramEvaluator::evaluate(const Tile* tiles, Extent extent) {
     inputs_[i] =
         read_tile(tiles[outputs + i], extent, program_.inputs[i], blocks_[kFirstInput + i]);
   }
+  for (int i = 0; i < program_.steps.size(); ++i)
+    results_[i] = blocks_[memory_.block_of_step_[i]].bytes;
+  for (int k = 0; k < outputs; ++k) {
+    const Value value = program_.outputs[k];
+    if (value.kind == Kind::kStep && can_compute_in(tiles[k], value.index, extent))
+      results_[value.index] = tiles[k].data;
+  }
   for (int i = 0; i < program_.steps.size(); ++i) {
     visit_compute_type(program_.steps[i].dtype,
                        [&]<class T>(T) { run_step<T>(i, extent.count()); });
   }
-  // Only now, because an input may be read where it lies, in an output's elements.
   for (int k = 0; k < outputs; ++k) {
-    write_tile(tiles[k], extent, elements_of(program_.outputs[k]), tiles[k].dtype);
+    const void* elements = elements_of(program_.outputs[k]);
+    if (elements != tiles[k].data) write_tile(tiles[k], extent, elements, tiles[k].dtype);
   }
 }
 
+// An input may be read where it lies, in the output's elements. Then only the last loop can write
+// there, and a copy runs none.
+bool ProgramEvaluator::can_compute_in(const Tile& output, int step, Extent extent) const {
+  const bool is_last_loop =
+      step + 1 == program_.steps.size() && program_.steps[step].op != PointwiseOp::copy;
+  return output.is_packed(extent) &&
+         (is_last_loop || std::ranges::count(inputs_, output.data) == 0);
+}
+
 const void* ProgramEvaluator::elements_of(Value value) const {
-  return value.kind == Kind::kInput ? inputs_[value.index] : result_of(value.index);
+  return value.kind == Kind::kInput ? inputs_[value.index] : results_[value.index];
 }
 
 // An argument's elements, cast to the step's dtype and then to T.
@@ -106,7 +122,7 @@ const void* ProgramEvaluator::argument(const Step& step, int position, int64_t c
 template <class T>
 void ProgramEvaluator::run_step(int index, int64_t count) {
   const Step& step = program_.steps[index];
-  void* result = result_of(index);
+  void* result = results_[index];
   if (const Value source = step.arguments[0];
       step.op == PointwiseOp::copy && source.kind != Kind::kImmediate) {
     const DType from = program_.dtype_of(source);

@@ -38,7 +38,7 @@ class ProgramEvaluator {
   using Step = PointwiseProgram::Step;
   using Value = PointwiseProgram::Value;
 
-  void* result_of(int step) const { return blocks_[memory_.block_of_step_[step]].bytes; }
+  bool can_compute_in(const Tile& output, int step, Extent extent) const;
   const void* elements_of(Value value) const;
   template <class T>
   const void* argument(const Step& step, int position, int64_t count);
@@ -50,6 +50,7 @@ class ProgramEvaluator {
   const Memory& memory_;
   Block* blocks_;
   std::array<const void*, PointwiseProgram::kMaxInputs> inputs_{};
+  std::array<void*, PointwiseProgram::kMaxSteps> results_{};
 };
 
 // Runs a program over its operands, which have any strides.
