@@ -32,3 +32,11 @@ def test_a_linear_layer_and_its_gradients_are_exact(sizes, dtype, monkeypatch):
     actual.backward(to_flow(grad, "cuda").to(actual.dtype))
     assert_same(actual.float(), expected)
     assert_same([tensor.grad for tensor in ours], [tensor.grad for tensor in theirs])
+
+
+def test_an_output_that_is_made_in_bands_is_exact():
+    rows, columns = 2 * 1024 + 3, 70001
+    picks = flow.arange(rows, device="cuda") % 256
+    selector = flow.nn.functional.one_hot(picks, 256).t().contiguous().t().half()
+    matrix = flow.randn(256, columns, dtype=flow.float16, device="cuda")
+    assert flow.equal(selector @ matrix, matrix[picks])
