@@ -89,7 +89,7 @@ bool is_worth_compiling(const Attention& a, const Dims& scores) {
 
 Tensor composed_attention(const Attention& a, bool follows_query) {
   const Tensor weights = dropout(attention_weights(a), a.dropout, true, false);
-  const Tensor result = to_dtype(matmul(weights, widened_per_head(a, a.value)), a.query.dtype());
+  Tensor result = to_dtype(matmul(weights, widened_per_head(a, a.value)), a.query.dtype());
   if (!follows_query || result.rank() != 4 || a.query.rank() != 4) return result;
   const Dims strides = attention_result_strides(a.query, result.shape());
   return same_order(result.shape(), result.strides(), strides)
