@@ -3,6 +3,7 @@
 Run it after changing an op's signature: PYTHONPATH=python python tools/generate_stubs.py
 """
 
+import inspect
 import re
 import string
 from collections import Counter
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oneflow import _C
+from oneflow._ops._forms import METHODS
 
 TOOLS = Path(__file__).resolve().parent
 STUB = TOOLS.parent / "python" / "oneflow" / "_C.pyi"
@@ -68,10 +70,32 @@ def declarations(of_methods: bool) -> list[str]:
     return [line for name, text in found for line in ["@overload"] * (counts[name] > 1) + [text]]
 
 
+def python_methods() -> list[str]:
+    lines = []
+    for name, function in sorted(METHODS.items()):
+        signature = inspect.signature(function)
+        fields = list(signature.parameters.values())[1:]
+        parameters = [Parameter("self", "", "", False, False)] + [
+            Parameter(
+                field.name,
+                field.annotation.replace("_C.", ""),
+                "" if field.default is field.empty else repr(field.default),
+                field.kind is field.KEYWORD_ONLY,
+                False,
+            )
+            for field in fields
+        ]
+        result = unshadowed(signature.return_annotation)
+        lines.append(f"def {name}({parameter_list(parameters, False)}) -> {result}: ...")
+    return lines
+
+
 def render() -> str:
     return string.Template((TOOLS / "stub_template.pyi.in").read_text()).substitute(
         exported=_C.__all__,
-        methods="\n".join(f"    {line}" for line in declarations(of_methods=True)),
+        methods="\n".join(
+            f"    {line}" for line in declarations(of_methods=True) + python_methods()
+        ),
         functions="\n".join(declarations(of_methods=False)),
     )
 

@@ -46,6 +46,7 @@ from oneflow._C import (
     tanh,
     threshold,
 )
+from oneflow._ops.shapes import channel_shuffle, pixel_shuffle, pixel_unshuffle
 from oneflow.nn._composed import (
     cosine_similarity,
     dropout1d,
@@ -59,6 +60,7 @@ from oneflow.nn._composed import (
     softsign,
     tanhshrink,
 )
+from oneflow.nn._grids import affine_grid, fold, grid_sample, unfold
 from oneflow.nn._losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -68,18 +70,22 @@ from oneflow.nn._losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from oneflow.nn._norms import group_norm, instance_norm, local_response_norm
+from oneflow.nn._resize import interpolate
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -93,18 +99,24 @@ __all__ = [
     "dropout2d",
     "elu",
     "embedding",
+    "fold",
     "gelu",
     "glu",
+    "grid_sample",
+    "group_norm",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "huber_loss",
+    "instance_norm",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
     "max_pool1d",
@@ -115,6 +127,8 @@ __all__ = [
     "normalize",
     "one_hot",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",
@@ -132,4 +146,5 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "unfold",
 ]

@@ -3,7 +3,29 @@
 To test a new op, add an `Op` to the `ROWS` of its family. test_ops.py does the rest.
 """
 
-from . import attention, creation, indexing, layers, pointwise, products, reductions, shapes
+from . import (
+    attention,
+    compositions,
+    creation,
+    images,
+    indexing,
+    layers,
+    pointwise,
+    products,
+    reductions,
+    shapes,
+)
 
-FAMILIES = (creation, shapes, indexing, pointwise, reductions, products, layers, attention)
+FAMILIES = (
+    creation,
+    shapes,
+    indexing,
+    pointwise,
+    reductions,
+    products,
+    layers,
+    attention,
+    compositions,
+    images,
+)
 ROWS = [row for family in FAMILIES for row in family.ROWS]

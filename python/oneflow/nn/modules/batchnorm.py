@@ -12,12 +12,8 @@ from oneflow.nn.modules.module import Module
 from oneflow.nn.parameter import Parameter
 
 
-class _BatchNorm(Module):
-    """Normalizes each channel: by the batch in training, by running statistics in evaluation.
-
-    `momentum` is the weight of the newest batch in the running statistics; None weighs all
-    batches equally. Without `track_running_stats` the batch is used in evaluation too.
-    """
+class _NormBase(Module):
+    """The parameters and running statistics of batch and instance norms."""
 
     # Version 1 has no num_batches_tracked.
     _version = 2
@@ -78,6 +74,30 @@ class _BatchNorm(Module):
                 f"{list(input.shape)}"
             )
 
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def extra_repr(self) -> str:
+        options = settings(self, "eps", "momentum", "affine", "track_running_stats")
+        return f"{self.num_features}, {options}"
+
+
+class _BatchNorm(_NormBase):
+    """Normalizes each channel: by the batch in training, by running statistics in evaluation.
+
+    `momentum` is the weight of the newest batch in the running statistics; None weighs all
+    batches equally. Without `track_running_stats` the batch is used in evaluation too.
+    """
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         mean, var, momentum = self.running_mean, self.running_var, self.momentum
@@ -94,22 +114,6 @@ class _BatchNorm(Module):
         return batch_norm(
             input, mean, var, self.weight, self.bias, use_batch, momentum or 0.0, self.eps
         )
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        if (local_metadata.get("version") or 1) < 2 and self.num_batches_tracked is not None:
-            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
-
-    def extra_repr(self) -> str:
-        options = settings(self, "eps", "momentum", "affine", "track_running_stats")
-        return f"{self.num_features}, {options}"
 
 
 class BatchNorm1d(_BatchNorm):

@@ -1,0 +1,84 @@
+"""Gives an op that is written in Python the other forms that a native one has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+_Op = TypeVar("_Op", bound=Callable[..., Any])
+
+# The Tensor methods that this package adds, for the stub generator.
+METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def _add_method(name: str, function: Callable[..., Any]) -> None:
+    METHODS[name] = function
+    setattr(Tensor, name, function)
+
+
+def _write(op: str, out: Any, result: Any) -> Any:
+    if isinstance(result, tuple):
+        written = [_write(op, target, part) for target, part in zip(out, result, strict=True)]
+        return getattr(type(result), "_make", tuple)(written)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{op}: out must be a tensor, not {type(out).__name__}")
+    return _C.clone(result, out=out)
+
+
+def with_out(op: _Op) -> _Op:
+    """Adds the keyword `out`."""
+
+    @functools.wraps(op)
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        return result if out is None else _write(op.__name__, out, result)
+
+    return cast(_Op, call)
+
+
+def method(op: _Op) -> _Op:
+    """Also makes it a method of Tensor, and adds `out` to the function."""
+    _add_method(op.__name__, op)
+    return with_out(op)
+
+
+def method_and_in_place(op: _Op) -> _Op:
+    """As `method`, and adds the method that writes the result to its own tensor."""
+
+    @functools.wraps(op)
+    def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # The gradient may need the old values.
+        result = op(input.clone() if _C.is_grad_enabled() else input, *args, **kwargs)
+        if result.shape != input.shape or (
+            result.is_floating_point() and not input.is_floating_point()
+        ):
+            raise RuntimeError(
+                f"{op.__name__}_: a {result.dtype} result of shape {list(result.shape)} does not "
+                f"fit a {input.dtype} tensor of shape {list(input.shape)}"
+            )
+        return input.copy_(result)
+
+    in_place.__name__ = in_place.__qualname__ = f"{op.__name__}_"
+    _add_method(in_place.__name__, in_place)
+    return method(op)
+
+
+def axis_of(op: str, dim: int, rank: int) -> int:
+    """`dim` counted from the front. A 0-d tensor counts as having one dimension."""
+    count = max(rank, 1)
+    if not -count <= dim < count:
+        raise IndexError(f"{op}: dimension {dim} is out of range [{-count}, {count - 1}]")
+    return dim % count
+
+
+def widened(input: Tensor) -> Tensor:
+    """A 16-bit float in float32, so that a composition rounds once. Others stay as they are."""
+    return input.float() if input.dtype in (_C.float16, _C.bfloat16) else input
+
+
+def as_floating(input: Tensor) -> Tensor:
+    return input if input.is_floating_point() else input.to(_C.get_default_dtype())

@@ -1,0 +1,216 @@
+"""Sums of products over named or numbered dimensions, as matrix products."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._ops._forms import axis_of, method, with_out
+from oneflow.amp import autocast
+
+# A letter, or a negative number for a dimension under the ellipsis, counted from its end.
+_Label = str | int
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[_Label]
+
+    def arranged(self, *groups: list[_Label]) -> Tensor:
+        """With one dimension for each group of labels."""
+        places = [[self.labels.index(label) for label in group] for group in groups]
+        sizes = [math.prod(self.tensor.shape[i] for i in group) for group in places]
+        return self.tensor.permute([i for group in places for i in group]).reshape(sizes)
+
+    def summed_to(self, kept: set[_Label]) -> _Term:
+        dims = [i for i, label in enumerate(self.labels) if label not in kept]
+        if not dims:
+            return self
+        total = self.tensor.sum(dims, dtype=self.tensor.dtype)
+        return _Term(total, [label for label in self.labels if label in kept])
+
+
+def _labels(text: str, hidden: int) -> list[_Label]:
+    before, dots, after = text.partition("...")
+    if wrong := [letter for letter in before + after if letter not in _LETTERS]:
+        raise RuntimeError(f"einsum: {wrong[0]!r} in {text!r} is not a letter or one ellipsis")
+    return [*before, *range(-hidden if dots else 0, 0), *after]
+
+
+def _term(text: str, operand: Tensor) -> _Term:
+    if not isinstance(operand, Tensor):
+        raise TypeError(f"einsum: an operand must be a tensor, not {type(operand).__name__}")
+    labels = _labels(text, max(operand.ndim - len(text.replace("...", "")), 0))
+    if len(labels) != operand.ndim:
+        raise RuntimeError(f"einsum: {text!r} does not fit the shape {list(operand.shape)}")
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        first = labels.index(repeated[0])
+        second = labels.index(repeated[0], first + 1)
+        if operand.shape[first] != operand.shape[second]:
+            raise RuntimeError(f"einsum: {text!r} repeats {repeated[0]!r} for different sizes")
+        operand = operand.diagonal(0, first, second)
+        labels = [label for i, label in enumerate(labels) if i not in (first, second)]
+        labels.append(repeated[0])
+    return _Term(operand, labels)
+
+
+def _sizes(terms: list[_Term]) -> dict[_Label, int]:
+    sizes: dict[_Label, int] = {}
+    for term in terms:
+        for label, size in zip(term.labels, term.tensor.shape, strict=True):
+            if sizes.get(label, 1) == 1:
+                sizes[label] = size
+            elif size not in (1, sizes[label]):
+                name = repr(label) if isinstance(label, str) else "the ellipsis"
+                raise RuntimeError(f"einsum: {name} has the sizes {sizes[label]} and {size}")
+    return sizes
+
+
+def _without_broadcasts(term: _Term, sizes: dict[_Label, int]) -> _Term:
+    dims = [i for i, label in enumerate(term.labels) if term.tensor.shape[i] != sizes[label]]
+    labels = [label for i, label in enumerate(term.labels) if i not in dims]
+    return _Term(term.tensor.squeeze(dims), labels) if dims else term
+
+
+def _contract(a: _Term, b: _Term, kept: set[_Label], sizes: dict[_Label, int]) -> _Term:
+    a, b = a.summed_to(kept | {*b.labels}), b.summed_to(kept | {*a.labels})
+    batch = [label for label in a.labels if label in b.labels and label in kept]
+    summed = [label for label in a.labels if label not in kept]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
+    left, right = a.arranged(batch, rows, summed), b.arranged(batch, summed, columns)
+    product = _C.bmm(left, right) if summed else left * right
+    labels = batch + rows + columns
+    return _Term(product.reshape([sizes[label] for label in labels]), labels)
+
+
+def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    def spell(sublist: Sequence[Any]) -> str:
+        if not all(item is ... or 0 <= item < len(_LETTERS) for item in sublist):
+            raise ValueError(f"einsum: {sublist} has a subscript outside [0, {len(_LETTERS)})")
+        return "".join("..." if item is ... else _LETTERS[item] for item in sublist)
+
+    equation = ",".join(map(spell, arguments[1::2]))
+    if len(arguments) % 2:
+        return f"{equation}->{spell(arguments[-1])}", arguments[:-1:2]
+    return equation, arguments[::2]
+
+
+def einsum(*args: Any) -> Tensor:
+    """Sums products as an equation such as "bik,bkj->bij" says, from left to right.
+
+    Takes `(equation, *operands)`, or operands that are each followed by a list of subscripts.
+    """
+    if len(args) < 2:
+        raise ValueError("einsum: expected an equation and at least one operand")
+    equation, operands = (
+        _from_sublists(args) if isinstance(args[0], Tensor) else (args[0], args[1:])
+    )
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = operands[0]
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    if inputs.count(",") + 1 != len(operands):
+        raise RuntimeError(f"einsum: {equation!r} does not describe {len(operands)} operands")
+    terms = list(map(_term, inputs.split(","), operands))
+    sizes = _sizes(terms)
+    if not arrow:
+        output = "..." + "".join(letter for letter in _LETTERS if inputs.count(letter) == 1)
+    wanted = _labels(output, sum(isinstance(label, int) for label in sizes))
+    if len({*wanted} & sizes.keys()) != len(wanted):
+        raise RuntimeError(f"einsum: the output {output!r} has an unknown or repeated subscript")
+
+    result, *rest = (_without_broadcasts(term, sizes) for term in terms)
+    while rest:
+        following = rest.pop(0)
+        kept = {*wanted, *(label for term in rest for label in term.labels)}
+        result = _contract(result, following, kept, sizes)
+    result = result.summed_to({*wanted})
+    return result.tensor.permute([result.labels.index(label) for label in wanted])
+
+
+@with_out
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of them."""
+    if isinstance(dims, Tensor):
+        dims = dims.item() if dims.numel() == 1 else dims.tolist()
+    if isinstance(dims, int):
+        if not 0 <= dims <= min(a.ndim, b.ndim):
+            raise RuntimeError(f"tensordot: cannot contract {dims} of {a.ndim} and {b.ndim} dims")
+        dims = range(-dims, 0), range(dims)
+    of_a, of_b = ([axis_of("tensordot", d, t.ndim) for d in ds] for t, ds in zip((a, b), dims))  # noqa: B905
+    if len(of_a) != len(of_b) or len({*of_a}) != len(of_a) or len({*of_b}) != len(of_b):
+        raise RuntimeError(f"tensordot: {of_a} and {of_b} do not pair distinct dimensions")
+    partners = dict(zip(of_b, of_a, strict=True))
+    second = [partners.get(d, a.ndim + d) for d in range(b.ndim)]
+    free = [label for label in (*range(a.ndim), *second) if label not in of_a]
+    return einsum(a, range(a.ndim), b, second, free)
+
+
+@method
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Contracts the last dimension of each."""
+    if input.ndim == 0 or other.ndim == 0:
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise RuntimeError(f"inner: {list(input.shape)} and {list(other.shape)} end differently")
+    return tensordot(input, other, ([-1], [-1]))
+
+
+@method
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product."""
+    rank = max(input.ndim, other.ndim)
+    outer, block = ([1] * (rank - t.ndim) + list(t.shape) for t in (input, other))
+    left = input.reshape([n for size in outer for n in (size, 1)])
+    right = other.reshape([n for size in block for n in (1, size)])
+    return (left * right).reshape([m * n for m, n in zip(outer, block, strict=True)])
+
+
+@method
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got the shape {list(input.shape)}")
+    return input.diagonal().sum()
+
+
+@method
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross products along `dim`; by default, along the first dimension of size 3."""
+    if dim is None and 3 in input.shape:
+        dim = input.shape.index(3)
+    if dim is None or input.ndim != other.ndim or (input.size(dim), other.size(dim)) != (3, 3):
+        raise RuntimeError(
+            f"cross: {list(input.shape)} and {list(other.shape)} do not both hold 3-vectors"
+        )
+    return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim)
+
+
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm distance between each row of `x1` and each row of `x2`."""
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
+        raise RuntimeError(f"cdist: cannot compare {list(x1.shape)} and {list(x2.shape)} at p={p}")
+    by_product = {
+        "use_mm_for_euclid_dist_if_necessary": max(x1.shape[-2], x2.shape[-2]) > 25,
+        "use_mm_for_euclid_dist": True,
+        "donot_use_mm_for_euclid_dist": False,
+    }
+    if compute_mode not in by_product:
+        raise ValueError(f"cdist: compute_mode must be one of {list(by_product)}")
+    x1, x2 = _C._autocast_float(x1), _C._autocast_float(x2)
+    if p != 2 or not by_product[compute_mode]:
+        return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
+    with autocast(x1.device.type, enabled=False):
+        squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1, True).mT - 2 * (x1 @ x2.mT)
+    coincide = squares <= 0
+    return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)

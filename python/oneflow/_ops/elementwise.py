@@ -1,0 +1,93 @@
+"""Rarer pointwise functions and reductions. The fusion pass joins their steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._ops._forms import as_floating, method, method_and_in_place, widened, with_out
+
+
+@method_and_in_place
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees in radians."""
+    return input * (math.pi / 180)
+
+
+@method_and_in_place
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians in degrees."""
+    return input * (180 / math.pi)
+
+
+@method_and_in_place
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """log(x / (1 - x)), with x first clamped to [eps, 1 - eps]."""
+    input = as_floating(input)
+    x = widened(input) if eps is None or eps < 0 else widened(input).clamp(eps, 1 - eps)
+    return (x / (1 - x)).log().to(input.dtype)
+
+
+@method
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
+    return _C.stack(_C.broadcast_tensors(input, other)).logsumexp(0)
+
+
+@method
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is positive infinity."""
+    return input.isinf() & (input > 0)
+
+
+@method
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is negative infinity."""
+    return input.isinf() & (input < 0)
+
+
+@method
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The greater of two elements; if one is NaN, the other."""
+    return _C.where((input >= other) | other.isnan(), input, other)
+
+
+@method
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The lesser of two elements; if one is NaN, the other."""
+    return _C.where((input <= other) | other.isnan(), input, other)
+
+
+@with_out
+def rsub(input: Tensor, other: Tensor | float, *, alpha: float = 1) -> Tensor:
+    """other - alpha * input."""
+    return _C.sub(other, input, alpha=alpha)
+
+
+@method
+def nansum(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@method
+def nanmean(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    if not input.is_floating_point():
+        raise NotImplementedError(f"nanmean: expected floating point, but got {input.dtype}")
+    total = nansum(widened(input), dim, keepdim, dtype=dtype)
+    return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype or input.dtype)

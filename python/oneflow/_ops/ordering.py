@@ -1,0 +1,265 @@
+"""Ops that sort, search or count."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._creation import tensor
+from oneflow._ops._forms import axis_of, method, widened, with_out
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@method
+def aminmax(
+    input: Tensor, *, dim: int | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The least and the greatest elements, as `min` and `max`."""
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@method
+def argwhere(input: Tensor) -> Tensor:
+    """The position of each element that is not zero, one in a row."""
+    positions: Tensor = input.nonzero()
+    return positions
+
+
+def _ranked(op: str, input: Tensor, dim: int, keepdim: bool, rank: Any) -> ValuesAndIndices:
+    """Takes from each sorted line the element at `rank(length, count of NaNs)`."""
+    dim = axis_of(op, dim, input.ndim)
+    lines = input.reshape(1) if input.ndim == 0 else input
+    if lines.shape[dim] == 0:
+        raise IndexError(f"{op}: dimension {dim} of {list(input.shape)} is empty")
+    order = lines.detach().argsort(dim)
+    indices = order.gather(dim, rank(lines.shape[dim], lines.isnan().sum(dim, True)))
+    values = lines.gather(dim, indices)
+    if keepdim and input.ndim:
+        return ValuesAndIndices(values, indices)
+    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+@method
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """The `k`-th smallest elements along `dim`, and their indices."""
+    length = input.size(dim) if input.ndim else 1
+    if not 1 <= k <= length:
+        raise RuntimeError(f"kthvalue: k must be from 1 to {length}, but is {k}")
+    return _ranked("kthvalue", input, dim, keepdim, lambda _, nans: _C.full_like(nans, k - 1))
+
+
+def _middle(op: str, input: Tensor, dim: int | None, keepdim: bool, rank: Any) -> Any:
+    if dim is not None:
+        return _ranked(op, input, dim, keepdim, rank)
+    if input.numel() == 0:
+        return input.new_full((), math.nan)
+    value = _ranked(op, input.detach().flatten(), 0, False, rank).values
+    if not input.requires_grad:
+        return value
+    # Equal elements share the gradient.
+    ties = (input == value) | (input.isnan() & value.isnan())
+    return value + _C.where(ties & input.isfinite(), input - input.detach(), 0).sum() / ties.sum()
+
+
+@method
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower median of all elements, or those along `dim` with their indices. NaN wins."""
+
+    def rank(length: int, nans: Tensor) -> Tensor:
+        return _C.where(nans > 0, length - nans, (length - 1) // 2)
+
+    return _middle("median", input, dim, keepdim, rank)
+
+
+@method
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """As `median`, of the elements that are not NaN."""
+
+    def rank(length: int, nans: Tensor) -> Tensor:
+        return (length - 1 - nans).clamp(min=0) // 2
+
+    return _middle("nanmedian", input, dim, keepdim, rank)
+
+
+@method
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The `q`-th quantiles. Those for a vector of `q` lie along a new first dimension."""
+    if input.dtype not in (_C.float32, _C.float64) or input.numel() == 0:
+        raise RuntimeError("quantile: expected a float32 or float64 tensor that is not empty")
+    levels = q if isinstance(q, Tensor) else tensor(q, dtype=input.dtype, device="cpu")
+    if levels.ndim > 1 or (levels.is_cpu and not ((levels >= 0) & (levels <= 1)).all()):
+        raise RuntimeError("quantile: q must be a number or a vector, from 0 to 1")
+    roundings = {"lower": _C.floor, "higher": _C.ceil, "nearest": _C.round}
+    if interpolation not in (*roundings, "linear", "midpoint"):
+        raise RuntimeError(f"quantile: there is no interpolation {interpolation!r}")
+    whole = dim is None or input.ndim == 0
+    lines = (input.flatten() if whole else input.movedim(dim or 0, -1)).sort().values
+    last = lines.shape[-1] - 1
+    ranks = _C.where(lines[..., -1:].isnan(), last, levels.to(input.device).reshape(-1) * last)
+    below = roundings.get(interpolation, _C.floor)(ranks.detach())
+    result = lines.gather(-1, below.long())
+    if interpolation not in roundings:
+        above = lines.gather(-1, ranks.detach().ceil().long())
+        result = result.lerp(above, 0.5 if interpolation == "midpoint" else ranks - below)
+    shape = [1] * input.ndim if whole else list(input.shape)
+    if not whole:
+        shape[dim or 0] = 1
+    return result.movedim(-1, 0).reshape((*levels.shape, *(shape if keepdim else lines.shape[:-1])))
+
+
+@with_out
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Tensor | float,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in its sorted row: before its equals, or with `right` after."""
+    if side not in (None, "left", "right") or (side == "left" and right):
+        raise RuntimeError(f"searchsorted: side={side!r} does not go with right={right}")
+    rows = sorted_sequence.detach()
+    dtype = _C.result_type(rows, input)
+    values = input if isinstance(input, Tensor) else rows.new_full((), input, dtype=dtype)
+    if rows.ndim == 0 or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
+        raise RuntimeError(
+            f"searchsorted: rows of shape {list(rows.shape)} do not fit values of shape "
+            f"{list(values.shape)}"
+        )
+    rows = (rows if sorter is None else rows.gather(-1, sorter)).to(dtype)
+    wanted = values.detach().to(dtype).reshape(values.shape if rows.ndim > 1 else values.numel())
+    length = rows.shape[-1]
+    found = _C.zeros(wanted.shape, dtype=_C.int64, device=wanted.device)
+    for bit in reversed(range(length.bit_length())):
+        trial = (found + (1 << bit)).clamp(max=length)
+        bound = rows.gather(-1, trial - 1)
+        too_far = bound > wanted if right or side == "right" else bound >= wanted
+        found = _C.where(too_far, found, trial)
+    return found.reshape(values.shape).to(_C.int32 if out_int32 else _C.int64)
+
+
+@with_out
+def bucketize(
+    input: Tensor | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """The bucket of each value, between sorted `boundaries`."""
+    if boundaries.ndim != 1:
+        raise RuntimeError(f"bucketize: the boundaries have {boundaries.ndim} dimensions, not 1")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@with_out
+def isin(
+    elements: Tensor | float,
+    test_elements: Tensor | float,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Tensor:
+    """Whether each element is among `test_elements`. `assume_unique` is a speed hint."""
+    if not isinstance(test_elements, Tensor):
+        found = _C.eq(elements, test_elements)
+    elif not isinstance(elements, Tensor):
+        found = (test_elements == elements).any()
+    elif test_elements.numel() <= 16:
+        found = (elements.unsqueeze(-1) == test_elements.flatten()).any(-1)
+    else:
+        known = test_elements.detach().flatten()
+        known = known[~known.isnan()] if known.is_floating_point() else known
+        known = known.sort().values
+        found = searchsorted(known, elements) != searchsorted(known, elements, right=True)
+    return ~found if invert else found
+
+
+def _runs(input: Tensor, dim: int | None, ordered: bool, inverse: bool, counts: bool) -> Any:
+    """Merges equal neighbours along `dim`, after sorting if `ordered`."""
+    items = input.detach().flatten() if dim is None else input.detach().movedim(dim, 0)
+    length = len(items)
+    rows = items.reshape(length, math.prod(items.shape[1:]))
+    order = _C.arange(length, device=input.device)
+    # The sort is stable, so the first column decides last.
+    for column in reversed(rows.unbind(1)) if ordered else ():
+        order = order[column[order].argsort()]
+    rows = rows[order]
+    is_first = _C.ones(length, dtype=_C.bool, device=input.device)
+    is_first[1:] = (rows[1:] != rows[:-1]).any(1)
+    starts = is_first.nonzero().flatten()
+    results = [items[order[starts]].movedim(0, dim or 0)]
+    if inverse:
+        runs = _C.empty_like(order).index_copy_(0, order, is_first.cumsum(0) - 1)
+        results.append(runs.reshape(input.shape) if dim is None else runs)
+    if counts:
+        results.append(_C.cat([starts, starts.new_full((1,), length)])[1:] - starts)
+    return tuple(results) if inverse or counts else results[0]
+
+
+@method
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`, always sorted."""
+    return _runs(input, dim, True, return_inverse, return_counts)
+
+
+@method
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """The first of each run of equal elements, or of equal slices along `dim`."""
+    return _runs(input, dim, False, return_inverse, return_counts)
+
+
+@method
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each whole number occurs, or the sum of its `weights`."""
+    if input.is_floating_point():
+        raise NotImplementedError(f"bincount: cannot count {input.dtype} values")
+    if input.ndim != 1 or minlength < 0 or (input.numel() and input.min() < 0):
+        raise RuntimeError("bincount: expected a vector and a minlength with nothing negative")
+    if weights is None:
+        weights = _C.ones_like(input, dtype=_C.int64)
+    elif weights.shape != input.shape:
+        raise RuntimeError(f"bincount: {list(weights.shape)} weights for {len(input)} values")
+    elif weights.dtype != _C.float32:
+        weights = weights.double()
+    length = max(int(input.max()) + 1 if input.numel() else 0, minlength)
+    return weights.new_zeros(length).index_add_(0, input.long(), weights.detach())
+
+
+@method
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from `min` to `max`; if those are equal, over all the values."""
+    values = widened(input.detach()).flatten()
+    if min == max and values.numel():
+        min, max = values.min().item(), values.max().item()
+    if min == max:
+        min, max = min - 1, max + 1
+    if bins <= 0 or not -math.inf < min < max < math.inf:
+        raise RuntimeError(f"histc: cannot divide [{min}, {max}] into {bins} bins")
+    inside = (values >= min) & (values <= max)
+    places = _C.where(inside, (values - min) * bins / (max - min), 0).long().clamp(0, bins - 1)
+    return places.new_zeros(bins).index_add_(0, places, inside.long()).to(input.dtype)

@@ -1,0 +1,238 @@
+"""Ops that cut, join and rearrange tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._ops._forms import axis_of, method, method_and_in_place, with_out
+
+
+@method
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """Makes `k` quarter turns from the first of `dims` towards the second."""
+    rank = input.ndim
+    if (
+        len(dims) != 2
+        or not all(-rank <= d < rank for d in dims)
+        or (dims[0] - dims[1]) % rank == 0
+    ):
+        raise RuntimeError(f"rot90: {list(dims)} are not two dimensions of {list(input.shape)}")
+    if k % 2 == 0:
+        return input.flip(dims) if k % 4 else input.clone(memory_format=_C.contiguous_format)
+    return input.flip(dims[1] if k % 4 == 1 else dims[0]).transpose(dims[0], dims[1])
+
+
+def _need_rank(op: str, input: Tensor, least: int) -> None:
+    if input.ndim < least:
+        raise RuntimeError(f"{op}: needs {least} or more dimensions, but got {list(input.shape)}")
+
+
+@method
+def flipud(input: Tensor) -> Tensor:
+    """Reverses the first dimension."""
+    _need_rank("flipud", input, 1)
+    return input.flip(0)
+
+
+@method
+def fliplr(input: Tensor) -> Tensor:
+    """Reverses the second dimension."""
+    _need_rank("fliplr", input, 2)
+    return input.flip(1)
+
+
+@method
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the given lengths along `dim`."""
+    return input.split(list(split_sizes), dim)
+
+
+@method
+def tensor_split(
+    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views along `dim`: so many of nearly equal length, or those between the indices."""
+    _need_rank("tensor_split", input, 1)
+    cuts = indices_or_sections
+    cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
+    if isinstance(cuts, int):
+        if cuts <= 0:
+            raise RuntimeError(f"tensor_split: cannot make {cuts} sections")
+        least, longer = divmod(input.size(dim), cuts)
+        return input.split([least + (i < longer) for i in range(cuts)], dim)
+    leading = (slice(None),) * axis_of("tensor_split", dim, input.ndim)
+    return tuple(input[*leading, slice(*ends)] for ends in itertools.pairwise([0, *cuts, None]))
+
+
+def _at_least(tensors: tuple[Any, ...], lift: Callable[[Tensor], Tensor]) -> Any:
+    if len(tensors) == 1 and isinstance(tensors[0], Tensor):
+        return lift(tensors[0])
+    return tuple(map(lift, tensors[0] if len(tensors) == 1 else tensors))
+
+
+def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor with at least one dimension."""
+    return _at_least(tensors, lambda t: t if t.ndim else t[None])
+
+
+def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor with at least two dimensions. A vector becomes a row."""
+    return _at_least(tensors, lambda t: t if t.ndim > 1 else atleast_1d(t)[None])
+
+
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor with at least three dimensions. A matrix gets a last one."""
+    return _at_least(tensors, lambda t: t if t.ndim > 2 else atleast_2d(t)[..., None])
+
+
+@with_out
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along the third dimension."""
+    return _C.cat([atleast_3d(t) for t in tensors], 2)
+
+
+@with_out
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Joins along the second dimension, with vectors as columns."""
+    return _C.cat([t if t.ndim > 1 else t.reshape(t.numel(), 1) for t in tensors], 1)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> _C.Size:
+    """The shape that tensors of these shapes broadcast to."""
+    backwards = [[shape] if isinstance(shape, int) else shape[::-1] for shape in shapes]
+    result = []
+    for sizes in itertools.zip_longest(*backwards, fillvalue=1):
+        if len(others := {*sizes} - {1}) > 1 or min(sizes) < 0:
+            raise RuntimeError(f"broadcast_shapes: {shapes} do not broadcast")
+        result.append(others.pop() if others else 1)
+    return _C.Size(result[::-1])
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """Every choice of one element from each vector, one in a row."""
+    if any(t.ndim != 1 for t in tensors):
+        raise RuntimeError("cartesian_prod: expected vectors")
+    if len(tensors) == 1:
+        return tensors[0]
+    return _C.stack([grid.flatten() for grid in _C.meshgrid(tensors, indexing="ij")], 1)
+
+
+@method
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """The differences of neighbours along `dim`, taken `n` times."""
+    _need_rank("diff", input, 1)
+    if n < 0:
+        raise RuntimeError(f"diff: n must not be negative, but is {n}")
+    if n == 0:
+        return input.clone()
+    parts = [part for part in (prepend, input, append) if part is not None]
+    result = _C.cat(parts, dim) if len(parts) > 1 else input
+    for _ in range(min(n, result.size(dim))):
+        length = result.size(dim) - 1
+        later, earlier = result.narrow(dim, 1, length), result.narrow(dim, 0, length)
+        result = later ^ earlier if result.dtype == _C.bool else later - earlier
+    return result
+
+
+@method
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices of zeros, with the last dimension of `input` on a diagonal."""
+    side = input.size(-1) + abs(offset)
+    shape = list(input.shape[:-1])
+    for dim in sorted(axis_of("diag_embed", d, input.ndim + 1) for d in (dim1, dim2)):
+        shape.insert(dim, side)
+    result = input.new_zeros(shape)
+    result.diagonal(offset, dim1, dim2).copy_(input)
+    return result
+
+
+def tril_indices(
+    row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
+) -> Tensor:
+    """The rows and the columns of a matrix's lower triangle."""
+    inside = _C.ones(row, col, dtype=_C.bool, device=device).tril(offset)
+    return _C.stack(_C.where(inside)).to(dtype)
+
+
+def triu_indices(
+    row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
+) -> Tensor:
+    """The rows and the columns of a matrix's upper triangle."""
+    inside = _C.ones(row, col, dtype=_C.bool, device=device).triu(offset)
+    return _C.stack(_C.where(inside)).to(dtype)
+
+
+@method
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """As `gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
+    if dim is None:
+        return input.flatten().gather(0, indices.flatten())
+    if input.ndim != indices.ndim:
+        raise RuntimeError(f"take_along_dim: {input.ndim}-d input, but {indices.ndim}-d indices")
+    dim = axis_of("take_along_dim", dim, input.ndim)
+    shape = list(
+        broadcast_shapes(*((*t.shape[:dim], 1, *t.shape[dim + 1 :]) for t in (input, indices)))
+    )
+    shape[dim] = -1
+    indices = _C.where(indices < 0, indices + input.shape[dim], indices)
+    return input.expand(shape).gather(dim, indices.expand(shape))
+
+
+@method_and_in_place
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Puts the elements of `source`, in order, where `mask` is true."""
+    if mask.dtype != _C.bool or source.dtype != input.dtype:
+        raise RuntimeError(
+            f"masked_scatter: expected a bool mask and a {input.dtype} source, but got "
+            f"{mask.dtype} and {source.dtype}"
+        )
+    input, mask = _C.broadcast_tensors(input, mask)
+    places = mask.flatten().nonzero().flatten()
+    if len(places) > source.numel():
+        raise RuntimeError(f"masked_scatter: {source.numel()} elements for {len(places)} places")
+    return input.flatten().index_copy(0, places, source.flatten()[: len(places)]).view(input.shape)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Turns (..., C * r * r, H, W) into (..., C, H * r, W * r)."""
+    _need_rank("pixel_shuffle", input, 3)
+    *batch, channels, height, width = input.shape
+    r = upscale_factor
+    if r <= 0 or channels % (r * r):
+        raise RuntimeError(f"pixel_shuffle: {channels} channels do not fill blocks of {r} x {r}")
+    blocks = input.unflatten(-3, (channels // (r * r), r, r)).movedim((-4, -3), (-3, -1))
+    return _dense(blocks).view((*batch, channels // (r * r), height * r, width * r))
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """Turns (..., C, H * r, W * r) into (..., C * r * r, H, W)."""
+    _need_rank("pixel_unshuffle", input, 3)
+    *batch, channels, height, width = input.shape
+    r = downscale_factor
+    if r <= 0 or height % r or width % r:
+        raise RuntimeError(f"pixel_unshuffle: blocks of {r} x {r} do not tile {height} x {width}")
+    blocks = input.reshape((*batch, channels, height // r, r, width // r, r))
+    return _dense(blocks.movedim((-3, -1), (-4, -3))).flatten(-5, -3)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleaves `groups` runs of channels."""
+    _need_rank("channel_shuffle", input, 3)
+    if groups <= 0 or input.shape[1] % groups:
+        raise RuntimeError(f"channel_shuffle: {input.shape[1]} channels make no {groups} groups")
+    runs = input.unflatten(1, (groups, input.shape[1] // groups))
+    return _dense(runs.transpose(1, 2)).flatten(1, 2)
+
+
+def _dense(view: Tensor) -> Tensor:
+    return view.clone(memory_format=_C.contiguous_format)

@@ -1,0 +1,204 @@
+"""Reading an image at arbitrary points, and cutting it into patches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._ops._forms import widened
+from oneflow.nn._resize import cubic_weight
+
+_Sizes = int | Sequence[int]
+
+
+def _bring_inside(points: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
+    if padding_mode == "zeros":
+        return points
+    if padding_mode == "reflection":
+        low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+        along = (points - low).abs().remainder(2 * max(span, 1))
+        points = _C.where(along < span, along, 2 * span - along) + low
+    # A point on the border has no gradient.
+    inside = (points > 0) & (points < size - 1)
+    return _C.where(inside, points, points.detach().nan_to_num().clamp(0, size - 1))
+
+
+def _taps(
+    coordinates: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Along one axis: each neighbour's index, whether it is in the image, and its weight."""
+    if align_corners:
+        points = (coordinates + 1) * ((size - 1) / 2)
+    else:
+        points = (coordinates + 1) * (size / 2) - 0.5
+    if mode != "bicubic":
+        points = _bring_inside(points, size, padding_mode, align_corners)
+    left = points.detach().floor()
+    fraction = points - left
+    if mode == "nearest":
+        pairs = [(points.detach().round(), fraction.nan_to_num() * 0 + 1)]
+    elif mode == "bilinear":
+        pairs = [(left, 1 - fraction), (left + 1, fraction)]
+    else:
+        distances = {-1: fraction + 1, 0: fraction, 1: 1 - fraction, 2: 2 - fraction}
+        pairs = [
+            (
+                _bring_inside(left + offset, size, padding_mode, align_corners),
+                cubic_weight(distance),
+            )
+            for offset, distance in distances.items()
+        ]
+    return [
+        (place.nan_to_num().clamp(0, size - 1).long(), (place >= 0) & (place < size), weight)
+        for place, weight in pairs
+    ]
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Reads (N, C, H, W) at the (x, y) points of (N, H', W', 2), or the same in three dimensions.
+
+    The image spans -1 to 1: its outer edges, or with `align_corners` its outer pixels' centres.
+    """
+    if mode not in ("bilinear", "nearest", "bicubic"):
+        raise ValueError(f"grid_sample: mode must be bilinear, nearest or bicubic, not {mode!r}")
+    if padding_mode not in ("zeros", "border", "reflection"):
+        raise ValueError(f"grid_sample: there is no padding_mode {padding_mode!r}")
+    sizes = input.shape[2:]
+    if (
+        len(sizes) not in ((2,) if mode == "bicubic" else (2, 3))
+        or grid.ndim != input.ndim
+        or (len(grid), grid.shape[-1]) != (len(input), len(sizes))
+        or 0 in sizes
+    ):
+        raise RuntimeError(
+            f"grid_sample: a {mode} grid of shape {list(grid.shape)} does not fit an input of "
+            f"shape {list(input.shape)}"
+        )
+    if input.is_cpu or input.dtype != grid.dtype:
+        input, grid = _C._autocast_float(input), _C._autocast_float(grid)
+    if input.dtype != grid.dtype or not input.is_floating_point():
+        raise RuntimeError(f"grid_sample: cannot read {input.dtype} with a {grid.dtype} grid")
+
+    pixels = widened(input).flatten(2)
+    coordinates = widened(grid).flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
+    axes = [
+        _taps(values, size, mode, padding_mode, bool(align_corners))
+        for values, size in zip(coordinates, sizes, strict=True)
+    ]
+    total = None
+    for (index, inside, weight), *others in itertools.product(*axes):
+        for size, tap in zip(sizes[1:], others, strict=True):
+            index, inside, weight = index * size + tap[0], inside & tap[1], weight * tap[2]
+        values = pixels.gather(2, index.expand(-1, input.shape[1], -1))
+        term = _C.where(inside, values, 0) * weight
+        total = term if total is None else total + term
+    assert total is not None
+    return total.unflatten(2, grid.shape[1:-1]).to(input.dtype)
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """The grid with which `grid_sample` applies (N, 2, 3) or (N, 3, 4) matrices, giving `size`."""
+    rank = len(size) - 2
+    if rank not in (2, 3):
+        raise NotImplementedError(f"affine_grid: size must have 4 or 5 values, not {list(size)}")
+    if not theta.is_floating_point() or theta.shape != (size[0], rank, rank + 1) or min(size) <= 0:
+        raise ValueError(
+            f"affine_grid: {theta.dtype} matrices of shape {list(theta.shape)} do not fit the "
+            f"size {list(size)}"
+        )
+
+    def centres(count: int) -> Tensor:
+        end = 1 if align_corners and count > 1 else (count - 1) / count
+        return _C.linspace(-end, end, count, dtype=theta.dtype, device=theta.device)
+
+    axes = _C.meshgrid([centres(count) for count in size[2:]], indexing="ij")
+    points = _C.stack([*axes[::-1], _C.ones_like(axes[0])], -1)
+    return (points.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])
+
+
+def _pair(sizes: _Sizes) -> tuple[int, ...]:
+    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes, sizes)
+
+
+class _Patches:
+    """Where the windows lie in a padded image."""
+
+    def __init__(self, op: str, image: Sequence[int], *settings: _Sizes) -> None:
+        self.kernel, self.dilation, self.padding, self.stride = pairs = list(map(_pair, settings))
+        if (
+            any(len(pair) != 2 for pair in (image, *pairs))
+            or min(*self.kernel, *self.dilation, *self.stride) <= 0
+            or min(self.padding) < 0
+        ):
+            raise RuntimeError(f"{op}: bad kernel_size, dilation, padding or stride in {pairs}")
+        self.padded = [size + 2 * pad for size, pad in zip(image, self.padding, strict=True)]
+        self.counts = [
+            (self.padded[i] - self.dilation[i] * (self.kernel[i] - 1) - 1) // self.stride[i] + 1
+            for i in (0, 1)
+        ]
+        if min(self.counts) < 1:
+            raise RuntimeError(f"{op}: the kernel does not fit in the padded size {self.padded}")
+
+    def views(self, padded: Tensor) -> Iterator[Tensor]:
+        """For each position in the kernel, its pixel of every window."""
+        starts = (range(0, k * d, d) for k, d in zip(self.kernel, self.dilation, strict=True))
+        for top, left in itertools.product(*starts):
+            pixels = padded[..., top :: self.stride[0], left :: self.stride[1]]
+            yield pixels[..., : self.counts[0], : self.counts[1]]
+
+
+def unfold(
+    input: Tensor,
+    kernel_size: _Sizes,
+    dilation: _Sizes = 1,
+    padding: _Sizes = 0,
+    stride: _Sizes = 1,
+) -> Tensor:
+    """Turns each window of (N, C, H, W) into a column of (N, C * kernel area, windows)."""
+    if input.ndim not in (3, 4):
+        raise RuntimeError(f"unfold: expected a 3-d or 4-d input, but got {list(input.shape)}")
+    patches = _Patches("unfold", input.shape[-2:], kernel_size, dilation, padding, stride)
+    rows, columns = patches.padding
+    windows = _C.pad(input, (columns, columns, rows, rows))
+    for i in (0, 1):
+        span = patches.dilation[i] * (patches.kernel[i] - 1) + 1
+        windows = windows.unfold(input.ndim - 2 + i, span, patches.stride[i])
+    windows = windows[..., :: patches.dilation[0], :: patches.dilation[1]]
+    return windows.movedim((-2, -1), (-4, -3)).contiguous().flatten(-2).flatten(-4, -2)
+
+
+def fold(
+    input: Tensor,
+    output_size: _Sizes,
+    kernel_size: _Sizes,
+    dilation: _Sizes = 1,
+    padding: _Sizes = 0,
+    stride: _Sizes = 1,
+) -> Tensor:
+    """Adds the columns that `unfold` makes back into an image."""
+    height, width = size = _pair(output_size)
+    patches = _Patches("fold", size, kernel_size, dilation, padding, stride)
+    area = math.prod(patches.kernel)
+    if (
+        input.ndim not in (2, 3)
+        or input.size(-2) % area
+        or input.size(-1) != math.prod(patches.counts)
+    ):
+        raise RuntimeError(
+            f"fold: {list(input.shape)} does not hold {patches.counts} windows of {patches.kernel}"
+        )
+    columns = widened(input).unflatten(-2, (input.size(-2) // area, area))
+    image = columns.new_zeros((*columns.shape[:-2], *patches.padded))
+    for view, part in zip(patches.views(image), columns.unbind(-2), strict=True):
+        view.add_(part.unflatten(-1, patches.counts))
+    top, left = patches.padding
+    return image[..., top : top + height, left : left + width].contiguous().to(input.dtype)

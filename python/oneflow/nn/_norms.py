@@ -1,0 +1,88 @@
+"""Normalizations that are layer or batch norms of a reshaped input."""
+
+from __future__ import annotations
+
+import math
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._ops._forms import widened
+from oneflow.nn._resize import format_of
+
+
+def _check_per_channel(op: str, input: Tensor, *vectors: Tensor | None) -> None:
+    if input.ndim < 2:
+        raise RuntimeError(f"{op}: expected (N, C, ...), but got the shape {list(input.shape)}")
+    for vector in vectors:
+        if vector is not None and vector.shape != input.shape[1:2]:
+            raise RuntimeError(
+                f"{op}: the input has {input.shape[1]} channels, but a weight, bias or running "
+                f"statistic has the shape {list(vector.shape)}"
+            )
+
+
+def _in_groups(
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    length = math.prod(input.shape[1:]) // groups
+    rows = widened(input).reshape(len(input), groups, length)
+    result = _C.layer_norm(rows, length, None, None, eps).view(input.shape)
+    along_channels = (-1, *[1] * (input.ndim - 2))
+    if weight is not None:
+        result = result * weight.view(along_channels)
+    if bias is not None:
+        result = result + bias.view(along_channels)
+    return result.to(input.dtype)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalizes each sample's groups of channels, then scales and shifts each channel."""
+    _check_per_channel("group_norm", input, weight, bias)
+    if num_groups <= 0 or input.shape[1] % num_groups:
+        raise RuntimeError(f"group_norm: {input.shape[1]} channels make no {num_groups} groups")
+    if input.is_cuda:
+        return _in_groups(_C._autocast_float(input), num_groups, weight, bias, eps)
+    result = _in_groups(input, num_groups, weight, bias, eps)
+    return result.contiguous(memory_format=format_of(input))
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalizes each channel of each sample, by itself or else by the running statistics."""
+    _check_per_channel("instance_norm", input, running_mean, running_var, weight, bias)
+    if not use_input_stats:
+        return _C.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if math.prod(input.shape[2:]) == 1:
+        raise ValueError(f"instance_norm: {list(input.shape)} has one value in each channel")
+    if len(input) and (running_mean is not None or running_var is not None):
+        moments = _C.var_mean(widened(input.detach()).flatten(2), 2)
+        for running, moment in zip((running_var, running_mean), moments, strict=True):
+            if running is not None:
+                running.data.lerp_(moment.mean(0).to(running.dtype), momentum)
+    return _in_groups(input, input.shape[1], weight, bias, eps)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divides by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    if input.ndim < 3:
+        raise ValueError(f"local_response_norm: expected (N, C, ...), not {list(input.shape)}")
+    wide = widened(input)
+    squares = _C.pad((wide * wide).flatten(2), (0, 0, size // 2, (size - 1) // 2))
+    means = squares.unfold(1, size, 1).mean(-1).reshape(input.shape)
+    return (wide / (k + alpha * means) ** beta).to(input.dtype)

@@ -1,0 +1,173 @@
+"""`interpolate`: each axis in turn becomes a weighted sum of a few of its slices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+_NEAREST = ("nearest", "nearest-exact")
+_SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+
+
+def cubic_weight(distance: Tensor, a: float = -0.75) -> Tensor:
+    """Keys's kernel, for distances from 0 to 2."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return _C.where(distance <= 1, near, far)
+
+
+class _Axis(NamedTuple):
+    old: int
+    new: int
+    # Input pixels to an output pixel.
+    step: float
+    mode: str
+    align_corners: bool
+    antialias: bool
+
+
+def _nearest_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, None]:
+    centres = pixels + 0.5 if axis.mode == "nearest-exact" else pixels
+    return (centres * axis.step).float().floor()[None], None
+
+
+def _fixed_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    if axis.align_corners:
+        centres = pixels * axis.step
+    else:
+        # Rounded once, as a fused multiply-add does.
+        step = pixels.new_full((), axis.step).item()
+        centres = ((pixels.double() + 0.5) * step - 0.5).to(pixels.dtype)
+    if axis.mode != "bicubic":
+        centres = centres.clamp(min=0)
+    left = centres.floor().clamp(max=axis.old - 1)
+    fraction = (centres - left).clamp(0, 1)
+    if axis.mode != "bicubic":
+        return _C.stack([left, left + 1]), _C.stack([1 - fraction, fraction])
+    offsets = pixels.new_tensor([[-1], [0], [1], [2]])
+    return left + offsets, cubic_weight((fraction - offsets).abs())
+
+
+def _antialiased_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """The kernel widens with the step, and loses what hangs over the edge."""
+    radius = 2 if axis.mode == "bicubic" else 1
+    stretch = max(axis.step, 1)
+    centres = (pixels + 0.5) * axis.step
+    count = min(math.ceil(2 * radius * stretch) + 1, axis.old)
+    first = (centres - radius * stretch + 0.5).floor().clamp(min=0)
+    taps = first + _C.arange(count, dtype=pixels.dtype, device="cpu")[:, None]
+    distance = ((taps - centres + 0.5) / stretch).abs()
+    weights = cubic_weight(distance, -0.5) if axis.mode == "bicubic" else 1 - distance
+    weights = weights.masked_fill((distance >= radius) | (taps >= axis.old), 0)
+    total = weights.sum(0)
+    return taps, weights / total.masked_fill(total == 0, 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(axis: _Axis, dtype: _C.dtype, device: _C.device) -> tuple[Tensor, Tensor | None]:
+    """Which slices each output takes, and with what weights, both as (tap, output)."""
+    rule = _antialiased_taps if axis.antialias else _fixed_taps
+    pixels = _C.arange(axis.new, dtype=dtype, device="cpu")
+    taps, weights = (_nearest_taps if axis.mode in _NEAREST else rule)(axis, pixels)
+    indices = taps.long().clamp(0, axis.old - 1).to(device)
+    return indices, None if weights is None else weights.to(device)
+
+
+def _resize_axis(input: Tensor, dim: int, axis: _Axis) -> Tensor:
+    dtype = _C.float64 if input.dtype == _C.float64 else _C.float32
+    indices, weights = _taps(axis, dtype, input.device)
+    if weights is None:
+        return input.index_select(dim, indices[0])
+    weights = weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))
+    result = input.index_select(dim, indices[0]) * weights[0]
+    for tap in range(1, len(indices)):
+        result = result + input.index_select(dim, indices[tap]) * weights[tap]
+    return (result + 0.5).clamp(0, 255).to(_C.uint8) if input.dtype == _C.uint8 else result
+
+
+def _for_each_axis(name: str, value: Any, input: Tensor) -> list[Any]:
+    count = input.ndim - 2
+    values = list(value) if isinstance(value, list | tuple) else [value] * count
+    if len(values) != count:
+        raise ValueError(
+            f"interpolate: {name} has {len(values)} values, but an input of shape "
+            f"{list(input.shape)} has {count} spatial dimensions"
+        )
+    return values
+
+
+def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    if mode in (*_NEAREST, "area") and align_corners is not None:
+        raise ValueError(f"interpolate: align_corners does not apply to the mode {mode!r}")
+    if antialias and not (mode in ("bilinear", "bicubic") and input.ndim == 4):
+        raise ValueError("interpolate: antialias needs a 4-d input and bilinear or bicubic")
+    ranks = (1, 2, 3) if mode in (*_NEAREST, "area") else (_SPATIAL_RANKS.get(mode),)
+    if input.ndim - 2 not in ranks:
+        raise NotImplementedError(f"interpolate: no mode {mode!r} for {input.ndim}-d input")
+    takes_bytes = mode in (*_NEAREST, "bilinear", "bicubic")
+    if not input.is_floating_point() and not (input.dtype == _C.uint8 and takes_bytes):
+        raise NotImplementedError(f"interpolate: no mode {mode!r} for {input.dtype}")
+
+
+def _average(input: Tensor, sizes: list[int]) -> Tensor:
+    if input.ndim < 5:
+        return (_C.adaptive_avg_pool1d, _C.adaptive_avg_pool2d)[input.ndim - 3](input, sizes)
+    planes = _C.adaptive_avg_pool2d(input.flatten(1, 2), sizes[1:]).unflatten(1, input.shape[1:3])
+    return _C.adaptive_avg_pool2d(planes.flatten(3), (sizes[0], -1)).unflatten(3, sizes[1:])
+
+
+def interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the dimensions after the first two, to `size` or by `scale_factor`.
+
+    The modes are nearest, nearest-exact, linear, bilinear, bicubic, trilinear and area.
+    """
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: give either size or scale_factor")
+    if size is not None and recompute_scale_factor:
+        raise ValueError("interpolate: recompute_scale_factor does not go with size")
+    _check_mode(input, mode, align_corners, antialias)
+    olds = input.shape[2:]
+    factors = _for_each_axis("scale_factor", scale_factor, input)
+    if size is None:
+        sizes = [math.floor(old * factor) for old, factor in zip(olds, factors, strict=True)]
+    else:
+        sizes = list(_C.Size(_for_each_axis("size", size, input)))
+    if min(*sizes, *olds) <= 0:
+        raise RuntimeError(f"interpolate: cannot resize {list(olds)} to {sizes}")
+    if mode == "area":
+        return _average(input, sizes)
+
+    if input.is_cuda:
+        input = _C._autocast_float(input)
+    result = input
+    for dim in reversed(range(2, input.ndim)):
+        old, new, factor = olds[dim - 2], sizes[dim - 2], factors[dim - 2]
+        step = old / new if factor is None or recompute_scale_factor else 1 / factor
+        if align_corners:
+            step = (old - 1) / (new - 1) if new > 1 else 0
+        # PyTorch copies an axis that keeps its size, whatever the factor, except for plain bicubic.
+        if old != new or (step != 1 and mode == "bicubic" and not antialias):
+            axis = _Axis(old, new, step, mode, bool(align_corners), antialias)
+            result = _resize_axis(result, dim, axis)
+    return result.to(input.dtype, copy=result is input, memory_format=format_of(input))
+
+
+def format_of(input: Tensor) -> _C.memory_format:
+    if input.ndim in (4, 5) and not input.is_contiguous():
+        channels_last = _C.channels_last if input.ndim == 4 else _C.channels_last_3d
+        if input.is_contiguous(memory_format=channels_last):
+            return channels_last
+    return _C.contiguous_format
