@@ -3,14 +3,16 @@
 #include <charconv>
 
 #include "oneflow/common/error.h"
+#include "oneflow/common/meta_device.h"
 
 namespace oneflow {
 
 Device Device::parse(std::string_view text) {
+  if (text == "meta") return kMetaDevice;
   const size_t colon = text.find(':');
   const std::string_view type = text.substr(0, colon);
   OF_CHECK(type == "cpu" || type == "cuda", "'", text,
-           "' is not a device: expected 'cpu', 'cuda' or 'cuda:N'");
+           "' is not a device: expected 'cpu', 'cuda', 'cuda:N' or 'meta'");
   if (colon == std::string_view::npos) {
     return type == "cpu" ? Device{} : Device{DeviceType::kCuda};
   }
@@ -29,6 +31,7 @@ Device Device::cuda(int64_t index) {
 }
 
 std::ostream& operator<<(std::ostream& out, Device device) {
+  if (device == kMetaDevice) return out << "meta";
   out << device.type_name();
   return device.index >= 0 ? out << ':' << int{device.index} : out;
 }

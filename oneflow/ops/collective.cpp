@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
@@ -32,6 +33,8 @@ class Submission {
     check_same_dtype_and_device(first_, tensor);
     const auto overlaps = [&](const Tensor& result) { return may_overlap(tensor, result); };
     // An op on shared memory must finish before it returns, which a collective cannot promise.
+    OF_CHECK_AS(kNotImplemented, tensor.device() != kMetaDevice,
+                "a meta tensor has no values to exchange");
     const bool shared = tensor.data().storage->is_shared();
     const bool is_whole = tensor.is_contiguous() && vm::covers_storage(reads(tensor));
     const bool deferred = access != Access::kRead && (shared || (apart && !is_whole));

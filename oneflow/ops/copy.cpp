@@ -1,5 +1,6 @@
 #include "oneflow/ops/copy.h"
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/kernels/transfer.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/pointwise.h"
@@ -35,6 +36,9 @@ void transfer(const Tensor& target, const Tensor& source) {
 
 // Casts and rearranges on the GPU where it can, which is quicker at both.
 void copy_elements(const Tensor& target, const Tensor& source) {
+  if (target.device() == kMetaDevice) return;
+  OF_CHECK_AS(kNotImplemented, source.device() != kMetaDevice,
+              "cannot copy out of a meta tensor, which has no values. Use Module.to_empty()");
   if (target.device() == source.device() || (source.device().is_cpu() && source.rank() == 0)) {
     copy_within_device(target, source);
   } else if (are_twins(target, source)) {
@@ -54,7 +58,7 @@ void copy_elements(const Tensor& target, const Tensor& source) {
 }
 
 void finish_copy(const Tensor& target, const Tensor& source, bool non_blocking) {
-  if (!non_blocking && target.device().is_cpu() && !source.device().is_cpu())
+  if (!non_blocking && target.device() == Device{} && !source.device().is_cpu())
     wait_for_value(target);
 }
 
@@ -78,7 +82,7 @@ Tensor to(const Tensor& input, std::optional<Device> device, std::optional<DType
       (format == MemoryFormat::kPreserve || format == input.memory_format())) {
     return input;
   }
-  const bool pinned = non_blocking && place.is_cpu() && !input.device().is_cpu();
+  const bool pinned = non_blocking && place == Device{} && !input.device().is_cpu();
   Tensor result = blank(input.shape(), strides_of_copy(input, format), type, place, pinned);
   copy_into_blank("ToCopyBackward", result, input);
   finish_copy(result, input, non_blocking);

@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/kernels/generate.h"
 #include "oneflow/ops/copy.h"
+#include "oneflow/ops/default_device.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/settings.h"
@@ -153,7 +155,14 @@ const OpTable table{
 
 }  // namespace
 
+std::optional<Device>& default_device() {
+  thread_local std::optional<Device> device;
+  return device;
+}
+
 Device resolve_device(std::optional<Device> device) {
+  if (!device) device = default_device();
+  if (device == kMetaDevice) return kMetaDevice;
   return device ? vm::Runtime::get().resolve(*device) : Device{};
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise_gradient.h"
 #include "oneflow/ops/recording.h"
@@ -34,7 +35,9 @@ std::optional<DType> unless_outranked(std::optional<DType> strong, std::optional
 }
 
 // A 0-dim CPU tensor may take part in an op on any device.
-bool is_host_scalar(const Tensor& tensor) { return tensor.rank() == 0 && tensor.device().is_cpu(); }
+bool is_host_scalar(const Tensor& tensor) {
+  return tensor.rank() == 0 && tensor.device() == Device{};
+}
 
 DType apply_rule(TypeRule rule, DType dtype, Args args) {
   if (rule == TypeRule::kFloat && !is_floating(dtype)) return settings().default_dtype;

@@ -1,5 +1,6 @@
 // Methods that describe a tensor or change how autograd treats it.
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/tensor/memory.h"
@@ -65,7 +66,9 @@ const OpTable table{
         "The index of the tensor's GPU, or -1 on the CPU."),
     def(
         "data_ptr(input)", kMethod,
-        [](const Tensor& input) { return reinterpret_cast<int64_t>(take_address(input)); },
+        [](const Tensor& input) {
+          return input.device() == kMetaDevice ? 0 : reinterpret_cast<int64_t>(take_address(input));
+        },
         "Waits for the ops that use the tensor, and returns the address of its first element."),
     def(
         "storage_id(input)", kHidden,

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/kernels/generate.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -41,6 +42,7 @@ Draw integer_draw(int64_t low, uint64_t range) {
 
 Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
   const Device device = target.device();
+  if (device == kMetaDevice) return target;
   Generator& generator = given != nullptr ? *given : *default_generator(device);
   OF_CHECK(generator.device.type == device.type, "expected a '", device.type_name(),
            "' generator, but got one for '", generator.device.type_name(), "'");

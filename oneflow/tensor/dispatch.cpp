@@ -1,5 +1,6 @@
 #include "oneflow/tensor/dispatch.h"
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/vm/runtime.h"
 
@@ -28,12 +29,18 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   vm::Worker& worker = runtime.worker(device, role);
   bool has_effect = false;
   bool shared = false;
+  bool reads_meta = false;
   for (const vm::Operand& entry : operands) {
     if (!entry.present()) continue;
+    if (entry.storage->device == kMetaDevice) {
+      reads_meta = reads_meta || entry.access == vm::Access::kRead;
+      continue;
+    }
     has_effect = has_effect || (entry.access != vm::Access::kRead && entry.numel() != 0);
     shared = shared || entry.storage->is_shared();
   }
   if (!has_effect) return;
+  OF_CHECK_AS(kNotImplemented, !reads_meta, "a meta tensor has no values to read");
 
   vm::Instruction instruction;
   instruction.kernel = &kernel;

@@ -23,6 +23,7 @@ void Generator::manual_seed(uint64_t new_seed) {
 
 const GeneratorRef& default_generator(Device device) {
   static auto& generators = *new std::array<GeneratorRef, kMaxDevices + 1>();
+  if (device.is_cpu()) device = {};
   GeneratorRef& generator = generators[device.index + 1];
   if (generator == nullptr) {
     generator = std::make_shared<Generator>(device);

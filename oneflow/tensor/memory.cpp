@@ -1,5 +1,6 @@
 #include "oneflow/tensor/memory.h"
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/vm/runtime.h"
 
@@ -12,6 +13,8 @@ void* wait_for_access(const Tensor& tensor, vm::Access access) {
   const TensorData& data = tensor.data();
   vm::Storage& storage = *data.storage;
   vm::Runtime& runtime = vm::Runtime::get();
+  OF_CHECK_AS(kNotImplemented, storage.device != kMetaDevice,
+              "a meta tensor has no values to read");
   runtime.resolve(storage.device);
   // Another thread may hide the layout again during the wait.
   do {

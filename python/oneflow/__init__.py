@@ -35,12 +35,35 @@ from oneflow._C import (
 )
 
 # isort: split
-from oneflow import _C, _tensor, amp, autograd, backends, cpu, cuda, nn, optim, random
-from oneflow._creation import as_tensor, from_dlpack, is_tensor, tensor
+from oneflow import (
+    _C,
+    _tensor,
+    amp,
+    autograd,
+    backends,
+    cpu,
+    cuda,
+    linalg,
+    nn,
+    optim,
+    overrides,
+    random,
+)
+from oneflow._asarray import asarray
+from oneflow._creation import as_tensor, from_dlpack, frombuffer, is_tensor, scalar_tensor, tensor
+from oneflow._default_device import get_default_device, set_default_device
 from oneflow._determinism import (
     are_deterministic_algorithms_enabled,
     is_deterministic_algorithms_warn_only_enabled,
     use_deterministic_algorithms,
+)
+from oneflow._ops import *  # noqa: F403
+from oneflow._ops.checks import (
+    _assert,
+    _check,
+    _check_tensor_all,
+    _check_tensor_all_with,
+    _check_with,
 )
 from oneflow._printing import set_printoptions
 from oneflow._types import (
@@ -78,6 +101,7 @@ from oneflow.amp._switches import (
 )
 from oneflow.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
 from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
+from oneflow.compiler import compile
 from oneflow.random import (
     default_generator,
     get_rng_state,
@@ -87,9 +111,24 @@ from oneflow.random import (
     set_rng_state,
 )
 from oneflow.serialization import load, save
+from oneflow.storage import UntypedStorage
 
 if TYPE_CHECKING:
-    from oneflow import comm, distributed, env, multiprocessing, profiler, utils, vision
+    from oneflow import (
+        accelerator,
+        comm,
+        distributed,
+        distributions,
+        env,
+        hub,
+        jit,
+        mock_torch,
+        multiprocessing,
+        profiler,
+        types,
+        utils,
+        vision,
+    )
 
 __version__ = "0.1.0"
 
@@ -102,8 +141,13 @@ float = float32
 double = float64
 newaxis = None
 
+_LOADED_ON_DEMAND = (
+    *("accelerator", "comm", "distributed", "distributions", "env", "hub", "jit", "mock_torch"),
+    *("multiprocessing", "profiler", "types", "utils", "vision"),
+)
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("comm", "distributed", "env", "multiprocessing", "profiler", "utils", "vision"):
+    if name in _LOADED_ON_DEMAND:
         return importlib.import_module(f"oneflow.{name}")
     raise AttributeError(f"module 'oneflow' has no attribute {name!r}")

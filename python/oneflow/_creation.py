@@ -24,6 +24,8 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new leaf tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    if device is None:
+        device = _C._default_device()
     if isinstance(data, Tensor):
         made = data.detach().to(device, dtype, copy=True)
     else:
@@ -42,8 +44,42 @@ def as_tensor(
     if hasattr(data, "__array_function__"):
         data = _C.from_numpy(data)
     if isinstance(data, Tensor):
-        return data.to(device, dtype)
+        return data.to(_C._default_device() if device is None else device, dtype)
     return tensor(data, dtype=dtype, device=device)
+
+
+def scalar_tensor(
+    s: float,
+    *,
+    dtype: _C.dtype | None = None,
+    device: _C.device | str | int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A 0-d tensor, of the default floating-point dtype unless another is given."""
+    dtype = dtype or _C.get_default_dtype()
+    return _C.full((), s, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def frombuffer(
+    buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector over `count` elements of a buffer, or all, from the byte `offset` on.
+
+    It shares the memory, unless that is read-only or not aligned for the dtype.
+    """
+    import numpy as np
+
+    data = np.frombuffer(buffer, np.uint8)
+    left = len(data) - offset
+    wanted = left if count < 0 else count * dtype.itemsize
+    if offset < 0 or not 0 < wanted <= left or wanted % dtype.itemsize:
+        raise ValueError(
+            f"frombuffer: {len(data)} bytes do not hold {'whole' if count < 0 else count} "
+            f"elements of {dtype} from the offset {offset}"
+        )
+    data = data[offset : offset + wanted]
+    made = _C.from_numpy(data if data.ctypes.data % dtype.itemsize == 0 else data.copy())
+    return made.view(dtype).detach().requires_grad_(requires_grad)
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

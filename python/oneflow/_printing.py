@@ -114,6 +114,8 @@ def _lay_out(values: Any, elided: list[bool], style: _NumberStyle, column: int) 
 def _format_values(tensor: Tensor, column: int) -> str:
     if tensor.numel() == 0:
         return "[]"
+    if tensor.is_meta:
+        return "..."
     edge = _options.edgeitems
     summarize = tensor.numel() > _options.threshold
     elided = [summarize and size > 2 * edge for size in tensor.shape]
@@ -134,7 +136,9 @@ def _annotations(tensor: Tensor) -> Iterator[str]:
     if tensor.device.type != "cpu":
         yield f"device='{tensor.device}'"
     implied = [_C.get_default_dtype()]
-    if tensor.numel() > 0:
+    if tensor.is_meta:
+        yield f"size={tuple(tensor.shape)}"
+    elif tensor.numel() > 0:
         implied += [_C.int64, _C.bool]
     elif tensor.dim() != 1:
         yield f"size={tuple(tensor.shape)}"

@@ -9,6 +9,7 @@ from oneflow._C import Tensor
 from oneflow._creation import DLPACK_CPU, DLPACK_CUDA, tensor
 from oneflow._printing import format_tensor
 from oneflow._types import KINDS, TensorKind, layout, strided
+from oneflow.storage import UntypedStorage
 
 _Member = TypeVar("_Member")
 
@@ -69,6 +70,27 @@ def tensor_layout(self: Tensor) -> layout:
 @_property
 def is_sparse(self: Tensor) -> bool:
     return False
+
+
+@_property
+def is_nested(self: Tensor) -> bool:
+    return False
+
+
+@_property
+def is_quantized(self: Tensor) -> bool:
+    return False
+
+
+@_method
+def record_stream(self: Tensor, stream: object) -> None:
+    """A hint that changes nothing: memory is never reused before its last op has run."""
+
+
+@_method
+def untyped_storage(self: Tensor) -> UntypedStorage:
+    """All the bytes that this tensor is a view of."""
+    return UntypedStorage._over(_C.storage_bytes(self))
 
 
 @_method

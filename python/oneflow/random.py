@@ -36,7 +36,7 @@ class _GeneratorMethods:
     def get_state(self: Generator) -> Tensor:  # type: ignore[misc]
         """The state, as 16 bytes: the seed and the count of draws, both little-endian."""
         data = b"".join(word.to_bytes(_WORD_BYTES, "little") for word in (self._seed, self._offset))
-        return tensor(memoryview(data))
+        return tensor(memoryview(data), device="cpu")
 
     def set_state(self: Generator, new_state: Tensor) -> Generator:  # type: ignore[misc]
         """Goes back to a state that `get_state` gave."""

@@ -3,6 +3,7 @@
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
 #include "oneflow/api/python/python_hook.h"
+#include "oneflow/autograd/checkpoint.h"
 #include "oneflow/autograd/custom_function.h"
 #include "oneflow/autograd/engine.h"
 #include "oneflow/ops/creation.h"
@@ -178,6 +179,10 @@ void bind_autograd(py::module_& module) {
                });
              });
   module.def("_record_function", record_function);
+  module.def("_checkpoint", [](const py::object& forward, const py::object& again) {
+    autograd::checkpoint([&] { return all_tensors(forward()); },
+                         [call = Callback(again)] { return all_tensors(call(py::tuple())); });
+  });
   module.def("with_grads", with_grads, py::arg("params"),
              "The parameters that have a gradient, and their gradients.");
 }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <map>
+#include <utility>
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/signature.h"
@@ -118,6 +119,29 @@ void note_shapes(const vm::profiler::CallScope& profiled, const FastCall& call) 
     profiled.add_shape(is_tensor(argument) ? tensor_of(argument).shape() : Dims{});
 }
 
+// See Note [Overrides] in oneflow/overrides.py. Until a subclass needs it, there is no handler.
+PyObject* override_handler = nullptr;
+thread_local bool overrides_enabled = true;
+
+bool has_override(PyObject* argument, bool look_inside) {
+  if (Py_TYPE(argument) == tensor_type()) return false;
+  if (is_tensor(argument)) return py::type::of(argument).attr("_overrides_ops").ptr() == Py_True;
+  if (!look_inside || (!PyList_Check(argument) && !PyTuple_Check(argument))) return false;
+  PyObject** items = PySequence_Fast_ITEMS(argument);
+  return std::any_of(items, items + PySequence_Fast_GET_SIZE(argument),
+                     [](PyObject* item) { return has_override(item, false); });
+}
+
+// Null if no argument overrides the op.
+py::object call_override(PyObject* op, const FastCall& call) {
+  const size_t count =
+      call.positional + (call.keywords != nullptr ? PyTuple_GET_SIZE(call.keywords) : 0);
+  const auto overrides = [](PyObject* argument) { return has_override(argument, true); };
+  if (!overrides_enabled || std::none_of(call.args, call.args + count, overrides)) return {};
+  const py::object handler = checked(PyMethod_New(override_handler, op));
+  return checked(PyObject_Vectorcall(handler.ptr(), call.args, call.positional, call.keywords));
+}
+
 PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
   const Overloads& overloads = overloads_of(self);
   const vm::OpScope scope(overloads.op.c_str());
@@ -125,6 +149,9 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject*
   return slot_body(overloads.op.c_str(), [&] {
     const FastCall call{args, static_cast<size_t>(PyVectorcall_NARGS(count)), keywords};
     if (profiled.wants_shapes()) note_shapes(profiled, call);
+    if (override_handler != nullptr) [[unlikely]] {
+      if (py::object result = call_override(self, call)) return result.release().ptr();
+    }
     BoundArguments bound;
     for (const Signature& signature : overloads.signatures) {
       if (signature.bind(call, overloads.signatures.size() == 1, bound, nullptr))
@@ -256,6 +283,11 @@ void bind_ops(py::module_& module) {
   }
   module.attr("__all__") = exported;
   module.def("_describe_ops", describe_ops);
+  module.def("_set_override_handler", [](py::object handler) {
+    if (override_handler == nullptr) override_handler = handler.release().ptr();
+  });
+  module.def("_enable_overrides",
+             [](bool enabled) { return std::exchange(overrides_enabled, enabled); });
 }
 
 }  // namespace oneflow::python

@@ -12,6 +12,7 @@
 #include "oneflow/api/python/python_hook.h"
 #include "oneflow/api/python/subscripts.h"
 #include "oneflow/api/python/tensor_data.h"
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
 
@@ -127,7 +128,8 @@ py::object get_shape(const Tensor& tensor) { return wrap_size(tensor.shape()); }
 py::object get_dtype(const Tensor& tensor) { return wrap(tensor.dtype()); }
 Device get_device(const Tensor& tensor) { return tensor.device(); }
 int get_ndim(const Tensor& tensor) { return tensor.rank(); }
-bool get_is_cpu(const Tensor& tensor) { return tensor.device().is_cpu(); }
+bool get_is_cpu(const Tensor& tensor) { return tensor.device() == Device{}; }
+bool get_is_meta(const Tensor& tensor) { return tensor.device() == kMetaDevice; }
 bool get_is_cuda(const Tensor& tensor) { return !tensor.device().is_cpu(); }
 bool get_requires_grad(const Tensor& tensor) { return tensor.requires_grad(); }
 bool get_is_leaf(const Tensor& tensor) { return ops::grad_fn(tensor) == nullptr; }
@@ -180,6 +182,7 @@ PyGetSetDef properties[] = {
     {"device", getter<get_device>, nullptr, "Where the elements are.", nullptr},
     {"ndim", getter<get_ndim>, nullptr, "The number of dimensions.", nullptr},
     {"is_cpu", getter<get_is_cpu>, nullptr, nullptr, nullptr},
+    {"is_meta", getter<get_is_meta>, nullptr, nullptr, nullptr},
     {"is_cuda", getter<get_is_cuda>, nullptr, nullptr, nullptr},
     {"requires_grad", getter<get_requires_grad>, setter<set_requires_grad>,
      "Whether gradients flow back to it.", nullptr},

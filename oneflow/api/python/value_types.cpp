@@ -1,11 +1,15 @@
 // dtype, device, memory_format, Size, Generator and numbers.
 
+#include <pybind11/stl.h>
+
 #include <array>
 #include <string_view>
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/default_device.h"
 
 namespace oneflow::python {
 namespace {
@@ -79,11 +83,14 @@ void bind_formats(py::module_& module) {
   }
 }
 
+const char* type_of(Device device) { return device == kMetaDevice ? "meta" : device.type_name(); }
+
 void bind_device(py::module_& module) {
-  py::class_<Device> type(module, "device", "Where a tensor lives: 'cpu', 'cuda' or 'cuda:N'.");
+  py::class_<Device> type(module, "device",
+                          "Where a tensor lives: 'cpu', 'cuda', 'cuda:N' or 'meta'.");
   type.attr("__module__") = "oneflow";
   type.def(py::init(&make_device), py::arg("type"), py::arg("index") = py::none())
-      .def_property_readonly("type", &Device::type_name)
+      .def_property_readonly("type", type_of)
       .def_property_readonly("index",
                              [](Device self) -> py::object {
                                return self.index < 0 ? py::none() : py::cast(int{self.index});
@@ -91,7 +98,7 @@ void bind_device(py::module_& module) {
       .def("__str__", [](Device self) { return concat(self); })
       .def("__repr__",
            [](Device self) {
-             return concat("device(type='", self.type_name(),
+             return concat("device(type='", type_of(self),
                            self.index < 0 ? "')" : concat("', index=", int{self.index}, ')'));
            })
       .def(
@@ -100,6 +107,9 @@ void bind_device(py::module_& module) {
       .def("__reduce__", [](Device self) {
         return py::make_tuple(py::type::of<Device>(), py::make_tuple(concat(self)));
       });
+  module.def("_default_device", [] { return ops::default_device(); });
+  module.def("_set_default_device",
+             [](std::optional<Device> device) { ops::default_device() = device; });
 }
 
 void bind_generator(py::module_& module) {
@@ -144,7 +154,12 @@ std::optional<DType> as_dtype(py::handle object) {
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyFloat_Type)) return DType::kFloat64;
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyLong_Type)) return DType::kInt64;
   if (object.ptr() == reinterpret_cast<PyObject*>(&PyBool_Type)) return DType::kBool;
-  return find_object<DType>(dtype_objects, object);
+  const std::optional<DType> dtype = find_object<DType>(dtype_objects, object);
+  // One of mock_torch's placeholders.
+  OF_CHECK_AS(kNotImplemented,
+              dtype || std::string_view(Py_TYPE(object.ptr())->tp_name) != "AbsentDType",
+              std::string(py::repr(object)), " is not supported by oneflow");
+  return dtype;
 }
 
 std::optional<MemoryFormat> as_memory_format(py::handle object) {

@@ -3,6 +3,7 @@
 from oneflow._ops.contraction import cdist, cross, einsum, inner, kron, tensordot, trace
 from oneflow._ops.elementwise import (
     deg2rad,
+    erfinv,
     fmax,
     fmin,
     isneginf,
@@ -72,6 +73,7 @@ __all__ = [
     "diff",
     "dstack",
     "einsum",
+    "erfinv",
     "fliplr",
     "flipud",
     "fmax",

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops._forms import as_floating, method, method_and_in_place, widened, with_out
+from oneflow.autograd import Function
 
 
 @method_and_in_place
@@ -28,6 +30,35 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     input = as_floating(input)
     x = widened(input) if eps is None or eps < 0 else widened(input).clamp(eps, 1 - eps)
     return (x / (1 - x)).log().to(input.dtype)
+
+
+class _InverseErf(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        # Winitzki's approximation is within 0.2%, and each of Halley's steps triples the digits.
+        size = x.abs()
+        depth = -(-size * size).log1p()
+        bend = 2 / (math.pi * 0.147) - depth / 2
+        y = (depth / 0.147 / ((bend * bend + depth / 0.147).sqrt() + bend)).sqrt()
+        for _ in range(3 if x.dtype == _C.float64 else 2):
+            miss = _C.where(size < 0.5, y.erf() - size, (1 - size) - y.erfc())
+            y = y - miss / ((-y * y).exp() * (2 / math.sqrt(math.pi)) + y * miss)
+        y = _C.where(size == 1, math.inf, y) * x.sign()
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        (y,) = ctx.saved_tensors
+        return grads[0] * (y * y).exp() * (math.sqrt(math.pi) / 2)
+
+
+@method_and_in_place
+def erfinv(input: Tensor) -> Tensor:
+    """The inverse of `erf`."""
+    input = as_floating(input)
+    result: Tensor = _InverseErf.apply(widened(input))
+    return result.to(input.dtype)
 
 
 @method

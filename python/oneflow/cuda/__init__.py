@@ -16,6 +16,14 @@ from oneflow.cuda._devices import (
     synchronize,
 )
 from oneflow.cuda._event import Event
+from oneflow.cuda._stream import (
+    Stream,
+    current_stream,
+    default_stream,
+    is_current_stream_capturing,
+    set_stream,
+    stream,
+)
 from oneflow.cuda.memory import (
     empty_cache,
     max_memory_allocated,
@@ -35,8 +43,11 @@ from oneflow.cuda.random import (
 __all__ = [
     "Event",
     "OutOfMemoryError",
+    "Stream",
     "amp",
     "current_device",
+    "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "empty_cache",
@@ -47,6 +58,7 @@ __all__ = [
     "initial_seed",
     "is_available",
     "is_bf16_supported",
+    "is_current_stream_capturing",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
@@ -57,5 +69,7 @@ __all__ = [
     "reset_peak_memory_stats",
     "set_device",
     "set_rng_state",
+    "set_stream",
+    "stream",
     "synchronize",
 ]

@@ -1,6 +1,12 @@
 """Points in a GPU's work, to wait for or to time."""
 
+from typing import TYPE_CHECKING
+
 from oneflow import _C
+from oneflow.cuda._devices import device
+
+if TYPE_CHECKING:
+    from oneflow.cuda._stream import Stream
 
 
 class Event:
@@ -13,11 +19,13 @@ class Event:
         self._enable_timing = enable_timing
         self._event = _C.TimingEvent()
 
-    def record(self, stream: None = None) -> None:
+    def record(self, stream: "Stream | None" = None) -> None:
         """Moves the event to the end of the work submitted so far."""
-        if stream is not None:
-            raise NotImplementedError("Event.record: there are no user streams to record on")
-        self._event.record()
+        with device(None if stream is None else stream.device):
+            self._event.record()
+
+    def wait(self, stream: "Stream | None" = None) -> None:
+        """Later work comes after what preceded the event, which the VM sees to unasked."""
 
     def query(self) -> bool:
         """Whether the work before the event has finished."""

@@ -290,5 +290,5 @@ def barrier(
     if cuda.is_initialized():
         for device in device_ids or (bound_device(),):
             cuda.synchronize(device)
-    token = _C.zeros(1, dtype=_C.int32)
+    token = _C.zeros(1, dtype=_C.int32, device="cpu")
     return conclude(token, async_op, group.core.all_reduce("barrier", token, "sum"))

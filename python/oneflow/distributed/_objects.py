@@ -18,7 +18,7 @@ from oneflow.distributed._process_group import ProcessGroup
 
 
 def _pack(obj: object) -> Tensor:
-    return tensor(memoryview(pickle.dumps(obj)))
+    return tensor(memoryview(pickle.dumps(obj)), device="cpu")
 
 
 def _unpack(data: Tensor) -> Any:
@@ -26,15 +26,15 @@ def _unpack(data: Tensor) -> Any:
 
 
 def _size_of(data: Tensor) -> Tensor:
-    return _C.full((1,), data.numel(), dtype=_C.int64)
+    return _C.full((1,), data.numel(), dtype=_C.int64, device="cpu")
 
 
 def _blank_size() -> Tensor:
-    return _C.empty(1, dtype=_C.int64)
+    return _C.empty(1, dtype=_C.int64, device="cpu")
 
 
 def _room_for(size: Tensor) -> Tensor:
-    return _C.empty(size.item(), dtype=_C.uint8)
+    return _C.empty(size.item(), dtype=_C.uint8, device="cpu")
 
 
 def _check_length(call: str, argument: str, items: Sequence[Any] | None, length: int) -> None:

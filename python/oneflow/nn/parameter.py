@@ -8,6 +8,7 @@ from typing import Any, Self
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._printing import format_tensor
+from oneflow.overrides import _disabled_torch_function_impl
 
 
 def _wrap(cls: type[Any], data: Tensor | None, requires_grad: bool) -> Any:
@@ -20,6 +21,8 @@ def _wrap(cls: type[Any], data: Tensor | None, requires_grad: bool) -> Any:
 
 class Parameter(Tensor):
     """A leaf tensor that a module lists in `parameters()`. It shares memory with `data`."""
+
+    __torch_function__ = staticmethod(_disabled_torch_function_impl)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         parameter: Self = _wrap(cls, data, requires_grad)
@@ -41,6 +44,7 @@ class Buffer(Tensor):
     """A tensor that a module lists in `buffers()`, and in `state_dict()` if `persistent`."""
 
     persistent = True
+    __torch_function__ = staticmethod(_disabled_torch_function_impl)
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         buffer: Self = _wrap(cls, data, isinstance(data, Tensor) and data.requires_grad)

@@ -9,7 +9,21 @@ import io
 import os
 from typing import IO, Any
 
-__all__ = ["load", "save"]
+from oneflow.serialization._allowed import (
+    add_safe_globals,
+    clear_safe_globals,
+    get_safe_globals,
+    safe_globals,
+)
+
+__all__ = [
+    "add_safe_globals",
+    "clear_safe_globals",
+    "get_safe_globals",
+    "load",
+    "safe_globals",
+    "save",
+]
 
 File = str | os.PathLike[str] | IO[bytes]
 

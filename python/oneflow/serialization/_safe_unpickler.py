@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from pickle import UnpicklingError
 from typing import Any
 
+from oneflow.serialization._allowed import allowed_by_name
 from oneflow.serialization._tensors import TensorBuilder, set_attributes
 
 _WORK_PER_BYTE = 8
@@ -60,6 +61,17 @@ def _encode(text: Any, encoding: Any) -> bytes:
     return bytes(_expect(text, str), "latin1")
 
 
+def _restore_state(instance: Any, state: Any) -> None:
+    if hasattr(instance, "__setstate__"):
+        instance.__setstate__(state)
+        return
+    attributes, slots = state if type(state) is tuple else (state, {})
+    if attributes:
+        vars(instance).update(attributes)
+    for name, value in _expect(slots, dict).items():
+        setattr(instance, name, value)
+
+
 class SafeUnpickler:
     def __init__(self, data: bytes, tensors: TensorBuilder) -> None:
         self._data = data
@@ -69,6 +81,7 @@ class SafeUnpickler:
         self._outer_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self._keys_by_hash: dict[int, set[Any]] = {}
+        self._allowed = allowed_by_name()
 
     def _make_functions(self) -> dict[str, Callable[..., Any]]:
         return self._tensors.functions() | {
@@ -85,7 +98,7 @@ class SafeUnpickler:
         }
 
     def load(self) -> Any:
-        functions = self._make_functions()
+        functions = self._allowed | self._make_functions()
         self._callable = {id(function) for function in functions.values()}
         self._globals = self._tensors.values() | functions
         position: int | None = 0
@@ -138,12 +151,23 @@ class SafeUnpickler:
         elif opcode == "BINPERSID":
             self._charge_contents(_expect(stack[-1], tuple))
             stack.append(self._tensors.storage(stack.pop()))
+        elif opcode == "NEWOBJ":
+            kind, args = self._pop(2)
+            if not self._is_allowed_class(kind):
+                raise _refused("the file makes an instance of a class that is not in safe_globals")
+            stack.append(kind.__new__(kind, *_expect(args, tuple)))
+        elif opcode == "BUILD" and self._is_allowed_class(type(stack[-2])):
+            self._charge_contents([stack[-1]])
+            _restore_state(stack[-2], stack.pop())
         elif opcode == "BUILD":
             # A state dict carries its `_metadata` this way.
             self._charge_contents([stack[-1]])
             set_attributes(_expect(stack[-2], OrderedDict), _expect(stack.pop(), dict))
         elif opcode not in ("PROTO", "FRAME", "STOP"):
             raise _refused(f"the file uses the pickle instruction {opcode}")
+
+    def _is_allowed_class(self, kind: Any) -> bool:
+        return isinstance(kind, type) and any(kind is entry for entry in self._allowed.values())
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.nn.modules._members import Members
 from oneflow.nn.parameter import Buffer, Parameter
 from oneflow.serialization import _names as names
 from oneflow.serialization._zip_writer import ALIGNMENT, ZipWriter
@@ -75,6 +76,8 @@ class _Pickler(pickle._Pickler):
                 obj.type,
                 obj.index,
             )
+        if type(obj) is Members:
+            return OrderedDict, (), None, None, iter(obj.items())
         if type(obj) is bytes and not obj:
             # Pickle's own spelling, bytes(), is one that PyTorch's weights_only refuses.
             return _Global("_codecs.encode"), ("", "latin1")

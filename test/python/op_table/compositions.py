@@ -85,6 +85,14 @@ ELEMENTWISE = [
     composed("deg2rad", call(BOX)),
     composed("rad2deg", call(BOX), takes_out=True),
     composed("logit", call(tensor(9, values=between(0.1, 0.9))), call(BOX, 0.125)),
+    composed(
+        "erfinv",
+        call(tensor(500, values=between(-1, 1))),
+        call(
+            literal([-2, -1, -1 + 2**-24, 0, 1e-30, 1e-4, 0.99999, 1, math.nan])
+        ).without_gradient(),
+        gradient_ulps=64,
+    ),
     composed("logaddexp", call(BOX, tensor(5)), call(ODD, ODD).without_gradient()),
     composed("isposinf", call(ODD)),
     composed("isneginf", call(ODD)),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self
 
-from oneflow import _C
+from oneflow import _C, compiler
 from oneflow._C import Tensor
 from oneflow._hooks import Hook, RemovableHandle, add_hook
 from oneflow.autograd import no_grad
@@ -84,6 +84,10 @@ class Module:
         if kwargs:
             return self.forward(*args, **kwargs)
         return self.forward(*args)
+
+    def compile(self, **options: Any) -> None:
+        """Checks the options of `oneflow.compile`. The module stays eager."""
+        compiler.compile(self, **options)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False

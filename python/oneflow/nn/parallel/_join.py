@@ -40,8 +40,8 @@ class RollCall:
     def answer(self, own: Step) -> Step:
         """Tells the others this rank's step. Returns the leader's, or FINISHED once all are."""
         group = self._group
-        answers = _C.empty(group.size(), dtype=_C.int32)
-        announced = _C.full((1,), int(own), dtype=_C.int32)
+        answers = _C.empty(group.size(), dtype=_C.int32, device="cpu")
+        announced = _C.full((1,), int(own), dtype=_C.int32, device="cpu")
         group.core.all_gather("DistributedDataParallel.join", answers, announced).wait()
         steps = answers.tolist()
         working = [rank for rank, step in enumerate(steps) if step]

@@ -1,0 +1,40 @@
+"""Where tensors are made when no device is given. Importing this makes a device a context."""
+
+import threading
+
+from oneflow import _C
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.previous: list[_C.device | None] = []
+
+
+_entered = _Entered()
+
+
+def set_default_device(device: _C.device | str | int | None) -> None:
+    """Chooses where this thread makes new tensors. None is the CPU."""
+    _C._set_default_device(None if device is None else _C.device(device))
+
+
+def get_default_device() -> _C.device:
+    """Where this thread makes new tensors."""
+    device = _C._default_device() or _C.device("cpu")
+    if device.type == "cuda" and device.index is None:
+        return _C.device("cuda", _C._cuda_current_device())
+    return device
+
+
+def _enter(self: _C.device) -> _C.device:
+    _entered.previous.append(_C._default_device())
+    _C._set_default_device(self)
+    return self
+
+
+def _exit(self: _C.device, *error: object) -> None:
+    _C._set_default_device(_entered.previous.pop())
+
+
+for _name, _member in {"__enter__": _enter, "__exit__": _exit}.items():
+    setattr(_C.device, _name, _member)

@@ -1,0 +1,40 @@
+"""The GPU, under names that do not say which make it is."""
+
+from oneflow import _C, cuda
+from oneflow.cuda import (
+    device_count,
+    empty_cache,
+    is_available,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    reset_peak_memory_stats,
+    synchronize,
+)
+
+__all__ = [
+    "current_accelerator",
+    "current_device_index",
+    "device_count",
+    "device_index",
+    "empty_cache",
+    "is_available",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_peak_memory_stats",
+    "set_device_index",
+    "synchronize",
+]
+
+current_device_index = cuda.current_device
+set_device_index = cuda.set_device
+device_index = cuda.device
+
+
+def current_accelerator(check_available: bool = False) -> _C.device | None:
+    """The "cuda" device if this build has it, and with `check_available` if a GPU is there too."""
+    present = is_available() if check_available else _C._cuda_is_built()
+    return _C.device("cuda") if present else None

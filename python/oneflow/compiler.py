@@ -1,0 +1,59 @@
+"""PyTorch's compiler interface. The VM fuses and replays unasked, so all code stays eager."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Target = TypeVar("_Target")
+
+
+def _unchanged(target: _Target) -> _Target:
+    return target
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str | Callable[..., Any] = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """Returns `model` itself, or without one a decorator that does. The options are speed hints."""
+    if callable(backend) and not disable:
+        raise NotImplementedError("compile: a custom backend needs torch.fx graphs")
+    if model is not None and not callable(model):
+        raise TypeError(f"compile: expected a function or a module, not {type(model).__name__}")
+    return _unchanged if model is None else model
+
+
+def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
+    """Returns `fn` itself, or without one a decorator that does."""
+    return _unchanged if fn is None else fn
+
+
+def allow_in_graph(fn: _Target) -> _Target:
+    """Returns `fn` itself."""
+    return fn
+
+
+def assume_constant_result(fn: _Target) -> _Target:
+    """Returns `fn` itself."""
+    return fn
+
+
+def is_compiling() -> bool:
+    """Always False."""
+    return False
+
+
+is_dynamo_compiling = is_exporting = is_compiling
+
+
+def reset() -> None:
+    """There is no compiled code to forget."""
+
+
+def cudagraph_mark_step_begin() -> None:
+    """A hint that changes nothing: the VM finds the steps itself."""

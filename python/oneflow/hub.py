@@ -1,0 +1,114 @@
+"""Downloading weights, into the cache folder that PyTorch uses."""
+
+import hashlib
+import os
+import re
+import sys
+import urllib.request
+from typing import Any
+from urllib.parse import urlparse
+
+from oneflow.serialization import load
+from oneflow.serialization._atomic import atomic_write
+
+# The start of a file's SHA-256, as in "resnet18-f37072fd.pth".
+HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
+
+_CHUNK_BYTES = 1 << 20
+_chosen_folder: str | None = None
+
+
+def _get_torch_home() -> str:
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    return os.path.expanduser(os.environ.get("TORCH_HOME", os.path.join(caches, "torch")))
+
+
+def get_dir() -> str:
+    """The cache folder: what `set_dir` chose, or else `$TORCH_HOME/hub`."""
+    return _chosen_folder or os.path.join(_get_torch_home(), "hub")
+
+
+def set_dir(d: str | os.PathLike[str]) -> None:
+    """Chooses the cache folder."""
+    global _chosen_folder
+    _chosen_folder = os.path.expanduser(d)
+
+
+class _Progress:
+    """The part of tqdm's interface that downloads use, for where tqdm is not installed."""
+
+    def __init__(self, total: int | None = None, disable: bool = False, **style: Any) -> None:
+        self.total = total
+        self.n = 0
+        self._shown = not disable
+
+    def update(self, n: int = 1) -> None:
+        self.n += n
+        if self._shown:
+            text = f"{self.n / self.total:.1%}" if self.total else str(self.n)
+            print(f"\r{text}", end="", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._shown:
+            print(file=sys.stderr)
+        self._shown = False
+
+    def __enter__(self) -> "_Progress":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+tqdm: Any
+try:
+    from tqdm import tqdm
+except ImportError:
+    tqdm = _Progress
+
+
+def download_url_to_file(
+    url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
+) -> None:
+    """Writes `dst` only once the whole file is there, and its SHA-256 starts with `hash_prefix`."""
+    digest = hashlib.sha256()
+    request = urllib.request.Request(url, headers={"User-Agent": "oneflow"})
+    with urllib.request.urlopen(request) as reply, atomic_write(os.path.expanduser(dst)) as file:
+        length = reply.headers.get("Content-Length")
+        total = None if length is None else int(length)
+        with tqdm(total=total, disable=not progress, unit="B", unit_scale=True) as bar:
+            while chunk := reply.read(_CHUNK_BYTES):
+                file.write(chunk)
+                digest.update(chunk)
+                bar.update(len(chunk))
+        if total is not None and file.tell() != total:
+            raise RuntimeError(f"{url} ended after {file.tell()} of {total} bytes")
+        if hash_prefix and not digest.hexdigest().startswith(hash_prefix):
+            raise RuntimeError(
+                f"invalid hash value: {url} should have a SHA-256 that starts with "
+                f"{hash_prefix}, but has {digest.hexdigest()}"
+            )
+
+
+def load_state_dict_from_url(
+    url: str,
+    model_dir: str | None = None,
+    map_location: Any = None,
+    progress: bool = True,
+    check_hash: bool = False,
+    file_name: str | None = None,
+    weights_only: bool = False,
+) -> Any:
+    """Loads a checkpoint, which is first downloaded unless the cache has it.
+
+    With `check_hash`, a download must match the hash in the file's name.
+    """
+    folder = os.path.join(get_dir(), "checkpoints") if model_dir is None else model_dir
+    name = file_name or os.path.basename(urlparse(url).path)
+    path = os.path.join(folder, name)
+    if not os.path.exists(path):
+        os.makedirs(folder, exist_ok=True)
+        print(f'Downloading "{url}" to {path}', file=sys.stderr)
+        named_hash = HASH_REGEX.search(name) if check_hash else None
+        download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
+    return load(path, map_location, weights_only=weights_only)

@@ -1,0 +1,137 @@
+"""`__torch_function__`, with which a subclass of Tensor sees the ops that are called on it.
+
+Note [Overrides]
+A native op whose arguments include a tensor with `_overrides_ops` calls `_dispatch` and not its
+kernel. No op looks for such tensors until the first subclass is defined. An op that is written in
+Python shows up as the native ops that it is made of.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from oneflow import _C
+from oneflow._C import Tensor
+
+__all__ = ["handle_torch_function", "has_torch_function", "is_tensor_like"]
+
+_Class = TypeVar("_Class")
+
+
+class DisableTorchFunctionSubclass:
+    """A context in which this thread's ops treat every subclass as a plain tensor."""
+
+    def __enter__(self) -> None:
+        self._previous = _C._enable_overrides(False)
+
+    def __exit__(self, *error: object) -> None:
+        _C._enable_overrides(self._previous)
+
+
+def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """As a class's `__torch_function__`, it makes ops return plain tensors, at no cost."""
+    with DisableTorchFunctionSubclass():
+        return func(*args, **kwargs or {})
+
+
+def _overriding(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        for item in value if isinstance(value, list | tuple) else (value,):
+            if getattr(type(item), "_overrides_ops", False):
+                yield item
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    """Whether any of these wants to see the ops called on it, and may at present."""
+    with (switch := DisableTorchFunctionSubclass()):
+        return switch._previous and any(True for _ in _overriding(relevant_args))
+
+
+def is_tensor_like(inp: object) -> bool:
+    return isinstance(inp, Tensor)
+
+
+def handle_torch_function(
+    public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Offers the call to each overriding class: subclasses first, and otherwise from the left."""
+    takers: list[Any] = []
+    for item in _overriding(relevant_args):
+        if all(type(item) is not type(other) for other in takers):
+            bases = (i for i, other in enumerate(takers) if isinstance(item, type(other)))
+            takers.insert(next(bases, len(takers)), item)
+    types = tuple(map(type, takers))
+    for taker in takers:
+        result = taker.__torch_function__(public_api, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    names = [kind.__name__ for kind in types]
+    raise TypeError(f"{public_api.__name__}: __torch_function__ declined in each of {names}")
+
+
+def _dispatch(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return handle_torch_function(op, (*args, *kwargs.values()), *args, **kwargs)
+    except _Declined:
+        return NotImplemented
+
+
+class _Declined(Exception):
+    """An operator does not take these operands, so Python should ask the other one."""
+
+
+def _as_class(result: Any, cls: type) -> Any:
+    if isinstance(result, Tensor):
+        return result if isinstance(result, cls) else as_subclass(result, cls)
+    if isinstance(result, list | tuple):
+        return type(result)([_as_class(item, cls) for item in result])
+    return result
+
+
+def _keep_class(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Runs the op, and gives its results this class."""
+    if not all(issubclass(cls, kind) for kind in types):
+        return NotImplemented
+    with DisableTorchFunctionSubclass():
+        result = func(*args, **kwargs or {})
+    if result is NotImplemented:
+        raise _Declined
+    return _as_class(result, cls)
+
+
+_get_item, _set_item = Tensor.__getitem__, Tensor.__setitem__
+
+
+def as_subclass(self: Tensor, cls: type[_Class]) -> _Class:
+    """A view that is an instance of `cls`, and passes gradients back."""
+    if not (isinstance(cls, type) and issubclass(cls, Tensor)):
+        raise TypeError(f"as_subclass: {cls!r} is not a subclass of Tensor")
+    view: Any = _get_item(self, ...)
+    view.__class__ = cls
+    return view  # type: ignore[no-any-return]
+
+
+def _overridable(subscript: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        return _dispatch(subscript, *args) if has_torch_function(args) else subscript(*args)
+
+    return call
+
+
+def _note_subclass(cls: Any) -> None:
+    cls._overrides_ops = cls.__torch_function__ is not _disabled_torch_function_impl
+    if cls._overrides_ops:
+        _C._set_override_handler(_dispatch)
+        for subscript in (_get_item, _set_item):
+            if getattr(cls, subscript.__name__) is subscript:
+                setattr(cls, subscript.__name__, _overridable(subscript))
+
+
+for _name, _member in {
+    "_overrides_ops": False,
+    "__init_subclass__": classmethod(_note_subclass),
+    "__torch_function__": classmethod(_keep_class),
+    "as_subclass": as_subclass,
+}.items():
+    setattr(Tensor, _name, _member)

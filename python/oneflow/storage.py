@@ -1,0 +1,77 @@
+"""The bytes under a tensor."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._creation import frombuffer, tensor
+
+
+class UntypedStorage:
+    """A run of bytes of fixed length, which tensors may share. It takes a length or the bytes."""
+
+    # Whether nothing else can see a change to the bytes, so that a copy would do as well.
+    _is_private_file = False
+
+    def __init__(self, contents: int | Sequence[int] = 0, /, *, device: Any = "cpu") -> None:
+        make: Any = _C.empty if isinstance(contents, int) else tensor
+        self._bytes: Tensor = make(contents, dtype=_C.uint8, device=device)
+
+    @classmethod
+    def _over(cls, data: Tensor, is_private_file: bool = False) -> UntypedStorage:
+        storage = cls.__new__(cls)
+        storage._bytes = data
+        storage._is_private_file = is_private_file
+        return storage
+
+    @classmethod
+    def from_file(
+        cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0
+    ) -> UntypedStorage:
+        """Maps the first `nbytes` of a file. Changes reach the file only if `shared`."""
+        with open(filename, "a+b" if shared else "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) < nbytes:
+                if not shared:
+                    raise RuntimeError(f"from_file: {filename} has {size} bytes, not {nbytes}")
+                file.truncate(nbytes)
+            if nbytes == 0:
+                return cls()
+            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+            mapping = mmap.mmap(file.fileno(), nbytes, access=access)
+        return cls._over(frombuffer(mapping, dtype=_C.uint8), not shared)
+
+    @property
+    def device(self) -> _C.device:
+        return self._bytes.device
+
+    def nbytes(self) -> int:
+        return self._bytes.numel()
+
+    size = __len__ = nbytes
+
+    def element_size(self) -> int:
+        return 1
+
+    def data_ptr(self) -> int:
+        return self._bytes.data_ptr()
+
+    def tolist(self) -> Any:
+        return self._bytes.tolist()
+
+    def __getitem__(self, key: int | slice) -> Any:
+        if not isinstance(key, slice):
+            return self._bytes[key].item()
+        if key.step not in (None, 1):
+            raise RuntimeError(f"a storage cannot be sliced with the step {key.step}")
+        return self._over(self._bytes[key], self._is_private_file)
+
+    def __setitem__(self, key: int | slice, value: int) -> None:
+        self._bytes[key] = value
+
+    def __repr__(self) -> str:
+        return f"UntypedStorage({self.nbytes()}, device='{self.device}')"

@@ -1,0 +1,127 @@
+"""Saves memory by running a part of the model again in the backward pass."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from oneflow import _C, cuda
+from oneflow._C import Tensor
+from oneflow.amp import autocast
+from oneflow.utils._pytree import tree_leaves
+
+__all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
+
+_Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
+
+
+def noop_context_fn() -> _Contexts:
+    return contextlib.nullcontext(), contextlib.nullcontext()
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+class _Circumstances:
+    """The random and autocast state in which a function first ran."""
+
+    def __init__(self, inputs: list[Tensor], with_random: bool) -> None:
+        devices = {_C.device("cpu"), *(tensor.device for tensor in inputs if tensor.is_cuda)}
+        if cuda.is_initialized():
+            devices.add(_C.device("cuda", cuda.current_device()))
+        self._generators = [_C._default_generator(d) for d in devices] if with_random else []
+        self._random = self._random_states()
+        self._autocast = [
+            (kind, _C._autocast_dtype(kind), _C._autocast_enabled(kind))
+            for kind in {device.type for device in devices}
+        ]
+
+    def _random_states(self) -> list[tuple[int, int]]:
+        return [(generator._seed, generator._offset) for generator in self._generators]
+
+    def _set_random_states(self, states: list[tuple[int, int]]) -> None:
+        for generator, state in zip(self._generators, states, strict=True):
+            generator._seed, generator._offset = state
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._set_random_states, self._random_states())
+            self._set_random_states(self._random)
+            for kind, dtype, enabled in self._autocast:
+                stack.enter_context(autocast(kind, dtype, enabled))
+            yield
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    use_reentrant: bool | None = None,
+    context_fn: Callable[[], _Contexts] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """Returns `function(*args, **kwargs)`, but keeps none of its activations for backward.
+
+    The function runs again, to its end, when they are needed, and must then run the same ops.
+    There is one implementation, which can do all that either value of `use_reentrant` can.
+    `context_fn` gives a context for each of the two runs.
+    """
+    if debug:
+        raise NotImplementedError("checkpoint: debug=True is not supported")
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"checkpoint: there is no determinism_check {determinism_check!r}")
+    first, second = context_fn()
+    if not _C.is_grad_enabled():
+        with first:
+            return function(*args, **kwargs)
+
+    inputs = _tensors_in((args, kwargs))
+    versions = [tensor._version for tensor in inputs]
+    circumstances = _Circumstances(inputs, preserve_rng_state)
+    results = []
+
+    def forward() -> list[Tensor]:
+        with first:
+            results.append(function(*args, **kwargs))
+        return _tensors_in(results)
+
+    def again() -> list[Tensor]:
+        if versions != [tensor._version for tensor in inputs]:
+            raise RuntimeError(
+                "checkpoint: an input has been modified by an inplace operation, so the function "
+                "cannot be run again"
+            )
+        with circumstances.restored(), second:
+            return _tensors_in(function(*args, **kwargs))
+
+    _C._checkpoint(forward, again)
+    return results[0]
+
+
+def checkpoint_sequential(
+    functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, **kwargs: Any
+) -> Any:
+    """Runs a Sequential or a list of functions in parts, all but the last checkpointed."""
+    steps = list(functions)
+    if not 1 <= segments <= len(steps):
+        raise ValueError(f"checkpoint_sequential: {len(steps)} functions make no {segments} parts")
+    if unknown := kwargs.keys() - {"preserve_rng_state"}:
+        raise ValueError(f"checkpoint_sequential: unexpected keywords {sorted(unknown)}")
+
+    def run(part: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+        for step in part:
+            value = step(value)
+        return value
+
+    length = len(steps) // segments
+    for start in range(0, length * (segments - 1), length):
+        input = checkpoint(run, steps[start : start + length], input, **kwargs)
+    return run(steps[length * (segments - 1) :], input)
