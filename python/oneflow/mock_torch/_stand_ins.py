@@ -1,0 +1,147 @@
+"""What `torch` has and `oneflow` has not: names that libraries need just to be imported.
+
+They belong to tracing, export, quantization, sharding and C++ extensions. Marking code for those
+tools succeeds, since eager PyTorch ignores the marks too. Using them raises NotImplementedError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import make_dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import oneflow
+from oneflow import compiler, overrides
+from oneflow.distributions._families import sample_dirichlet
+from oneflow.mock_torch import _dtypes, _library
+from oneflow.mock_torch._version import VERSION, TorchVersion
+
+# Stands for a class, made by `_absent_class`, whose instances cannot be made.
+_ABSENT = object()
+
+
+def _absent(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, _ABSENT)
+
+
+def _absent_class(name: str) -> type:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{name} is not supported by oneflow")
+
+    module, _, short = name.rpartition(".")
+    return type(short, (), {"__new__": refuse, "__module__": module})
+
+
+def _unchanged(target: Any) -> Any:
+    return target
+
+
+def _marker(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    return _unchanged
+
+
+def _no_effect(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _false(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+def _cuda_version() -> str | None:
+    """The major version that the newest back end in the package was built for."""
+    back_ends = Path(oneflow.__file__).parent.glob("lib/liboneflow_cuda*.so")
+    return max(
+        (path.stem.removeprefix("liboneflow_cuda") + ".0" for path in back_ends), default=None
+    )
+
+
+# Libraries describe how they would shard a model with these.
+_PLACEMENTS = {
+    "Partial": make_dataclass("Partial", [("reduce_op", str, "sum")], frozen=True),
+    "Replicate": make_dataclass("Replicate", [], frozen=True),
+    "Shard": make_dataclass("Shard", [("dim", int)], frozen=True),
+}
+
+MODULES: dict[str, dict[str, Any]] = {
+    "torch": {
+        "__version__": VERSION,
+        "__all__": [name for name in vars(oneflow) if not name.startswith("_")],
+        "finfo": _dtypes.finfo,
+        "_sample_dirichlet": sample_dirichlet,
+        **_dtypes.ABSENT,
+    },
+    "torch._C": {
+        "_get_tracing_state": _no_effect,
+        "_log_api_usage_once": _no_effect,
+        "DisableTorchFunctionSubclass": overrides.DisableTorchFunctionSubclass,
+        "DisableTorchFunction": overrides.DisableTorchFunctionSubclass,
+        "_disabled_torch_function_impl": overrides._disabled_torch_function_impl,
+    },
+    "torch._custom_ops": {},
+    "torch._dynamo": {
+        "allow_in_graph": compiler.allow_in_graph,
+        "assume_constant_result": compiler.assume_constant_result,
+        "disable": compiler.disable,
+        "is_compiling": compiler.is_compiling,
+        "reset": compiler.reset,
+        "graph_break": _no_effect,
+        "mark_dynamic": _no_effect,
+        "mark_static_address": _no_effect,
+    },
+    "torch._dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": _ABSENT},
+    "torch._dynamo.config": {},
+    "torch._dynamo.utils": {"is_compile_supported": _false},
+    "torch.ao": {},
+    "torch.ao.quantization": {"DeQuantStub": _ABSENT, "QuantStub": _ABSENT},
+    "torch.autograd.graph": {"save_on_cpu": _ABSENT},
+    "torch.cuda": {"CUDAGraph": _ABSENT},
+    "torch.distributed._composable": {},
+    "torch.distributed._composable.fsdp": {"fully_shard": _ABSENT},
+    "torch.distributed.device_mesh": {"DeviceMesh": _ABSENT},
+    "torch.distributed.fsdp": _absent(
+        "CPUOffloadPolicy", "FullyShardedDataParallel", "MixedPrecisionPolicy"
+    ),
+    "torch.distributed.tensor": _absent("DTensor", "distribute_tensor") | _PLACEMENTS,
+    "torch.distributed.tensor._utils": {"compute_local_shape_and_global_offset": _ABSENT},
+    "torch.distributed.tensor.placement_types": _absent("_StridedShard") | _PLACEMENTS,
+    "torch.fx": {
+        "wrap": _unchanged,
+        **_absent("Graph", "GraphModule", "Node", "Proxy", "Tracer", "symbolic_trace"),
+    },
+    "torch.fx.graph_module": {
+        **_absent("GraphModule", "_CodeOnlyModule", "_copy_attr"),
+        "_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes",
+    },
+    "torch.fx.node": {"Argument": Any, "Node": _ABSENT, "Target": Any},
+    "torch.fx.proxy": {"Proxy": _ABSENT},
+    "torch.library": {
+        "custom_op": _library.custom_op,
+        "register_autograd": _library.register_autograd,
+        "register_fake": _library.register_fake,
+    },
+    "torch.nn.attention": {},
+    "torch.nn.attention.flex_attention": {
+        **_absent("AuxRequest", "BlockMask", "create_block_mask", "flex_attention"),
+        "_DEFAULT_SPARSE_BLOCK_SIZE": 128,
+    },
+    "torch.onnx": {
+        "export": _ABSENT,
+        "is_in_onnx_export": _false,
+        "register_custom_op_symbolic": _no_effect,
+    },
+    "torch.onnx.symbolic_helper": {"parse_args": _marker},
+    "torch.onnx.symbolic_opset11": {},
+    "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
+    "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.version": {"__version__": VERSION, "hip": None, "cuda": _cuda_version()},
+    "torch.xpu": {"is_available": _false},
+}
+
+
+def members_of(module: str) -> dict[str, Any]:
+    return {
+        name: _absent_class(f"{module}.{name}") if value is _ABSENT else value
+        for name, value in MODULES[module].items()
+    }

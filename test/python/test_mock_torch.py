@@ -1,0 +1,203 @@
+"""`import torch` under oneflow.mock_torch. Each test needs a process that has not seen PyTorch."""
+
+import os
+import pickle
+import site
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import oneflow as flow
+from processes import Workspace, finish
+
+MOCK = ("-m", "oneflow.mock_torch")
+IS_OURS = "import torch, oneflow; assert torch.Tensor is oneflow.Tensor"
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python with `source` as main.py, and returns the process, which must succeed."""
+
+    def run(*arguments, source="", status=0, **settings):
+        (tmp_path / "main.py").write_text(textwrap.dedent(source))
+        process = finish(workspace.python(*arguments, **settings))
+        assert process.returncode == status, process.stderr
+        return process
+
+    with Workspace(tmp_path) as workspace:
+        yield run
+
+
+@pytest.mark.parametrize("program", [["main.py"], ["-m", "main"], ["-c", "import main"]])
+def test_the_program_starts_as_under_plain_python(python, program):
+    source = """
+        import sys
+        print(__name__, sys.argv, sys.path, sys.flags.optimize, sys._xoptions)
+        sys.exit(3)
+    """
+    arguments = [*program, "-m", "two words"]
+    plain = python("-X", "a=m", "-O", *arguments, source=source, status=3)
+    mocked = python("-X", "a=m", "-Om", MOCK[1], *arguments, source=source, status=3)
+    assert mocked.stdout == plain.stdout
+
+
+@pytest.mark.parametrize("arguments", [(), ("--epochs", "3")])
+def test_a_bad_command_line_gets_the_usage(python, arguments):
+    assert "usage:" in python(*MOCK, *arguments, status=2).stderr
+
+
+def test_modules_have_one_identity_and_what_is_missing_is_named(python):
+    source = """
+        import importlib.util, sys
+        import pytest
+        import torch.backends.cudnn as cudnn
+        import torch.nn.functional as F
+        import torch.utils.data.distributed
+        from torch import *
+        from torch.nn.modules.batchnorm import _BatchNorm
+        import oneflow as flow
+
+        assert F is flow.nn.functional and cudnn is flow.backends.cudnn and nn is flow.nn
+        assert F.__name__ == F.__spec__.name == "oneflow.nn.functional"
+        assert isinstance(flow.nn.BatchNorm2d(1), _BatchNorm)
+        assert "2.9" < torch.__version__ < (2, 12) and flow.__version__ < "2"
+        assert "libtorch" not in open("/proc/self/maps").read()
+
+        assert not hasattr(torch, "vmap") and importlib.util.find_spec("torch.export") is None
+        for error, name, code in [
+            (ModuleNotFoundError, "torch.nn.intrinsic", "import {}"),
+            (ModuleNotFoundError, "torch.fx.passes", "import {}"),
+            (AttributeError, "sparse", "torch.{}"),
+            (AttributeError, "torch.ops.aten.addmm", "{}"),
+            (NotImplementedError, "torch.fx.symbolic_trace", "{}(F.relu)"),
+            (NotImplementedError, "torch.cuda.CUDAGraph", "{}()"),
+            (NotImplementedError, "jit.trace", "torch.{}(F.relu, ())"),
+            (NotImplementedError, "torch.uint16", "torch.ones(1).to({})"),
+        ]:
+            with pytest.raises(error, match=name):
+                exec(code.format(name))
+    """
+    python(*MOCK, "main.py", source=source)
+
+
+def test_compiling_and_scripting_give_the_eager_function():
+    jit, layer = flow.jit, flow.nn.ReLU()
+    for decorate in (
+        *(flow.compile, flow.compile(mode="max-autotune"), flow.compiler.disable),
+        *(jit.script, jit.export, jit.unused, jit.ignore, jit.ignore(drop=True)),
+    ):
+        assert decorate(layer) is layer
+    assert not jit.is_scripting() and not flow.compiler.is_compiling()
+    with pytest.raises(NotImplementedError, match="backend"):
+        flow.compile(layer, backend=lambda graph, inputs: graph)
+
+
+def test_it_works_without_pytorch_installed(python, tmp_path):
+    packages = tmp_path / "packages"
+    packages.mkdir()
+    for entry in Path(torch.__file__).parents[1].glob("numpy*"):
+        (packages / entry.name).symlink_to(entry)
+    source = f"""
+        import importlib.metadata, importlib.util, sys
+        sys.path[:] = [p for p in sys.path if p not in {site.getsitepackages()}] + ["packages"]
+        assert importlib.util.find_spec("torch") is None
+        import oneflow.mock_torch
+        oneflow.mock_torch.enable()
+        assert importlib.util.find_spec("torch") is not None
+        import torch
+        assert importlib.metadata.version("torch") == torch.__version__
+        assert torch.ones(2).numpy().sum() == 2
+    """
+    python("main.py", source=source)
+
+
+def test_enabling_after_pytorch_is_refused():
+    with pytest.raises(RuntimeError, match="imported already"):
+        flow.mock_torch.enable()
+    assert not flow.mock_torch.is_enabled()
+    assert "ONEFLOW_MOCK_TORCH" not in os.environ
+
+
+def test_workers_and_subprocesses_inherit_it(python, tmp_path):
+    (tmp_path / "data.py").write_text(
+        textwrap.dedent("""
+            import torch
+            class Names(torch.utils.data.Dataset):
+                def __len__(self): return 1
+                def __getitem__(self, index): return torch.Tensor.__module__
+        """)
+    )
+    source = f"""
+        if __name__ == "__main__":
+            import subprocess, sys
+            import oneflow.mock_torch
+            oneflow.mock_torch.enable()
+            import data, torch
+            for way in ("fork", "spawn", "forkserver"):
+                options = dict(num_workers=1, multiprocessing_context=way)
+                loader = torch.utils.data.DataLoader(data.Names(), None, **options)
+                assert list(loader) == ["oneflow"]
+            subprocess.run([sys.executable, "-c", {IS_OURS!r}], check=True)
+    """
+    python("main.py", source=source)
+
+
+def test_the_users_sitecustomize_still_runs(python, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("answer = 42")
+    path = os.pathsep.join([str(tmp_path), str(Path(flow.__file__).parents[1])])
+    code = "import sitecustomize, sys; print(sitecustomize.answer, 'oneflow' in sys.modules)"
+    assert python(*MOCK, "-c", code, env={"PYTHONPATH": path}).stdout == "42 False\n"
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        (*MOCK, "-m", "torch.distributed.run", "--nproc_per_node=2"),
+        ("-m", "oneflow.distributed.launch", "--nproc_per_node=2", *MOCK),
+    ],
+)
+def test_ranks_inherit_it(python, launch):
+    source = f"""
+        {IS_OURS}
+        torch.distributed.init_process_group("gloo")
+        total = torch.ones(1)
+        torch.distributed.all_reduce(total)
+        print("total", total.item())
+    """
+    assert python(*launch, "main.py", source=source).stdout.count("total 2.0") == 2
+
+
+def test_pickles_that_name_torch_load(python, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.GroupNorm(2, 4), torch.nn.GELU())
+    x = torch.randn(2, 3)
+    torch.save((model, x, model(x)), tmp_path / "model.pt")
+    (tmp_path / "names.pkl").write_bytes(pickle.dumps((torch.nn.Linear, torch.half, x.shape)))
+    source = """
+        import pickle, torch
+        model, x, y = torch.load("model.pt", weights_only=False)
+        assert torch.allclose(model(x), y, atol=1e-4)
+        assert pickle.load(open("names.pkl", "rb")) == (torch.nn.Linear, torch.half, (2, 3))
+    """
+    python(*MOCK, "main.py", source=source)
+
+
+def test_a_custom_op_uses_its_registered_gradient(python):
+    source = """
+        import torch
+
+        @torch.library.custom_op("mine::scale", mutates_args=())
+        def scale(x: torch.Tensor, factor: float = 2.0) -> torch.Tensor:
+            return x * factor
+
+        def remember(ctx, inputs, output):
+            ctx.factor = inputs[1]
+
+        scale.register_autograd(lambda ctx, g: (-g * ctx.factor, None), setup_context=remember)
+        x = torch.ones(1, requires_grad=True)
+        y = scale(x) + torch.ops.mine.scale(x, factor=3.0)
+        y.backward()
+        print(y.item(), x.grad.item())
+    """
+    assert python(*MOCK, "main.py", source=source).stdout == "5.0 -5.0\n"
