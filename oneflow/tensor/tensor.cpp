@@ -1,5 +1,6 @@
 #include "oneflow/tensor/tensor.h"
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -81,6 +82,10 @@ Tensor blank(const Dims& shape, const Dims& strides, DType dtype, Device device,
   vm::Runtime& runtime = vm::Runtime::get();
   Allocator& allocator = pinned ? runtime.pinned_allocator() : runtime.allocator(device);
   const size_t bytes = extent(shape, strides) * item_size(dtype);
+  if (device == kMetaDevice) {
+    // Borrowed memory counts against no allocator.
+    return borrow(nullptr, shape, strides, dtype, device, std::make_shared<Device>(device));
+  }
   return over(runtime.machine().make_storage(device, allocator, bytes), shape, strides, dtype);
 }
 

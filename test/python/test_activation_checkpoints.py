@@ -29,8 +29,8 @@ def test_gradients_and_later_draws_keep_their_bits(device, mixed):
             return {"y": layers(x + shift) * captured}
 
         with flow.autocast(device, flow.bfloat16, mixed):
-            y = run(block, flow.rand(3, 4, device=device), shift=1)["y"]
-            y = run(lambda: run(block, y, shift=2)["y"].sin())
+            hidden = run(block, flow.rand(3, 4, device=device), shift=1)["y"]
+            y = run(lambda: run(block, hidden, shift=2)["y"].sin())
         y.square().sum().backward()
         return [*calls, *(p.grad for p in layers.parameters()), flow.rand(2, device=device)]
 

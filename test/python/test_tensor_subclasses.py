@@ -1,7 +1,5 @@
 """Subclasses of Tensor and `__torch_function__`, against PyTorch."""
 
-import copy
-
 import pytest
 import torch
 
@@ -23,7 +21,7 @@ def test_ops_keep_the_most_derived_class():
         leaf = library.arange(4.0, requires_grad=True)
         x, y = leaf.as_subclass(Base), library.ones(4).as_subclass(Derived)
         results = [x + 1, 2 * x, x * y, x[1:], library.cat([leaf, x]), *x.max(0), *x.chunk(2)]
-        results += [y.add_(1), copy.deepcopy(y), library.nn.Parameter(leaf) * 2]
+        results += [y.add_(1), y.clone(), library.nn.Parameter(leaf) * 2]
         (x * y).sum().backward()
         described = [(type(result).__name__, result.tolist()) for result in results]
         return described, leaf.grad.tolist(), x == "text", results[-3] is y
