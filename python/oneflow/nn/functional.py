@@ -70,6 +70,7 @@ from oneflow.nn._losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from oneflow.nn._multi_head import multi_head_attention_forward
 from oneflow.nn._norms import group_norm, instance_norm, local_response_norm
 from oneflow.nn._resize import interpolate
 
@@ -123,6 +124,7 @@ __all__ = [
     "max_pool2d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",

@@ -11,6 +11,7 @@ from oneflow.nn import functional as F
 from oneflow.nn import init
 from oneflow.nn.modules._settings import settings
 from oneflow.nn.modules.module import Module
+from oneflow.nn.modules.multihead_attention import MultiheadAttention as MultiheadAttention
 from oneflow.nn.parameter import Parameter
 
 

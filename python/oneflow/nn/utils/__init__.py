@@ -1,5 +1,6 @@
 """Helpers that work on a model's parameters."""
 
+from oneflow.nn.utils import rnn
 from oneflow.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -7,4 +8,4 @@ from oneflow.nn.utils.clip_grad import (
     get_total_norm,
 )
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm", "rnn"]
