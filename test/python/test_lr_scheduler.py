@@ -7,7 +7,9 @@ import torch
 
 import oneflow as flow
 
-pytestmark = pytest.mark.filterwarnings("ignore:The epoch parameter")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The epoch parameter", "ignore:.*before.*optimizer.step"
+)
 
 
 class Ramp:
@@ -28,6 +30,15 @@ def three_phases(s, optimizer):
     return s.SequentialLR(optimizer, parts, [2, 7])
 
 
+def chain(s, optimizer):
+    return s.ChainedScheduler([s.ConstantLR(optimizer), s.ExponentialLR(optimizer, 0.5)])
+
+
+def chain_then_restarts(s, optimizer):
+    parts = [chain(s, optimizer), s.CosineAnnealingWarmRestarts(optimizer, 3)]
+    return s.SequentialLR(optimizer, parts, [3])
+
+
 SIMPLE = {
     "step": lambda s, optimizer, **k: s.StepLR(optimizer, 3, 0.5, **k),
     "multi_step": lambda s, optimizer, **k: s.MultiStepLR(optimizer, [0, 2, 5, 5], **k),
@@ -36,8 +47,28 @@ SIMPLE = {
     "lambda": lambda s, optimizer, **k: s.LambdaLR(optimizer, [Ramp(), lambda e: 1 / (e + 1)], **k),
     "linear": lambda s, optimizer, **k: s.LinearLR(optimizer, 0.2, 0.8, 6, **k),
     "constant": lambda s, optimizer, **k: s.ConstantLR(optimizer, 0.25, 4, **k),
+    "multiplicative": lambda s, optimizer, **k: s.MultiplicativeLR(optimizer, lambda e: 2 / e, **k),
+    "polynomial": lambda s, optimizer, **k: s.PolynomialLR(optimizer, 6, 2.0, **k),
+    "restarts": lambda s, optimizer, **k: s.CosineAnnealingWarmRestarts(optimizer, 2, 2, 0.1, **k),
+    "even_restarts": lambda s, optimizer, **k: s.CosineAnnealingWarmRestarts(optimizer, 3, **k),
+    "cyclic": lambda s, optimizer, **k: s.CyclicLR(
+        optimizer, 0.1, [1, 2], 2, 3, "triangular2", **k
+    ),
+    "decaying": lambda s, optimizer, **k: s.CyclicLR(
+        optimizer, 0, 1, 2, None, "exp_range", 0.9, **k
+    ),
+    "scaled": lambda s, optimizer, **k: s.CyclicLR(optimizer, 0.1, 1, 2, scale_fn=Ramp(), **k),
+    "one_cycle": lambda s, optimizer, **k: s.OneCycleLR(optimizer, [1, 2], 15, **k),
+    "linear_cycle": lambda s, optimizer, **k: s.OneCycleLR(
+        optimizer, 1, None, 4, 4, 0.2, "linear", three_phase=True, **k
+    ),
 }
-ALL = SIMPLE | {"warm_up": warm_up_then_cosine, "three_phases": three_phases}
+ALL = SIMPLE | {
+    "warm_up": warm_up_then_cosine,
+    "three_phases": three_phases,
+    "chain": chain,
+    "then_restarts": chain_then_restarts,
+}
 
 
 def make_optimizer(lib, lr=0.5):
@@ -49,6 +80,7 @@ def run(optimizer, schedulers, steps):
     rates = []
     for _ in range(steps):
         rates += [float(group["lr"]) for group in optimizer.param_groups]
+        rates += [group["momentum"] for group in optimizer.param_groups]
         rates += map(float, schedulers[-1].get_last_lr())
         optimizer.step()
         for scheduler in schedulers:
@@ -95,6 +127,60 @@ def test_state_dicts_move_between_libraries(name, source, target):
     optimizer.load_state_dict(old_optimizer.state_dict())
     new.load_state_dict(copy.deepcopy(old.state_dict()))
     assert run(optimizer, [new], 6) == pytest.approx(run(old_optimizer, [old], 6))
+
+
+def test_restarts_take_fractional_epochs_and_cycles_drive_adams_beta():
+    def scenario(lib, s):
+        optimizer, values = lib.optim.Adam([lib.ones(1, requires_grad=True)]), []
+        optimizer.step()
+        restarts, cycle = (
+            s.CosineAnnealingWarmRestarts(optimizer, 2, 3),
+            s.OneCycleLR(optimizer, 1, 20),
+        )
+        for step in range(20):
+            restarts.step(step * 0.7)
+            cycle.step()
+            values += [*restarts.get_last_lr(), *optimizer.param_groups[0]["betas"]]
+        return values
+
+    assert_libraries_agree(scenario)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1, "threshold": 0.1, "min_lr": [0.01, 0.5]},
+        {"mode": "max", "patience": 0, "cooldown": 2, "factor": 0.5, "eps": 0.1},
+        {"patience": 2, "threshold": 0.6, "threshold_mode": "abs"},
+    ],
+)
+def test_plateau_matches_pytorch(options):
+    states = []
+    for lib in (flow, torch):
+        scheduler = lib.optim.lr_scheduler.ReduceLROnPlateau(make_optimizer(lib), **options)
+        states.append([])
+        for metric in (5, 4.75, 4.5, 6, 3, 3, float("nan"), 3, 7, 2.5, 2.5, 2.5, 2.5):
+            scheduler.step(lib.tensor(metric))
+            states[-1].append(copy.deepcopy(scheduler.state_dict()))
+    assert states[0] == states[1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s, optimizer: s.OneCycleLR(optimizer, 1, epochs=2),
+        lambda s, optimizer: s.OneCycleLR(optimizer, [1, 2, 3], 5),
+        lambda s, optimizer: run(optimizer, [s.OneCycleLR(optimizer, 1, 5)], 6),
+        lambda s, optimizer: s.CyclicLR(optimizer, 0, 1, mode="sine"),
+        lambda s, optimizer: s.CosineAnnealingWarmRestarts(optimizer, 2.5),
+        lambda s, optimizer: s.ReduceLROnPlateau(optimizer, factor=1),
+        lambda s, optimizer: s.ChainedScheduler([s.ReduceLROnPlateau(optimizer)]),
+    ],
+)
+def test_bad_settings_are_refused_as_in_pytorch(make):
+    for lib in (flow, torch):
+        with pytest.raises(ValueError):
+            make(lib.optim.lr_scheduler, make_optimizer(lib))
 
 
 def test_a_tensor_rate_is_updated_in_place():

@@ -20,6 +20,15 @@ SETTINGS = [
     ("Adam", {"betas": (0.5, 0.6), "eps": 0.01, "weight_decay": 0.1, "amsgrad": True}),
     ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "maximize": True}),
     ("AdamW", {"weight_decay": 0.3}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 0.5, "maximize": True}),
+    ("Adadelta", {"rho": 0.7, "eps": 0.01, "weight_decay": 0.1}),
+    ("Adamax", {"betas": (0.5, 0.6), "eps": 0.01}),
+    ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"weight_decay": 0.1}),
+    ("Rprop", {"step_sizes": (0.06, 0.32)}),
+    ("ASGD", {"lambd": 0.1, "t0": 1, "weight_decay": 0.1}),
 ]
 each_setting = pytest.mark.parametrize(("name", "options"), SETTINGS, ids=str)
 
@@ -81,6 +90,25 @@ def test_each_library_resumes_from_the_others_state(name, options, device):
     ours.load_state_dict(through_file(old[1].state_dict(), torch, flow))
     theirs.load_state_dict(through_file(old[0].state_dict(), flow, torch))
     twins.train([ours, theirs], 3)
+
+
+def test_radam_matches_pytorch_once_it_rectifies(device):
+    twins = Twins(device)
+    twins.train(twins.optimizers("RAdam", betas=(0.8, 0.9)), 12)
+
+
+@each_setting
+def test_a_late_error_in_the_gradient_changes_no_value(name, options):
+    param, optimizer = one_parameter(name, **options)
+    optimizer.step()
+    tensors = [param, *(x for x in optimizer.state[param].values() if x.ndim)]
+    before = [x.tolist() for x in tensors]
+    # This is too large to run at the call.
+    with pytest.raises(IndexError):
+        param.grad = flow.ones(2)[flow.full((1 << 18,), 5)][:2]
+        optimizer.step()
+        param.grad.tolist()
+    assert [x.tolist() for x in tensors] == before
 
 
 def one_parameter(name="SGD", **options):

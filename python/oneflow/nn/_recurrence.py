@@ -23,7 +23,8 @@ class Weights(NamedTuple):
     weight_hr: Tensor | None = None
 
     def autocast(self) -> Weights:
-        return self._make(map(_C._autocast_lower, self))
+        lower = _C._autocast_lower
+        return Weights(lower(self.weight_ih), lower(self.weight_hh), *map(lower, self[2:]))
 
 
 Step = Callable[[Tensor, State, Weights], State]

@@ -7,6 +7,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.optim._composed import check_betas, on_host
 from oneflow.optim._skipping import Cohort, SkippingOptimizer
 from oneflow.optim.optimizer import ParamsT, check_not_negative
 
@@ -20,10 +21,6 @@ _LATER_OPTIONS = {
     "fused": None,
     "decoupled_weight_decay": False,
 }
-
-
-def _step_count(value: float) -> Tensor:
-    return _C.full((), value, dtype=_C.float32, device="cpu")
 
 
 class Adam(SkippingOptimizer):
@@ -53,8 +50,7 @@ class Adam(SkippingOptimizer):
     ) -> None:
         name = type(self).__name__
         check_not_negative(name, lr=lr, eps=eps, weight_decay=weight_decay)
-        if len(betas) != 2 or not all(0 <= float(beta) < 1 for beta in betas):
-            raise ValueError(f"{name}: betas must be two numbers in [0, 1), but are {betas}")
+        check_betas(name, betas)
         defaults = {
             "lr": lr,
             "betas": tuple(betas),
@@ -80,7 +76,7 @@ class Adam(SkippingOptimizer):
             # A saved count may be a Python number, or a tensor on a GPU.
             for param in group["params"]:
                 if "step" in (entry := self.state.get(param, {})):
-                    entry["step"] = _step_count(float(entry["step"]))
+                    entry["step"] = on_host(float(entry["step"]))
 
     def _gather(self, params: list[Tensor], moments: list[str]) -> list[list[Tensor]]:
         """Returns the step counts and each moment as lists, creating those that are missing."""
@@ -91,7 +87,7 @@ class Adam(SkippingOptimizer):
         except KeyError:
             for param, state in zip(params, states, strict=True):
                 if "step" not in state:
-                    state["step"] = _step_count(0.0)
+                    state["step"] = on_host(0.0)
                 state.update({key: _C.zeros_like(param) for key in moments if key not in state})
         return self._gather(params, moments)
 

@@ -8,153 +8,75 @@ is the scheduler's attributes.
 from __future__ import annotations
 
 import math
-import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
 from typing import Any
 
-from oneflow._C import Tensor
+from oneflow.optim._cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
+from oneflow.optim._plateau import ReduceLROnPlateau
+from oneflow.optim._schedule import LRScheduler, Rate, saved_callable, set_rate
 from oneflow.optim.optimizer import Optimizer
 
-# A float, or a one-element tensor if the optimizer was given one.
-Rate = Any
-
-
-def _snapshot(rate: Rate) -> Rate:
-    return rate.clone() if isinstance(rate, Tensor) else rate
-
-
-def _set_rate(group: dict[str, Any], rate: Rate) -> None:
-    if isinstance(group["lr"], Tensor):
-        group["lr"].fill_(float(rate))
-    else:
-        group["lr"] = rate
-
-
-class LRScheduler:
-    """The base of schedules. Subclasses define `get_lr`, the rates for epoch `last_epoch`.
-
-    Call `step` after the optimizer's. A `last_epoch` other than -1 resumes a schedule, and needs
-    the "initial_lr" that an earlier scheduler left in each group.
-    """
-
-    _is_initial = False
-    _get_lr_called_within_step = False
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        name = type(self).__name__
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{name}: expected an Optimizer, but got {type(optimizer).__name__}")
-        self.optimizer = optimizer
-        for index, group in enumerate(optimizer.param_groups):
-            if last_epoch == -1:
-                group.setdefault("initial_lr", _snapshot(group["lr"]))
-            elif "initial_lr" not in group:
-                raise KeyError(
-                    f"{name}: resuming at {last_epoch=} needs 'initial_lr' in parameter group "
-                    f"{index}; load the optimizer's state first"
-                )
-        self.base_lrs = [_snapshot(group["initial_lr"]) for group in optimizer.param_groups]
-        self.last_epoch = last_epoch
-        self._initial_step()
-
-    def _initial_step(self) -> None:
-        self._step_count = 0
-        self._is_initial = True
-        try:
-            self.step()
-        finally:
-            self._is_initial = False
-
-    def _rates(self) -> list[Rate]:
-        return [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _scaled(self, factor: float) -> list[Rate]:
-        return [rate * factor for rate in self._rates()]
-
-    def get_lr(self) -> list[Rate]:
-        raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
-
-    def _get_closed_form_lr(self) -> list[Rate]:
-        """The rates after a jump to `last_epoch`, for which the current rates are no guide."""
-        return self.get_lr()
-
-    def get_last_lr(self) -> list[Rate]:
-        """The rates that the last `step` set, one per parameter group."""
-        return self._last_lr
-
-    def step(self, epoch: int | None = None) -> None:
-        """Moves to the next epoch, or jumps to `epoch`."""
-        if self._step_count == 1 and not self.optimizer._opt_called:
-            warnings.warn(
-                "lr_scheduler.step() was called before optimizer.step(), so the schedule's "
-                "first rate is never used",
-                stacklevel=2,
-            )
-        self._step_count += 1
-        self._update_lr(epoch)
-
-    def _update_lr(self, epoch: int | None = None) -> None:
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._get_lr_called_within_step = True
-        try:
-            rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
-        finally:
-            self._get_lr_called_within_step = False
-        # Groups added after the scheduler was made may have no rate here.
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            _set_rate(group, rate)
-        self._last_lr = self._rates()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "optimizer"}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the schedule's position. The rates themselves are the optimizer's state."""
-        vars(self).update(state_dict)
-
+__all__ = [
+    "ChainedScheduler",
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "MultiplicativeLR",
+    "OneCycleLR",
+    "PolynomialLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+]
 
 _LRScheduler = LRScheduler
 
 
-class LambdaLR(LRScheduler):
-    """The initial rate times `lr_lambda(epoch)`, with one function or one per group."""
-
+class _ByFunctions(LRScheduler):
     def __init__(
         self,
         optimizer: Optimizer,
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        count = len(optimizer.param_groups)
-        self.lr_lambdas = (
-            list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * count
-        )
-        if len(self.lr_lambdas) != count:
-            raise ValueError(
-                f"LambdaLR: got {len(self.lr_lambdas)} functions for {count} parameter groups"
-            )
+        self._attach(optimizer)
+        self.lr_lambdas = self._per_group("lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[Rate]:
-        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
-        return [base * factor(self.last_epoch) for base, factor in pairs]
-
     def state_dict(self) -> dict[str, Any]:
-        """Keeps the attributes of callable objects, and nothing of plain functions."""
-        saved = [
-            None if isinstance(factor, FunctionType) else dict(getattr(factor, "__dict__", {}))
-            for factor in self.lr_lambdas
-        ]
-        return super().state_dict() | {"lr_lambdas": saved}
+        return super().state_dict() | {"lr_lambdas": list(map(saved_callable, self.lr_lambdas))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"lr_lambdas": self.lr_lambdas})
         for factor, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
             if attributes:
                 vars(factor).update(attributes)
+
+
+class LambdaLR(_ByFunctions):
+    """The initial rate times `lr_lambda(epoch)`, with one function or one per group."""
+
+    def get_lr(self) -> list[Rate]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+
+class MultiplicativeLR(_ByFunctions):
+    """Multiplies the rate by `lr_lambda(epoch)`, with one function or one per group."""
+
+    def get_lr(self) -> list[Rate]:
+        if self._is_initial:
+            return self._rates()
+        pairs = zip(self._rates(), self.lr_lambdas, strict=False)
+        return [rate * factor(self.last_epoch) for rate, factor in pairs]
 
 
 class StepLR(LRScheduler):
@@ -275,6 +197,27 @@ class LinearLR(LRScheduler):
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
 
 
+class PolynomialLR(LRScheduler):
+    """Scales the rate by (1 - epoch / total_iters) ** power, until that is zero."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters = total_iters
+        self.power = power
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Rate]:
+        left = self.total_iters - self.last_epoch
+        return self._scaled(
+            1 if self._is_initial or left < 0 else (left / (left + 1)) ** self.power
+        )
+
+    def _get_closed_form_lr(self) -> list[Rate]:
+        left = max(1 - self.last_epoch / self.total_iters, 0)
+        return [base * left**self.power for base in self.base_lrs]
+
+
 class CosineAnnealingLR(LRScheduler):
     """Follows a cosine from the initial rate down to `eta_min` at epoch `T_max`, and back up."""
 
@@ -306,7 +249,61 @@ class CosineAnnealingLR(LRScheduler):
         return [floor + (base - floor) * now for base in self.base_lrs]
 
 
-class SequentialLR(LRScheduler):
+class _Combination(LRScheduler):
+    def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        name = type(self).__name__
+        for index, scheduler in enumerate(schedulers):
+            if not isinstance(scheduler, LRScheduler):
+                raise TypeError(f"{name}: item {index} is a {type(scheduler).__name__}")
+            if isinstance(scheduler, ReduceLROnPlateau):
+                raise ValueError(f"{name}: ReduceLROnPlateau needs a metric, so step it yourself")
+            if scheduler.optimizer is not optimizer:
+                raise ValueError(f"{name}: scheduler {index} drives another optimizer")
+        self.optimizer = optimizer
+        self._schedulers = list(schedulers)
+
+    def _rewind(self) -> None:
+        for scheduler in self._schedulers:
+            if isinstance(scheduler, _Combination):
+                scheduler._rewind()
+            if not isinstance(scheduler, ChainedScheduler):
+                scheduler.last_epoch -= 1
+
+    def state_dict(self) -> dict[str, Any]:
+        inner = [scheduler.state_dict() for scheduler in self._schedulers]
+        return super().state_dict() | {"_schedulers": inner}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
+            scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
+
+
+class ChainedScheduler(_Combination):
+    """Steps all of `schedulers` in turn, so that their factors multiply."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        if not schedulers:
+            raise ValueError("ChainedScheduler: got no schedulers")
+        super().__init__(optimizer or schedulers[0].optimizer, schedulers)
+        self._last_lr = self._rates()
+
+    def step(self, epoch: int | None = None) -> None:
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        if epoch is not None:
+            raise NotImplementedError(
+                "ChainedScheduler: it cannot jump to an epoch, as it must after a milestone"
+            )
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._last_lr = self._rates()
+
+
+class SequentialLR(_Combination):
     """Runs `schedulers` one after another, starting the next at each epoch in `milestones`."""
 
     def __init__(
@@ -321,24 +318,14 @@ class SequentialLR(LRScheduler):
                 f"SequentialLR: {len(milestones)} milestones need {len(milestones) + 1} "
                 f"schedulers, but got {len(schedulers)}"
             )
-        for index, scheduler in enumerate(schedulers):
-            if scheduler.optimizer is not optimizer:
-                raise ValueError(f"SequentialLR: scheduler {index} drives another optimizer")
-        self.optimizer = optimizer
-        self._schedulers = list(schedulers)
+        super().__init__(optimizer, schedulers)
         self._milestones = list(milestones)
         # Every scheduler took its first step when it was made. Only the first one's should count.
         for group in optimizer.param_groups:
-            _set_rate(group, group["initial_lr"])
+            set_rate(group, group["initial_lr"])
         self._rewind()
         self.last_epoch = last_epoch
         self._initial_step()
-
-    def _rewind(self) -> None:
-        for scheduler in self._schedulers:
-            if isinstance(scheduler, SequentialLR):
-                scheduler._rewind()
-            scheduler.last_epoch -= 1
 
     def _initial_step(self) -> None:
         self.last_epoch += 1
@@ -358,12 +345,3 @@ class SequentialLR(LRScheduler):
         else:
             scheduler.step()
         self._last_lr = scheduler.get_last_lr()
-
-    def state_dict(self) -> dict[str, Any]:
-        inner = [scheduler.state_dict() for scheduler in self._schedulers]
-        return super().state_dict() | {"_schedulers": inner}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
-            scheduler.load_state_dict(state)
-        super().load_state_dict(state_dict | {"_schedulers": self._schedulers})

@@ -1,0 +1,85 @@
+"""The base of optimizers whose update is written in ops, which the fusion pass joins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow.autograd import no_grad
+from oneflow.optim.optimizer import Optimizer, evaluate
+
+Group = dict[str, Any]
+State = dict[str, Tensor]
+
+
+def on_host(value: float) -> Tensor:
+    """A number in the state. Reading it does not wait for the device."""
+    return _C.full((), value, dtype=_C.float32, device="cpu")
+
+
+def zeros(param: Tensor, *keys: str) -> State:
+    return {key: _C.zeros_like(param) for key in keys}
+
+
+def check_betas(optimizer: str, betas: Sequence[float | Tensor]) -> None:
+    if len(betas) != 2 or not all(0 <= float(beta) < 1 for beta in betas):
+        raise ValueError(f"{optimizer}: betas must be two numbers in [0, 1), but are {betas}")
+
+
+class ComposedOptimizer(Optimizer):
+    """Applies `maximize` and weight decay, counts the steps, and stores what `_update` returns."""
+
+    # The keys of the state's numbers.
+    _on_host: tuple[str, ...] = ("step",)
+
+    def _new_state(self, param: Tensor, group: Group) -> State:
+        raise NotImplementedError
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> State:
+        """The new values of the state's tensors, and of the parameter as "param".
+
+        Each must be computed from `grad`, so that a late error in that leaves all the old values.
+        """
+        raise NotImplementedError
+
+    def _check_group(self, group: Group) -> None:
+        self._refuse(group, "capturable", "differentiable")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            # Older state dicts lack some options, and have Python numbers.
+            group.update(self.defaults | group)
+            self._check_group(group)
+            for entry in filter(None, map(self.state.get, group["params"])):
+                entry.update({key: on_host(float(entry[key])) for key in self._on_host})
+
+    def _state_of(self, param: Tensor, group: Group) -> State:
+        state: State = self.state[param]
+        if "step" not in state:
+            state.update({"step": on_host(0), **self._new_state(param, group)})
+        return state
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = evaluate(closure)
+        with no_grad():
+            for group in self.param_groups:
+                options = group | {"lr": float(group["lr"])}
+                for param, grad in zip(*_C.with_grads(group["params"]), strict=True):
+                    self._step_one(param, grad, options)
+        return loss
+
+    def _step_one(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        state, value = self._state_of(param, group), param
+        state["step"] += 1
+        if group["maximize"]:
+            grad = -grad
+        if decay := group.get("weight_decay"):
+            if group.get("decoupled_weight_decay"):
+                value = param * (1 - group["lr"] * decay)
+            else:
+                grad = grad.add(param, alpha=decay)
+        for key, new in self._update(value, grad, state, group).items():
+            (param if key == "param" else state[key]).copy_(new)
