@@ -25,7 +25,7 @@ def resolve_reduction(size_average: bool | None, reduce: bool | None, reduction:
     return reduction
 
 
-def _reduce(op: str, loss: Tensor, reduction: str) -> Tensor:
+def reduce_loss(op: str, loss: Tensor, reduction: str) -> Tensor:
     if reduction == "mean":
         return loss.mean()
     if reduction == "sum":
@@ -54,11 +54,11 @@ def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
 
 def _weighted_reduce(op: str, loss: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is None:
-        return _reduce(op, loss, reduction)
+        return reduce_loss(op, loss, reduction)
     _check_shape(op, loss, "weight", weight)
     if reduction == "mean":
         return (loss * weight).sum() / weight.sum()
-    return _reduce(op, loss * weight, reduction)
+    return reduce_loss(op, loss * weight, reduction)
 
 
 def l1_loss(
@@ -108,7 +108,7 @@ def smooth_l1_loss(
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     distance = _difference("smooth_l1_loss", input, target).abs()
     loss = _huber(distance, beta) / beta if beta else distance
-    return _reduce("smooth_l1_loss", loss, resolve_reduction(size_average, reduce, reduction))
+    return reduce_loss("smooth_l1_loss", loss, resolve_reduction(size_average, reduce, reduction))
 
 
 def huber_loss(
@@ -125,7 +125,7 @@ def huber_loss(
     if weight is not None:
         _check_shape("huber_loss", input, "weight", weight)
         loss = loss * weight
-    return _reduce("huber_loss", loss, reduction)
+    return reduce_loss("huber_loss", loss, reduction)
 
 
 class BinaryCrossEntropy(Function):
@@ -181,7 +181,7 @@ def binary_cross_entropy(
     loss: Tensor = BinaryCrossEntropy.apply(input, target)
     if weight is not None:
         loss = loss * weight.expand_as(loss)
-    return _reduce(op, loss, resolve_reduction(size_average, reduce, reduction))
+    return reduce_loss(op, loss, resolve_reduction(size_average, reduce, reduction))
 
 
 def binary_cross_entropy_with_logits(
@@ -207,7 +207,7 @@ def binary_cross_entropy_with_logits(
     loss = (1 - target) * input - log_yes
     if weight is not None:
         loss = loss * weight.expand_as(loss)
-    return _reduce(op, loss, resolve_reduction(size_average, reduce, reduction))
+    return reduce_loss(op, loss, resolve_reduction(size_average, reduce, reduction))
 
 
 def kl_div(
@@ -224,4 +224,4 @@ def kl_div(
     reduction = resolve_reduction(size_average, reduce, reduction)
     if reduction == "batchmean":
         return loss.sum() / (input.shape[0] if input.dim() else 1)
-    return _reduce("kl_div", loss, reduction)
+    return reduce_loss("kl_div", loss, reduction)
