@@ -5,6 +5,7 @@ With no names it runs one model of every family. PyTorch always runs on the CPU.
 """
 
 import argparse
+import copy
 import importlib
 import subprocess
 import sys
@@ -82,7 +83,7 @@ def record(name: str, dtype: torch.dtype, path: Path) -> None:
     # A layer that starts at zero would hide all that lies before it.
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn(parameter.shape)
-    state = {key: value.clone() for key, value in model.state_dict().items()}
+    state = copy.deepcopy(model.state_dict())
     inputs = draw_inputs(name, dtype)
     torch.save((state, inputs, step(model, inputs)), path)
 

@@ -49,6 +49,9 @@ class UntypedStorage:
     def device(self) -> _C.device:
         return self._bytes.device
 
+    def untyped(self) -> UntypedStorage:
+        return self
+
     def nbytes(self) -> int:
         return self._bytes.numel()
 

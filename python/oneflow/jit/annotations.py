@@ -1,6 +1,6 @@
 """The types that scripted code is annotated with."""
 
-from typing import Any, Dict, List, Optional, Tuple, TypeVar, Union  # noqa: UP035
+from typing import Any, Dict, List, Optional, Tuple, TypeAlias, TypeVar, Union  # noqa: UP035
 
 __all__ = [
     "Any",
@@ -17,4 +17,6 @@ __all__ = [
 _Item = TypeVar("_Item")
 
 # One value for all of so many dimensions, or one for each.
-BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = _Item | list[_Item]
+BroadcastingList1: TypeAlias = _Item | list[_Item]
+BroadcastingList2: TypeAlias = BroadcastingList1[_Item]
+BroadcastingList3: TypeAlias = BroadcastingList1[_Item]

@@ -1,7 +1,6 @@
 """The classes and functions that the user lets a file use, although `weights_only` is on."""
 
 import contextlib
-import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,10 +41,11 @@ def allowed_by_name() -> dict[str, Any]:
         if isinstance(entry, tuple):
             found[entry[1]] = entry[0]
             continue
-        name = f"{pickle.whichmodule(entry, entry.__qualname__)}.{entry.__qualname__}"
+        short = entry.__qualname__
+        name = f"{entry.__module__}.{short}"
         found[name] = entry
         if name.startswith("oneflow."):
             found["torch" + name.removeprefix("oneflow")] = entry
-            if getattr(functional, entry.__name__, None) is entry:
-                found[f"torch.nn.functional.{entry.__name__}"] = entry
+            if getattr(functional, short, None) is entry:
+                found[f"torch.nn.functional.{short}"] = entry
     return found

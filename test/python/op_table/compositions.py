@@ -81,6 +81,21 @@ CONTRACTIONS = [
     ),
 ]
 
+NORMS = [
+    composed("linalg.vector_norm", call(BOX), call(BOX, 1, (0, 2), True), order=1),
+    composed(
+        "linalg.matrix_norm",
+        *(call(BOX, order, (2, 0)) for order in ("fro", 1, -1, math.inf)),
+        bad=[call(VECTOR), call(BOX, 3)],
+        order=1,
+    ),
+    composed(
+        "linalg.norm", call(BOX), call(MATRIX, 1), call(MATRIX, 3, 0), bad=[call(BOX, 1)], order=1
+    ),
+    composed("linalg.cross", call(tensor(3, 3), tensor(3, 3))),
+    composed("linalg.vecdot", call(MATRIX, VECTOR)),
+]
+
 ELEMENTWISE = [
     composed("deg2rad", call(BOX)),
     composed("rad2deg", call(BOX), takes_out=True),
@@ -173,7 +188,9 @@ SHAPES = [
     composed("flipud", call(BOX), bad=[call(SCALAR)]),
     composed("fliplr", call(BOX), bad=[call(VECTOR)]),
     composed("split_with_sizes", call(BOX, [1, 3], 1)),
-    composed("tensor_split", call(BOX, 3, -1), call(BOX, [1, -1, 9], 1), bad=[call(BOX, 0)]),
+    composed(
+        "tensor_split", call(BOX, 3, -1), call(BOX, indices=[1, -1, 9], dim=1), bad=[call(BOX, 0)]
+    ),
     *(
         composed(f"atleast_{n}d", call(SCALAR), call(VECTOR, MATRIX), call([BOX]))
         for n in (1, 2, 3)
@@ -201,4 +218,4 @@ SHAPES = [
     ),
 ]
 
-ROWS = [*CONTRACTIONS, *ELEMENTWISE, *ORDERING, *SHAPES]
+ROWS = [*CONTRACTIONS, *NORMS, *ELEMENTWISE, *ORDERING, *SHAPES]

@@ -17,6 +17,8 @@ from oneflow.nn.modules._state import EXTRA_STATE_KEY, IncompatibleKeys, load_te
 from oneflow.nn.parameter import Buffer, Parameter
 
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+# The name by which libraries that load state dicts themselves know it.
+_EXTRA_STATE_KEY_SUFFIX = EXTRA_STATE_KEY
 
 
 def _join(prefix: str, name: str) -> str:
