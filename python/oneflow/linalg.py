@@ -1,4 +1,4 @@
-"""Norms and products. There are no decompositions or solvers."""
+"""Norms, products and solvers. There are no decompositions."""
 
 from __future__ import annotations
 
@@ -9,8 +9,21 @@ from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
 from oneflow._ops._forms import with_out
+from oneflow._ops.solvers import LinAlgError, inv, lstsq, pinv, solve
 
-__all__ = ["cross", "matmul", "matrix_norm", "norm", "vecdot", "vector_norm"]
+__all__ = [
+    "LinAlgError",
+    "cross",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "norm",
+    "pinv",
+    "solve",
+    "vecdot",
+    "vector_norm",
+]
 
 
 @with_out

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .inputs import (
     SPECIAL,
     TIED,
@@ -94,6 +96,43 @@ NORMS = [
     ),
     composed("linalg.cross", call(tensor(3, 3), tensor(3, 3))),
     composed("linalg.vecdot", call(MATRIX, VECTOR)),
+]
+
+SQUARES = tensor(
+    2, 3, 3, values=lambda rng, shape, dtype: rng.uniform(-1, 1, shape) + 3 * np.eye(3)
+)
+TALL = tensor(5, 3)
+CONDITIONED = {"ulps": 256, "gradient_ulps": 256}
+SOLVERS = [
+    composed(
+        "linalg.solve",
+        call(SQUARES, MATRIX),
+        call(SQUARES, tensor(2, 3)),
+        call(SQUARES, tensor(2, 4, 3), left=False),
+        bad=[call(MATRIX, MATRIX), call(SQUARES, VECTOR)],
+        **CONDITIONED,
+    ),
+    composed(
+        "linalg.inv",
+        call(SQUARES),
+        bad=[call(literal([[1, 2], [2, 4]])).raising(RuntimeError)],
+        **CONDITIONED,
+    ),
+    composed(
+        "linalg.pinv",
+        call(TALL),
+        call(tensor(2, 2, 5)),
+        call(TALL, atol=5.0).without_gradient(),
+        call(SQUARES, rtol=0.8, hermitian=True).without_gradient(),
+        **CONDITIONED,
+    ),
+    composed(
+        "linalg.lstsq",
+        *(call(TALL, tensor(5, 2), driver=driver) for driver in ("gels", "gelsy", "gelsd")),
+        call(MATRIX, tensor(3), driver="gelss"),
+        order=0,
+        **CONDITIONED,
+    ),
 ]
 
 ELEMENTWISE = [
@@ -218,4 +257,4 @@ SHAPES = [
     ),
 ]
 
-ROWS = [*CONTRACTIONS, *NORMS, *ELEMENTWISE, *ORDERING, *SHAPES]
+ROWS = [*CONTRACTIONS, *NORMS, *SOLVERS, *ELEMENTWISE, *ORDERING, *SHAPES]

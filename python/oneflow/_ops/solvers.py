@@ -1,0 +1,156 @@
+"""Linear systems, which NumPy's LAPACK solves on the host. They wait for their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow._creation import tensor
+from oneflow._ops._forms import with_out
+from oneflow._types import finfo
+from oneflow.autograd import Function
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, or its decomposition did not converge."""
+
+
+def _on_host(name: str, *operands: Tensor, **options: Any) -> Tensor:
+    import numpy as np
+
+    function: Callable[..., Any] = getattr(np.linalg, name)
+    try:
+        result = function(*(t.detach().to("cpu", copy=True).numpy() for t in operands), **options)
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(f"linalg.{name}: {str(error).lower()}") from None
+    return tensor(result, dtype=operands[0].dtype, device=operands[0].device)
+
+
+def _check(op: str, A: Tensor, *, square: bool) -> None:
+    if A.dtype not in (_C.float32, _C.float64):
+        raise RuntimeError(f"linalg.{op}: expected float32 or float64, but got {A.dtype}")
+    if A.ndim < 2 or (square and A.shape[-1] != A.shape[-2]):
+        kind = "square matrices" if square else "matrices"
+        raise RuntimeError(f"linalg.{op}: expected {kind}, but got the shape {list(A.shape)}")
+
+
+def _as_columns(op: str, A: Tensor, B: Tensor) -> tuple[Tensor, bool]:
+    """The right-hand sides as matrices, and whether they were vectors."""
+    are_vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    columns = B.unsqueeze(-1) if are_vectors else B
+    if (
+        B.ndim == 0
+        or columns.shape[-2] != A.shape[-2]
+        or (A.dtype, A.device) != (B.dtype, B.device)
+    ):
+        raise RuntimeError(
+            f"linalg.{op}: {B.dtype} {list(B.shape)} on {B.device} is no right-hand side for "
+            f"{A.dtype} {list(A.shape)} on {A.device}"
+        )
+    return columns, are_vectors
+
+
+class _Solve(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
+        X = _on_host("solve", A, B)
+        ctx.save_for_backward(A, X)
+        return X
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        A, X = ctx.saved_tensors
+        of_B = _Solve.apply(A.mT, grads[0])
+        return -of_B @ X.mT, of_B
+
+
+@with_out
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X for which A @ X is B, or without `left`, for which X @ A is."""
+    _check("solve", A, square=True)
+    if not left:
+        A, B = A.mT, B.mT
+    columns, are_vectors = _as_columns("solve", A, B)
+    batch = _C.broadcast_tensors(A[..., :0, :0], columns[..., :0, :0])[0].shape[:-2]
+    X: Tensor = _Solve.apply(*(t.expand((*batch, -1, -1)) for t in (A, columns)))
+    return X.squeeze(-1) if are_vectors else X if left else X.mT
+
+
+@with_out
+def inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    _check("inv", A, square=True)
+    return solve(A, _C.eye(A.shape[-1], dtype=A.dtype, device=A.device).expand(A.shape))
+
+
+class _PseudoInverse(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor, cutoff: Tensor, hermitian: bool) -> Tensor:
+        P = _on_host("pinv", A, cutoff, hermitian=hermitian)
+        ctx.save_for_backward(A, P)
+        return P
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        # Golub and Pereyra's derivative, which holds while the rank does.
+        (A, P), G = ctx.saved_tensors, grads[0].mT
+        outside_range, in_null_space = G - A @ (P @ G), G - (G @ P) @ A
+        turn = -P.mT @ G.mT @ P.mT
+        return turn + outside_range @ P @ P.mT + P.mT @ P @ in_null_space, None, None
+
+
+def _cutoff(A: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Tensor]:
+    """The singular values, and the fraction of the largest up to which they count as zero."""
+    values = _on_host("svd", A, compute_uv=False)
+    if rtol is None:
+        rtol = 0.0 if atol else finfo(A.dtype).eps * max(A.shape[-2:])
+    largest = values[..., :1].sum(-1).clamp(min=finfo(A.dtype).tiny)
+    return values, ((0.0 if atol is None else atol) / largest).clamp(min=rtol)
+
+
+@with_out
+def pinv(
+    A: Tensor,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Tensor:
+    """The pseudoinverse. Singular values up to `atol`, or `rtol` of the largest, count as zero."""
+    _check("pinv", A, square=hermitian)
+    whole = A.tril() + A.tril(-1).mT if hermitian else A
+    cutoff = _cutoff(whole, atol, rcond if rtol is None else rtol)[1]
+    result: Tensor = _PseudoInverse.apply(A, cutoff, hermitian)
+    return result
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The least X that minimizes |A @ X - B|. `driver` says which other results are not empty."""
+    _check("lstsq", A, square=False)
+    driver = driver or ("gels" if A.is_cuda else "gelsy")
+    if driver not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"linalg.lstsq: there is no driver {driver!r}")
+    columns, are_vectors = _as_columns("lstsq", A, B)
+    values, cutoff = _cutoff(A, None, 0.0 if driver == "gels" else rcond)
+    rank = (values > values[..., :1] * cutoff.unsqueeze(-1)).sum(-1)
+    X = _PseudoInverse.apply(A, cutoff, False) @ columns
+    tall_and_full = A.shape[-2] > A.shape[-1] and bool((rank == A.shape[-1]).all())
+    nothing = A.new_empty(0)
+    return LeastSquares(
+        X.squeeze(-1) if are_vectors else X,
+        (A @ X - columns).square().sum(-2) if tall_and_full and driver != "gelsy" else nothing,
+        nothing.long() if driver == "gels" else rank,
+        values if driver in ("gelsd", "gelss") else nothing,
+    )
