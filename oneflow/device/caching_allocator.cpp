@@ -14,6 +14,7 @@ constexpr size_t kLargestSmallBlock = kMiB;
 constexpr size_t kPage = 2 * kMiB;
 // Blocks up to half this size share segments of this size.
 constexpr size_t kSharedSegment = 20 * kMiB;
+constexpr size_t kGrowthDivisor = 12;
 constexpr size_t kCacheSlack = 128 * kMiB;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
@@ -118,6 +119,11 @@ void CachingAllocator::count_taken(size_t size) {
 CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bin bin) {
   const size_t least = round_up(size, kPage);
   size_t bytes = !bin.small && size <= kSharedSegment / 2 ? kSharedSegment : least;
+  // A backward pass frees small blocks and then asks for large ones. Only neighbours in one segment
+  // can merge to serve those, so segments grow with what their bin holds.
+  if (!bin.small && !bin.owned && !has_run_short_) {
+    bytes = std::max(bytes, round_up(reserved_by_bin_[bin] / kGrowthDivisor, kPage));
+  }
   if (stats_.reserved + bytes > 2 * std::max(high_water_, stats_.allocated + size) + kCacheSlack) {
     give_back_free_segments();
   }
@@ -131,6 +137,7 @@ CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bi
   if (memory == nullptr) return blocks_.end();
 
   stats_.reserved += bytes;
+  reserved_by_bin_[bin] += bytes;
   stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
   auto* segment = static_cast<char*>(memory);
   return blocks_.emplace(segment, Block{segment, bytes, bin}).first;
@@ -196,6 +203,7 @@ void CachingAllocator::give_back_free_segments(bool streams_exist) {
     }
     source_->give_back(segment, block->second.size);
     stats_.reserved -= block->second.size;
+    reserved_by_bin_[block->second.bin] -= block->second.size;
     blocks_.erase(block);
     return true;
   });

@@ -75,6 +75,7 @@ class CachingAllocator : public Allocator {
   std::set<FreeKey> free_;
   std::map<ParkedKey, Blocks::iterator> parked_;
   std::map<uint64_t, Blocks::iterator> parked_by_age_;
+  std::map<Bin, size_t> reserved_by_bin_;
   size_t parked_bytes_ = 0;
   uint64_t parkings_ = 0;
   bool has_run_short_ = false;  // until empty_cache()

@@ -61,6 +61,7 @@ void Launch::run() {
   if (!repeatable || !replay->defer(instruction_, guard)) {
     run_kernel();
     if (repeatable && !provisional) replay->remember(scratch_);
+    if (repeatable && provisional) replay->trimmer().note_provisional_launch();
   }
   update_health();
 }

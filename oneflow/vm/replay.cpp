@@ -5,6 +5,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/profiler.h"
+#include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/worker.h"
 
 namespace oneflow::vm {
@@ -67,6 +68,18 @@ class Replay::RepeatedLaunch final : public KernelContext {
   size_t taken_ = 0;
   std::vector<ScratchBlock> unusual_;
 };
+
+void Replay::end_iteration() {
+  Allocator& allocator = worker_.allocator();
+  if (!trimmer_.is_due_after_iteration(sites_.end_iteration(), allocator.stats().reserved)) return;
+  // Giving memory back waits for the whole device, and a collective there may be waiting for a peer
+  // that needs this stream's later work.
+  for (const auto& other : worker_.machine().workers()) {
+    if (other->communicates() && other->stream().is_async()) return;
+  }
+  worker_.flush();
+  allocator.empty_cache();
+}
 
 void Replay::describe(const Instruction& instruction, bool guarded) {
   latest_.clear();

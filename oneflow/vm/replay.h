@@ -16,6 +16,7 @@
 #include <memory>
 #include <vector>
 
+#include "oneflow/vm/cache_trimmer.h"
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/lane.h"
 #include "oneflow/vm/recently_used.h"
@@ -39,6 +40,8 @@ class Replay {
   explicit Replay(Worker& worker) : worker_(worker) {}
 
   Sites& sites() { return sites_; }
+  CacheTrimmer& trimmer() { return trimmer_; }
+  void end_iteration();
 
   // The instruction's memory is bound. If the launch is a known one, takes over its operands, which
   // stay where they are until the next launch().
@@ -89,6 +92,7 @@ class Replay {
 
   Worker& worker_;
   Sites sites_;
+  CacheTrimmer trimmer_;
   RecentlyUsed<Signature, KnownLaunch, Signature::Hash> launches_{kLaunchCapacity};
   RecentlyUsed<uint64_t, int> sightings_{kRunCapacity};  // by a run's hash
   RecentlyUsed<Signature, KnownRun, Signature::Hash> graphs_{kGraphCapacity};

@@ -1,5 +1,7 @@
 #include "oneflow/vm/sites.h"
 
+#include <utility>
+
 #include "oneflow/vm/signature.h"
 
 namespace oneflow::vm {
@@ -30,6 +32,7 @@ uint64_t Sites::site_of(const Instruction& instruction, size_t operand) const {
 Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
   latest_ = storage.site = site;
   storage.iteration = iteration_;
+  sizes_ = hash_mix(sizes_, storage.bytes);
   Site& known = sites_.insert(site);
   known.outlives = known.alive++ > 0 || known.outlives;
   return {known.outlives ? site : 0};
@@ -42,6 +45,11 @@ void Sites::release(const Storage& storage) {
   if (known->alive > 0) --known->alive;
   known->outlives =
       known->outlives || storage.iteration != iteration_ || !storage.other_uses.empty();
+}
+
+uint64_t Sites::end_iteration() {
+  ++iteration_;
+  return std::exchange(sizes_, 0);
 }
 
 }  // namespace oneflow::vm

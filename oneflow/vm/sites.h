@@ -25,7 +25,8 @@ class Sites {
   // Notes that the site is binding the storage. Returns the block's owner for the allocator.
   Allocator::Owner bind(Storage& storage, uint64_t site);
   void release(const Storage& storage);
-  void end_iteration() { ++iteration_; }
+  // Returns a hash of the sizes that the iteration bound.
+  uint64_t end_iteration();
 
  private:
   struct Site {
@@ -35,6 +36,7 @@ class Sites {
 
   RecentlyUsed<uint64_t, Site> sites_{size_t{1} << 16};
   uint64_t latest_ = 0;
+  uint64_t sizes_ = 0;
   uint32_t iteration_ = 0;
 };
 

@@ -158,7 +158,7 @@ void Worker::process(Instruction& instruction) {
       if (replay_ != nullptr) replay_->sites().release(*instruction.released);
       attempt({}, [&] { releases_.add(std::unique_ptr<Storage>(instruction.released)); });
     } else if (instruction.is(kEndIteration)) {
-      if (replay_ != nullptr) replay_->sites().end_iteration();
+      if (replay() != nullptr) attempt({}, [&] { replay_->end_iteration(); });
     } else if (has_kernel(instruction)) {
       launch(instruction, index);
       // What a copy stream does is always wanted by another stream.

@@ -103,6 +103,17 @@ TEST(CachingAllocator, KeepsTheSegmentsOfAStreamThatDefersLaunches) {
   EXPECT_EQ(allocator.stats().reserved, 0U);
 }
 
+TEST(CachingAllocator, ManyFreedBlocksCanServeALargerOne) {
+  CachingAllocator allocator = allocator_of(8192 * kMiB);
+  std::vector<void*> blocks(100);
+  for (void*& block : blocks) block = allocator.allocate(12 * kMiB, nullptr);
+  const size_t reserved = allocator.stats().reserved;
+  EXPECT_LT(reserved, 1500 * kMiB);
+  for (void* block : blocks) allocator.free(block, 12 * kMiB);
+  allocator.free(allocator.allocate(60 * kMiB, nullptr), 60 * kMiB);
+  EXPECT_EQ(allocator.stats().reserved, reserved);
+}
+
 TEST(CachingAllocator, EmptiesItsCacheBeforeItFails) {
   CachingAllocator allocator = allocator_of(64 * kMiB);
   allocator.free(allocator.allocate(40 * kMiB, nullptr), 40 * kMiB);

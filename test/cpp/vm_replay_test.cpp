@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "oneflow/vm/cache_trimmer.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/recently_used.h"
 #include "test/cpp/test_machine.h"
@@ -42,7 +43,7 @@ std::vector<std::vector<int64_t>> run_random_loop(unsigned seed, bool on_device,
 
   std::vector<vm::StorageRef> kept;
   std::vector<std::vector<int64_t>> seen;
-  for (int step = 0; step < 30; ++step) {
+  for (int step = 0; step < 60; ++step) {
     std::mt19937 body(seed);
     const auto pick = [&]() -> vm::StorageRef& { return live[body() % live.size()]; };
     live[0] = machine.filled(upload, kCount, step);
@@ -227,6 +228,26 @@ TEST(Replay, DeferredWorkLaunchesWhenTheProgramGoesIdle) {
   for (int step = 0; step < 5; ++step) machine.mix(kCompute, value, nullptr, value, 1);
   vm::Worker& worker = machine.worker(kCompute);
   EXPECT_TRUE(worker.timeline().wait_launched_for(worker.submitted(), std::chrono::seconds(60)));
+}
+
+TEST(CacheTrimmer, TrimsOnceWhenALoopHasSettled) {
+  constexpr size_t kGiB = size_t{1} << 30;
+  vm::CacheTrimmer trimmer;
+  EXPECT_FALSE(trimmer.is_due_after_iteration(1, 2 * kGiB));
+  EXPECT_FALSE(trimmer.is_due_after_iteration(2, 2 * kGiB));
+  trimmer.note_provisional_launch();
+  EXPECT_FALSE(trimmer.is_due_after_iteration(2, 2 * kGiB));
+  EXPECT_TRUE(trimmer.is_due_after_iteration(2, 2 * kGiB));
+  for (int step = 0; step < 100; ++step) EXPECT_FALSE(trimmer.is_due_after_iteration(2, kGiB));
+}
+
+TEST(CacheTrimmer, ACacheThatKeepsGrowingBackIsTrimmedEverMoreRarely) {
+  vm::CacheTrimmer trimmer;
+  int trims = 0;
+  for (size_t step = 0; step < 10000; ++step) {
+    trims += trimmer.is_due_after_iteration(1, (1 + step % 7) << 30) ? 1 : 0;
+  }
+  EXPECT_THAT(trims, ::testing::AllOf(::testing::Gt(1), ::testing::Lt(14)));
 }
 
 TEST(RecentlyUsed, ForgetsTheLeastRecentlyUsedByWeight) {
