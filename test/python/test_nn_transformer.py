@@ -126,6 +126,22 @@ def test_encoder_inference_gives_pytorchs_values_at_padded_positions(padding, ne
         assert_twin_calls(*twins, leaf(3, 5, 8), src_key_padding_mask=padding, device=device)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_attention_in_16_bits_is_close_to_float32(batch_first, device):
+    """On a GPU these sizes take the flash kernels, which read views of one projection."""
+    flow.manual_seed(0)
+    layer = nn.MultiheadAttention(32, 2, batch_first=batch_first, device=device)
+    x = flow.randn(16, 16, 32, device=device, requires_grad=True)
+    mask = nn.Transformer.generate_square_subsequent_mask(16, device)
+    for hinted in (False, True):
+        results = []
+        for low in (False, True):
+            with flow.autocast(device, flow.bfloat16, low):
+                y = layer(x, x, x, None, False, mask, is_causal=hinted)[0].float()
+            results.append(flow.stack([y, *flow.autograd.grad(y, x, x.detach())]))
+        assert flow.allclose(*results, atol=0.05)
+
+
 def test_a_transformer_trains_under_autocast_and_survives_copying(device):
     model = nn.Transformer(16, 2, 1, 1, 8, device=device)
     x = flow.randn(5, 3, 16, device=device)

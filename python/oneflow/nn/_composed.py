@@ -80,6 +80,19 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (normalize(x1, 2.0, dim, eps) * normalize(x2, 2.0, dim, eps)).sum(dim)
 
 
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[i] @ input2 + bias[i]` for each output feature `i`."""
+    features = (*input1.shape[-1:], *input2.shape[-1:])
+    if weight.ndim != 3 or features != weight.shape[1:] or input1.shape[:-1] != input2.shape[:-1]:
+        raise RuntimeError(
+            f"bilinear: the inputs {list(input1.shape)} and {list(input2.shape)} do not fit each "
+            f"other and the weight {list(weight.shape)}"
+        )
+    rows = _C.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    result = (rows * input1.unsqueeze(-2)).sum(-1)
+    return result if bias is None else result + bias
+
+
 def _drop_channels(
     op: str, input: Tensor, leading: int, p: float, training: bool, inplace: bool
 ) -> Tensor:

@@ -17,6 +17,7 @@ from oneflow.nn.modules.activation import (
     PReLU,
     ReLU,
     ReLU6,
+    RReLU,
     Sigmoid,
     SiLU,
     Softmax,
@@ -45,11 +46,18 @@ from oneflow.nn.modules.conv import (
     ConvTranspose3d,
 )
 from oneflow.nn.modules.distance import CosineSimilarity, PairwiseDistance
-from oneflow.nn.modules.dropout import Dropout, Dropout1d, Dropout2d
+from oneflow.nn.modules.dropout import (
+    AlphaDropout,
+    Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    FeatureAlphaDropout,
+)
 from oneflow.nn.modules.flatten import Flatten, Unflatten
 from oneflow.nn.modules.fold import Fold, Unfold
 from oneflow.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
-from oneflow.nn.modules.linear import Identity, Linear
+from oneflow.nn.modules.linear import Bilinear, Identity, Linear
 from oneflow.nn.modules.loss import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -117,7 +125,7 @@ from oneflow.nn.modules.pooling import (
     MaxUnpool3d,
 )
 from oneflow.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
-from oneflow.nn.modules.sparse import Embedding
+from oneflow.nn.modules.sparse import Embedding, EmbeddingBag
 from oneflow.nn.modules.sync_batchnorm import SyncBatchNorm
 from oneflow.nn.modules.transformer import (
     Transformer,
@@ -143,6 +151,7 @@ __all__ = [
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AdaptiveMaxPool3d",
+    "AlphaDropout",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -151,6 +160,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Bilinear",
     "CTCLoss",
     "CircularPad1d",
     "CircularPad2d",
@@ -170,7 +180,10 @@ __all__ = [
     "Dropout",
     "Dropout1d",
     "Dropout2d",
+    "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
+    "FeatureAlphaDropout",
     "Flatten",
     "Fold",
     "FractionalMaxPool2d",
@@ -228,6 +241,7 @@ __all__ = [
     "RNNBase",
     "RNNCell",
     "RNNCellBase",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

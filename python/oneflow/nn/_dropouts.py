@@ -1,0 +1,81 @@
+"""Functions that draw random numbers: the rarer dropouts, RReLU and Gumbel softmax."""
+
+from __future__ import annotations
+
+from oneflow import _C
+from oneflow._C import Tensor
+from oneflow.nn._composed import _drop_channels
+
+# Where SELU levels off.
+_SELU_FLOOR = -1.7580993408473766
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Zeroes each channel of (N, C, D, H, W) or (C, D, H, W) with probability `p`."""
+    return _drop_channels("dropout3d", input, 2 if input.ndim == 5 else 1, p, training, inplace)
+
+
+def _saturate(
+    op: str, input: Tensor, leading: int, p: float, training: bool, inplace: bool
+) -> Tensor:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{op}: p must be from 0 to 1, but is {p}")
+    if not training or p == 0:
+        return input
+    shape = [*input.shape[:leading], *[1] * (input.ndim - leading)]
+    dropped = _C.rand(shape, dtype=_C.float32, device=input.device) < p
+    scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5 if p < 1 else 0.0
+    result = (input.masked_fill(dropped, _SELU_FLOOR) - p * _SELU_FLOOR) * scale
+    return input.copy_(result) if inplace else result
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Sets elements to SELU's least value with probability `p`, keeping mean 0 and variance 1."""
+    return _saturate("alpha_dropout", input, input.ndim, p, training, inplace)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    if input.ndim < 2:
+        raise RuntimeError(f"feature_alpha_dropout: {list(input.shape)} has no channels")
+    return _saturate("feature_alpha_dropout", input, 2, p, training, inplace)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """A leaky ReLU with slopes drawn from [lower, upper] in training, and otherwise their mean."""
+    if lower > upper:
+        raise RuntimeError(f"rrelu: {lower=} must not exceed {upper=}")
+    if not training:
+        return _C.leaky_relu(input, (lower + upper) / 2, inplace)
+    slope = _C.empty_like(input).uniform_(lower, upper).masked_fill_(input > 0, 1)
+    return input.mul_(slope) if inplace else input * slope
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A soft sample of the classes along `dim`; with `hard`, one-hot with the soft one's gradient.
+
+    `eps` is obsolete, and only its default is accepted.
+    """
+    if eps != 1e-10:
+        raise NotImplementedError("gumbel_softmax: eps has no meaning; leave it out")
+    wide = _C.promote_types(logits.dtype, _C.float32)
+    uniform = _C.rand_like(logits, dtype=wide).clamp(min=1e-30)
+    noise = -(-uniform.log()).log()
+    soft = ((logits + noise.to(logits.dtype)) / tau).softmax(dim)
+    if not hard:
+        return soft
+    return _C.zeros_like(soft).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())

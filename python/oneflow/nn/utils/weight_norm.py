@@ -1,0 +1,56 @@
+"""Weight normalisation: a weight as a length times a direction."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+from oneflow._C import Tensor
+from oneflow.nn.parameter import Parameter
+from oneflow.nn.utils._derived import DerivedWeight
+
+if TYPE_CHECKING:
+    from oneflow.nn.modules.module import Module
+
+_M = TypeVar("_M", bound="Module")
+
+
+class WeightNorm(DerivedWeight):
+    _sources = ("_g", "_v")
+
+    def __init__(self, name: str, dim: int | None) -> None:
+        self.name = name
+        self.dim = -1 if dim is None else dim
+
+    def length(self, v: Tensor) -> Tensor:
+        if self.dim == -1:
+            return v.norm()
+        shape = [1] * v.ndim
+        shape[self.dim] = v.shape[self.dim]
+        return v.transpose(0, self.dim).reshape(shape[self.dim], -1).norm(2, 1).reshape(shape)
+
+    def compute_weight(self, module: Module) -> Tensor:
+        g: Tensor = getattr(module, f"{self.name}_g")
+        v: Tensor = getattr(module, f"{self.name}_v")
+        return v * (g / self.length(v))
+
+
+def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
+    """Replaces a parameter by `name_g`, the norm of each slice along `dim`, and `name_v`.
+
+    With a `dim` of None or -1, there is one norm for the whole tensor.
+    """
+    hook = WeightNorm(name, dim)
+    weight = hook._parameter_of(module).detach()
+    length = hook.length(weight)
+    delattr(module, name)
+    module.register_parameter(f"{name}_g", Parameter(length))
+    module.register_parameter(f"{name}_v", Parameter(weight))
+    hook(module, ())
+    module.register_forward_pre_hook(hook)
+    return module
+
+
+def remove_weight_norm(module: _M, name: str = "weight") -> _M:
+    """Makes the weight a parameter again, with its present value."""
+    WeightNorm.remove_from(module, name)
+    return module
