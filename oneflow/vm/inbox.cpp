@@ -13,6 +13,10 @@ constexpr auto kSpinTime = std::chrono::microseconds(100);
 // Each look takes a cache line away from the submitting thread.
 constexpr auto kLookInterval = std::chrono::microseconds(2);
 
+// These bound the memory that waits to be freed.
+constexpr size_t kMostDiscarded = 1024;
+constexpr size_t kMostOperandsReturned = 16;
+
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -22,12 +26,32 @@ void relax() {
 }  // namespace
 
 uint64_t Inbox::push(Instruction&& instruction) {
+  const bool is_release = instruction.released != nullptr;
   std::unique_lock guard(mutex_);
   queue_.push_back(std::move(instruction));
   const uint64_t index = submitted_.load(std::memory_order_relaxed) + 1;
   submitted_.store(index, std::memory_order_release);
+  if (being_freed_.operands.empty()) being_freed_.operands.swap(returned_.operands);
+  if (being_freed_.storages.empty()) being_freed_.storages.swap(returned_.storages);
   wake(guard);
+
+  // One at a time, so that malloc hands the same block out again from its cache.
+  if (!is_release && !being_freed_.operands.empty()) being_freed_.operands.pop_back();
+  if (is_release && !being_freed_.storages.empty()) being_freed_.storages.pop_back();
   return index;
+}
+
+void Inbox::discard(std::vector<Operand> operands) {
+  if (operands.capacity() != 0 && operands.capacity() <= kMostOperandsReturned &&
+      discarded_.operands.size() < kMostDiscarded) {
+    discarded_.operands.push_back(std::move(operands));
+  }
+}
+
+void Inbox::discard(std::unique_ptr<Storage> storage) {
+  if (storage != nullptr && discarded_.storages.size() < kMostDiscarded) {
+    discarded_.storages.push_back(std::move(storage));
+  }
 }
 
 void Inbox::cut() {
@@ -81,6 +105,8 @@ Inbox::Delivery Inbox::take(Window& window, size_t wanted,
   window.cuts.insert(window.cuts.end(), cuts_.begin(), cuts_.end());
   cuts_.clear();
   last_cut_taken_ = last_cut();
+  if (returned_.operands.empty()) returned_.operands.swap(discarded_.operands);
+  if (returned_.storages.empty()) returned_.storages.swap(discarded_.storages);
   guard.unlock();
 
   taken_ += batch_.size();

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -36,7 +37,17 @@ class Inbox {
   // goes on waiting until there are `wanted`.
   Delivery take(Window& window, size_t wanted, std::optional<std::chrono::microseconds> patience);
 
+  // For the stream's thread. These were allocated on the submitting side, and go back there to be
+  // freed: two threads that share one malloc arena spend more time on its lock than on their work.
+  void discard(std::vector<Operand> operands);
+  void discard(std::unique_ptr<Storage> storage);
+
  private:
+  struct Litter {
+    std::vector<std::vector<Operand>> operands;
+    std::vector<std::unique_ptr<Storage>> storages;
+  };
+
   void spin(size_t wanted) const;
   void wake(std::unique_lock<std::mutex>& guard);
 
@@ -44,6 +55,7 @@ class Inbox {
   uint64_t taken_ = 0;
   uint64_t last_cut_taken_ = 0;
   std::vector<Instruction> batch_;
+  Litter discarded_;
 
   // What the submitting thread writes is kept off the cache lines above.
   alignas(64) std::atomic<uint64_t> submitted_ = 0;
@@ -52,8 +64,10 @@ class Inbox {
   std::condition_variable arrival_;
   std::vector<Instruction> queue_;
   std::vector<uint64_t> cuts_;
+  Litter returned_;
   bool sleeping_ = false;
   bool closed_ = false;
+  Litter being_freed_;  // belongs to the submitting side
 };
 
 }  // namespace oneflow::vm

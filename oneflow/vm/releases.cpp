@@ -31,15 +31,15 @@ void free_memory(Storage& storage) {
   }
 }
 
-void Releases::add(std::unique_ptr<Storage> storage) {
+std::unique_ptr<Storage> Releases::add(std::unique_ptr<Storage> storage) {
   if (!home_.machine().options().sync_on_release) {
     home_.flush();
     for (const Position& use : storage->other_uses) use.worker->timeline().wait_launched(use.index);
     storage->other_uses.clear();
   }
   if (storage->other_uses.empty()) {
-    free(std::move(storage));
-    return;
+    free(*storage);
+    return storage;
   }
   std::unique_lock guard(mutex_);
   Queue& queue = is_communicating(*storage) ? communicating_ : waiting_;
@@ -53,16 +53,17 @@ void Releases::add(std::unique_ptr<Storage> storage) {
     for (const Position& use : oldest->other_uses) {
       use.worker->timeline().order_before(use.index, home_.stream());
     }
-    free(std::move(oldest));
+    free(*oldest);
     guard.lock();
   }
+  return nullptr;
 }
 
 void Releases::free_finished() {
   const std::lock_guard guard(mutex_);
   for (Queue* queue : {&waiting_, &communicating_}) {
     while (!queue->storages.empty() && is_finished(*queue->storages.front()))
-      free(take_oldest(*queue));
+      free(*take_oldest(*queue));
   }
 }
 
@@ -73,7 +74,7 @@ void Releases::free_all(uint64_t before) {
     std::unique_ptr<Storage> oldest = take_oldest(waiting_);
     guard.unlock();
     for (const Position& use : oldest->other_uses) use.worker->timeline().wait_complete(use.index);
-    free(std::move(oldest));
+    free(*oldest);
     guard.lock();
   }
 }
@@ -86,9 +87,9 @@ std::unique_ptr<Storage> Releases::take_oldest(Queue& queue) {
   return oldest;
 }
 
-void Releases::free(std::unique_ptr<Storage> storage) {
-  free_memory(*storage);
-  if (storage->device.is_cpu()) held_host_bytes_ -= storage->bytes;
+void Releases::free(Storage& storage) {
+  free_memory(storage);
+  if (storage.device.is_cpu()) held_host_bytes_ -= storage.bytes;
 }
 
 }  // namespace oneflow::vm

@@ -23,8 +23,9 @@ class Releases {
   Releases(Worker& home, std::atomic<size_t>& held_host_bytes)
       : home_(home), held_host_bytes_(held_host_bytes) {}
 
-  // These two are for the home stream's thread.
-  void add(std::unique_ptr<Storage> storage);
+  // These two are for the home stream's thread. If the memory is free at once, add() hands the
+  // storage back.
+  std::unique_ptr<Storage> add(std::unique_ptr<Storage> storage);
   void free_finished();
   // Blocks until those released before the given instruction are free, unless a collective has
   // them. Any thread may call it.
@@ -38,7 +39,7 @@ class Releases {
     size_t bytes = 0;
   };
   std::unique_ptr<Storage> take_oldest(Queue& queue);
-  void free(std::unique_ptr<Storage> storage);
+  void free(Storage& storage);
 
   Worker& home_;
   std::atomic<size_t>& held_host_bytes_;

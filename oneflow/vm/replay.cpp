@@ -158,6 +158,7 @@ void Replay::launch() {
 }
 
 void Replay::clear() {
+  for (Deferred& launch : run_) worker_.discard(std::move(launch.instruction.operands));
   run_.clear();
   run_ids_.clear();
   run_guard_ = 0;

@@ -156,7 +156,9 @@ void Worker::process(Instruction& instruction) {
     OF_LOG(kLogInstructions, stream_->name(), " #", index, ' ', instruction);
     if (instruction.released != nullptr) {
       if (replay_ != nullptr) replay_->sites().release(*instruction.released);
-      attempt({}, [&] { releases_.add(std::unique_ptr<Storage>(instruction.released)); });
+      attempt({}, [&] {
+        inbox_.discard(releases_.add(std::unique_ptr<Storage>(instruction.released)));
+      });
     } else if (instruction.is(kEndIteration)) {
       if (replay() != nullptr) attempt({}, [&] { replay_->end_iteration(); });
     } else if (has_kernel(instruction)) {
@@ -165,6 +167,7 @@ void Worker::process(Instruction& instruction) {
       add_event = stream_->role() != StreamRole::kCompute || instruction.is(kRecordEvent);
     }
   }
+  discard(std::move(instruction.operands));
   processed_ = index;
   if (!stream_->defers_launches) {
     publish(instruction.origin, add_event);

@@ -42,6 +42,7 @@ class Worker {
   // For the stream's own thread, before it launches past the replay or waits for another stream:
   // launches what has been deferred.
   void flush();
+  void discard(std::vector<Operand> operands) { inbox_.discard(std::move(operands)); }
   // Null if the stream has none, or it is switched off.
   Replay* replay();
   // Set for good if a deferred launch failed: nothing in the device's memory can be trusted then.
