@@ -6,6 +6,7 @@
 
 #include "oneflow/common/logging.h"
 #include "oneflow/device/cpu/cpu_stream.h"
+#include "oneflow/device/direct_allocator.h"
 
 namespace oneflow::vm {
 namespace {
@@ -77,7 +78,10 @@ Allocator& Runtime::allocator(Device device) {
   if (device.is_cpu()) return host_allocator_;
   Backend& backend = cuda();
   auto& allocator = gpus_[device.index].allocator;
-  if (allocator == nullptr) {
+  if (allocator == nullptr && wants_direct_allocator()) {
+    allocator =
+        std::make_unique<DirectAllocator>(concat(device), backend.make_device_memory(device.index));
+  } else if (allocator == nullptr) {
     allocator = std::make_unique<CachingAllocator>(concat(device),
                                                    backend.make_device_memory(device.index));
   }

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "oneflow/common/logging.h"
+#include "oneflow/device/direct_allocator.h"
 #include "oneflow/vm/launch.h"
 #include "oneflow/vm/replay.h"
 #include "oneflow/vm/virtual_machine.h"
@@ -47,7 +48,9 @@ Worker::Worker(VirtualMachine& machine, std::unique_ptr<Stream> stream, Allocato
   if (FaultBoard* board = stream_->fault_board()) {
     ledger_ = std::make_unique<CheckLedger>(*board, timeline_, machine.faults());
   }
-  if (stream_->can_capture()) replay_ = std::make_unique<Replay>(*this);
+  // A deferred launch needs its blocks to outlast their release.
+  if (stream_->can_capture() && !wants_direct_allocator())
+    replay_ = std::make_unique<Replay>(*this);
 }
 
 Worker::~Worker() { stop(); }

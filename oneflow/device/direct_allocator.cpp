@@ -1,0 +1,42 @@
+#include "oneflow/device/direct_allocator.h"
+
+#include <algorithm>
+
+#include "oneflow/common/logging.h"
+
+namespace oneflow {
+
+bool wants_direct_allocator() {
+  static const bool wanted = env_flag("ONEFLOW_DEBUG_NO_MEMORY_CACHE", false);
+  return wanted;
+}
+
+DirectAllocator::DirectAllocator(std::string name, std::unique_ptr<MemorySource> source)
+    : Allocator(std::move(name), source->capacity()), source_(std::move(source)) {}
+
+void* DirectAllocator::allocate(size_t bytes, const Stream* /*pool*/) {
+  const std::lock_guard guard(mutex_);
+  void* block = source_->acquire(std::max<size_t>(bytes, 1));
+  if (block == nullptr) fail_out_of_memory(bytes, bytes_);
+  bytes_ += bytes;
+  peak_ = std::max(peak_, bytes_);
+  return block;
+}
+
+void DirectAllocator::free(void* block, size_t bytes) {
+  const std::lock_guard guard(mutex_);
+  source_->give_back(block, std::max<size_t>(bytes, 1));
+  bytes_ -= bytes;
+}
+
+MemoryStats DirectAllocator::stats() {
+  const std::lock_guard guard(mutex_);
+  return {bytes_, peak_, bytes_, peak_};
+}
+
+void DirectAllocator::reset_peaks() {
+  const std::lock_guard guard(mutex_);
+  peak_ = bytes_;
+}
+
+}  // namespace oneflow
