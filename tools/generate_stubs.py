@@ -73,6 +73,9 @@ def declarations(of_methods: bool) -> list[str]:
 def python_methods() -> list[str]:
     lines = []
     for name, function in sorted(METHODS.items()):
+        if not inspect.isfunction(inspect.unwrap(function)):
+            lines.append(f"{name} = {name.removesuffix('_')}")
+            continue
         signature = inspect.signature(function)
         fields = list(signature.parameters.values())[1:]
         parameters = [Parameter("self", "", "", False, False)] + [

@@ -50,7 +50,15 @@ from oneflow import (
     random,
 )
 from oneflow._asarray import asarray
-from oneflow._creation import as_tensor, from_dlpack, frombuffer, is_tensor, scalar_tensor, tensor
+from oneflow._creation import (
+    as_tensor,
+    from_dlpack,
+    frombuffer,
+    is_tensor,
+    logspace,
+    scalar_tensor,
+    tensor,
+)
 from oneflow._default_device import get_default_device, set_default_device
 from oneflow._determinism import (
     are_deterministic_algorithms_enabled,
@@ -65,6 +73,7 @@ from oneflow._ops.checks import (
     _check_tensor_all_with,
     _check_with,
 )
+from oneflow._ops.lists import FUNCTIONS as _list_ops
 from oneflow._printing import set_printoptions
 from oneflow._types import (
     BFloat16Tensor,
@@ -140,6 +149,7 @@ half = float16
 float = float32
 double = float64
 newaxis = None
+globals().update(_list_ops)
 
 _LOADED_ON_DEMAND = (
     *("accelerator", "comm", "distributed", "distributions", "env", "hub", "jit", "mock_torch"),

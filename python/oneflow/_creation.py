@@ -60,6 +60,21 @@ def scalar_tensor(
     return _C.full((), s, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: _C.dtype | None = None,
+    device: _C.device | str | int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers of a `linspace`."""
+    powers = _C.pow(base, _C.linspace(start, end, steps, dtype=_C.float64, device=device))
+    return powers.to(dtype or _C.get_default_dtype()).requires_grad_(requires_grad)
+
+
 def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:

@@ -67,19 +67,9 @@ def tensor_layout(self: Tensor) -> layout:
     return strided
 
 
-@_property
-def is_sparse(self: Tensor) -> bool:
-    return False
-
-
-@_property
-def is_nested(self: Tensor) -> bool:
-    return False
-
-
-@_property
-def is_quantized(self: Tensor) -> bool:
-    return False
+# Kinds of tensor and of device that do not exist here, but that programs ask about.
+for _kind in ("sparse", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
+    setattr(Tensor, f"is_{_kind}", property(lambda self: False))
 
 
 @_method

@@ -8,7 +8,7 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlparse
 
-from oneflow.serialization import load
+from oneflow import serialization
 from oneflow.serialization._atomic import atomic_write
 
 # The start of a file's SHA-256, as in "resnet18-f37072fd.pth".
@@ -111,4 +111,4 @@ def load_state_dict_from_url(
         print(f'Downloading "{url}" to {path}', file=sys.stderr)
         named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
-    return load(path, map_location, weights_only=weights_only)
+    return serialization.load(path, map_location, weights_only=weights_only)

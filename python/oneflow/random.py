@@ -1,6 +1,9 @@
 """Seeding, saving and restoring the random number generators."""
 
+import contextlib
 import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Generator, Tensor
@@ -80,6 +83,19 @@ def seed() -> int:
 
 initial_seed = default_generator.initial_seed
 get_rng_state = default_generator.get_state
+
+
+@contextlib.contextmanager
+def fork_rng(devices: Iterable[Any] | None = None, enabled: bool = True) -> Iterator[None]:
+    """Puts back, at the end, the state of the CPU's generator and of those GPUs'; or of all."""
+    generators = []
+    if enabled:
+        gpus = range(_C._cuda_device_count()) if devices is None else devices
+        generators = [default_generator, *(_C._default_generator(_C.device(gpu)) for gpu in gpus)]
+    with contextlib.ExitStack() as stack:
+        for generator in generators:
+            stack.callback(generator.set_state, generator.get_state())
+        yield
 
 
 def set_rng_state(new_state: Tensor) -> None:

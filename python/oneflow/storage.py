@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 from collections.abc import Sequence
@@ -10,6 +11,13 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import frombuffer, tensor
+
+
+def _load_from_bytes(data: bytes) -> Any:
+    """A plain pickle of a PyTorch tensor calls this for the storage."""
+    from oneflow.serialization import load
+
+    return load(io.BytesIO(data))
 
 
 class UntypedStorage:

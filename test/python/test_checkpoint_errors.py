@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import oneflow as flow
+from twins import assert_same
 
 
 def archive(description, data=bytes(16), compression=zipfile.ZIP_STORED, **others):
@@ -178,7 +179,7 @@ def test_attributes_may_not_hide_methods():
 def test_other_formats_are_named():
     for data, message in [
         (b"<html>Not found</html>", "not a checkpoint"),
-        (saved(1, torch, _use_new_zipfile_serialization=False), "before 1.6"),
+        (pickle.dumps(1), "bare pickle"),
         (archive(b"N.", version=b"99\n"), "version 99"),
         (archive(b"N.", byteorder=b"big"), "byte order"),
         (archive(b"N.", **{"constants.pkl": b""}), "TorchScript"),
@@ -187,3 +188,16 @@ def test_other_formats_are_named():
             load(data)
     with pytest.raises(pickle.UnpicklingError, match=r"ComplexFloatStorage.*not supported"):
         load(saved(torch.ones(1, dtype=torch.complex64), torch))
+
+
+def test_the_old_format_loads_unless_it_is_cut_short():
+    base = torch.arange(6.0).view(2, 3)
+    state = {"base": base, "column": base[:, 1], "empty": torch.ones(0), "flag": base > 2}
+    data = saved(state, torch, _use_new_zipfile_serialization=False)
+    loaded = flow.load(io.BytesIO(data))
+    assert_same(loaded, state)
+    loaded["base"].zero_()
+    assert loaded["column"].tolist() == [0, 0]
+    for length in range(1, len(data), 7):
+        with pytest.raises((RuntimeError, pickle.UnpicklingError)):
+            flow.load(io.BytesIO(data[:length]))

@@ -173,12 +173,14 @@ def test_pickles_that_name_torch_load(python, tmp_path):
     model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.GroupNorm(2, 4), torch.nn.GELU())
     x = torch.randn(2, 3)
     torch.save((model, x, model(x)), tmp_path / "model.pt")
-    (tmp_path / "names.pkl").write_bytes(pickle.dumps((torch.nn.Linear, torch.half, x.shape)))
+    (tmp_path / "names.pkl").write_bytes(pickle.dumps((model, x.t().half(), torch.half, x.shape)))
     source = """
         import pickle, torch
         model, x, y = torch.load("model.pt", weights_only=False)
         assert torch.allclose(model(x), y, atol=1e-4)
-        assert pickle.load(open("names.pkl", "rb")) == (torch.nn.Linear, torch.half, (2, 3))
+        plain, turned, *names = pickle.load(open("names.pkl", "rb"))
+        assert torch.equal(plain(x), model(x)) and torch.equal(turned, x.t().half())
+        assert names == [torch.half, (2, 3)]
     """
     python(*MOCK, "main.py", source=source)
 

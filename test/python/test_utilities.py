@@ -100,6 +100,31 @@ def test_a_fused_convolution_does_the_work_of_both():
     assert flow.allclose(fuse_conv_bn_eval(*pair.eval())(x), pair(x))
 
 
+def test_data_parallel_runs_its_module_on_one_device(device):
+    layer, x = nn.Linear(2, 3), flow.ones(4, 2)
+    expected = layer(x)
+    wrapped = nn.DataParallel(layer, [0] if device == "cuda" else [])
+    assert list(wrapped.state_dict()) == ["module.weight", "module.bias"]
+    assert wrapped(x).device.type == device and flow.allclose(wrapped(input=x).cpu(), expected)
+
+
+def test_list_ops_work_in_place():
+    def program(library):
+        tensors = [library.ones(2), library.ones(1)]
+        library._foreach_mul_(tensors, [2, 3])
+        library._foreach_addcdiv_(tensors, tensors, tensors, value=0.5)
+        library._foreach_copy_(tensors[:1], tensors[1:])
+        return tensors
+
+    assert_same(program(flow), program(torch))
+
+
+def test_a_forked_generator_is_put_back():
+    with flow.random.fork_rng(devices=[]):
+        inside = flow.rand(3)
+    assert flow.equal(flow.rand(3), inside)
+
+
 def test_densities_and_entropies_are_pytorchs(device):
     def program(library, a, b):
         kinds = library.distributions

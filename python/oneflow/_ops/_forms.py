@@ -42,20 +42,24 @@ def with_out(op: _Op) -> _Op:
 
 def method(op: _Op) -> _Op:
     """Also makes it a method of Tensor, and adds `out` to the function."""
+    return with_out(method_only(op))
+
+
+def method_only(op: _Op) -> _Op:
     _add_method(op.__name__, op)
-    return with_out(op)
+    return op
 
 
-def method_and_in_place(op: _Op) -> _Op:
-    """As `method`, and adds the method that writes the result to its own tensor."""
+def add_in_place_form(op: Callable[..., Tensor]) -> None:
+    """Adds the method that writes the result to its own tensor."""
 
     @functools.wraps(op)
     def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The gradient may need the old values.
         result = op(input.clone() if _C.is_grad_enabled() else input, *args, **kwargs)
-        if result.shape != input.shape or (
-            result.is_floating_point() and not input.is_floating_point()
-        ):
+        loses_fractions = result.is_floating_point() and not input.is_floating_point()
+        other_dtype = kwargs.get("dtype") not in (None, input.dtype)
+        if result.shape != input.shape or loses_fractions or other_dtype:
             raise RuntimeError(
                 f"{op.__name__}_: a {result.dtype} result of shape {list(result.shape)} does not "
                 f"fit a {input.dtype} tensor of shape {list(input.shape)}"
@@ -64,6 +68,10 @@ def method_and_in_place(op: _Op) -> _Op:
 
     in_place.__name__ = in_place.__qualname__ = f"{op.__name__}_"
     _add_method(in_place.__name__, in_place)
+
+
+def method_and_in_place(op: _Op) -> _Op:
+    add_in_place_form(op)
     return method(op)
 
 

@@ -11,6 +11,9 @@ from oneflow._C import Tensor
 from oneflow._ops._forms import as_floating, method, method_and_in_place, widened, with_out
 from oneflow.autograd import Function
 
+# From here on, x * x + 1 is x * x in every precision.
+_LARGE = 2.0**28
+
 
 @method_and_in_place
 def deg2rad(input: Tensor) -> Tensor:
@@ -65,6 +68,75 @@ def erfinv(input: Tensor) -> Tensor:
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
     return _C.stack(_C.broadcast_tensors(input, other)).logsumexp(0)
+
+
+@method_and_in_place
+def asinh(input: Tensor) -> Tensor:
+    """The inverse of `sinh`."""
+    input = as_floating(input)
+    sign = _C.where(input < 0, -1, 1)
+    x = widened(input) * sign
+    small, large = x.clamp(max=_LARGE), x.clamp(min=_LARGE)
+    near = (small + small * small / (1 + (1 + small * small).sqrt())).log1p()
+    return (_C.where(x < _LARGE, near, large.log() + math.log(2)) * sign).to(input.dtype)
+
+
+@method_and_in_place
+def acosh(input: Tensor) -> Tensor:
+    """The inverse of `cosh`."""
+    input = as_floating(input)
+    x = widened(input)
+    excess, large = x.clamp(max=_LARGE) - 1, x.clamp(min=_LARGE)
+    near = (excess + excess.sqrt() * (excess + 2).sqrt()).log1p()
+    return _C.where(x < _LARGE, near, large.log() + math.log(2)).to(input.dtype)
+
+
+@method_and_in_place
+def atanh(input: Tensor) -> Tensor:
+    """The inverse of `tanh`."""
+    input = as_floating(input)
+    x = widened(input)
+    return ((x.log1p() - (-x).log1p()) / 2).to(input.dtype)
+
+
+@method_and_in_place
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), without overflow."""
+    a, b = widened(input), widened(other)
+    scale = _C.maximum(a.abs(), b.abs()).detach()
+    scale = _C.where((scale > 0) & scale.isfinite(), scale, 1)
+    a, b = a / scale, b / scale
+    length = _C.where(a.isinf() | b.isinf(), math.inf, (a * a + b * b).sqrt() * scale)
+    return length.to(_C.result_type(input, other))
+
+
+@method
+def signbit(input: Tensor) -> Tensor:
+    """Whether each element is negative, or -0.0."""
+    if not input.is_floating_point():
+        return input < 0
+    return input.detach().view({2: _C.int16, 4: _C.int32, 8: _C.int64}[input.itemsize]) < 0
+
+
+@method_and_in_place
+def copysign(input: Tensor, other: Tensor | float) -> Tensor:
+    """The size of `input` with the sign of `other`."""
+    size = as_floating(input.to(_C.result_type(input, other))).abs()
+    if isinstance(other, Tensor):
+        return _C.where(signbit(other), -size, size)
+    return size * math.copysign(1, other)
+
+
+@method_and_in_place
+def sgn(input: Tensor) -> Tensor:
+    """Another name for `sign`."""
+    return input.sign()
+
+
+@method
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of the difference."""
+    return (input - other).norm(p)
 
 
 @method

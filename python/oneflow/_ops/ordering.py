@@ -36,6 +36,33 @@ def argwhere(input: Tensor) -> Tensor:
     return positions
 
 
+def _running(op: str, input: Tensor, dim: int, keeps_later: Any) -> ValuesAndIndices:
+    """A scan in which each element looks 1, 2, 4, ... places back."""
+    dim = axis_of(op, dim, input.ndim)
+    lines = input.reshape(1) if input.ndim == 0 else input.movedim(dim, -1)
+    length = lines.shape[-1]
+    best = lines.detach().clone()
+    where = _C.arange(length, device=input.device).expand(lines.shape).clone()
+    for step in (1 << bit for bit in range(max(length - 1, 0).bit_length())):
+        stays = keeps_later(best[..., step:], best[..., :-step]) | best[..., step:].isnan()
+        for table in (best, where):
+            table[..., step:] = _C.where(stays, table[..., step:], table[..., :-step])
+    results = lines.gather(-1, where), where
+    return ValuesAndIndices(*(t.movedim(-1, dim).reshape(input.shape) for t in results))
+
+
+@method
+def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The greatest element so far along `dim`, and the last index at which it stood."""
+    return _running("cummax", input, dim, _C.ge)
+
+
+@method
+def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The least element so far along `dim`, and the last index at which it stood."""
+    return _running("cummin", input, dim, _C.le)
+
+
 def _ranked(op: str, input: Tensor, dim: int, keepdim: bool, rank: Any) -> ValuesAndIndices:
     """Takes from each sorted line the element at `rank(length, count of NaNs)`."""
     dim = axis_of(op, dim, input.ndim)

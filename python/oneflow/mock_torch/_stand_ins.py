@@ -16,6 +16,7 @@ from oneflow import compiler, overrides
 from oneflow.distributions._families import sample_dirichlet
 from oneflow.mock_torch import _dtypes, _library
 from oneflow.mock_torch._version import VERSION, TorchVersion
+from oneflow.serialization import _tensors
 
 # Stands for a class, made by `_absent_class`, whose instances cannot be made.
 _ABSENT = object()
@@ -93,6 +94,13 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch._dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": _ABSENT},
     "torch._dynamo.config": {},
     "torch._dynamo.utils": {"is_compile_supported": _false},
+    "torch._tensor": {"Tensor": oneflow.Tensor, "_rebuild_from_type_v2": _tensors._from_type},
+    "torch._utils": {
+        "_rebuild_parameter": _tensors._parameter,
+        "_rebuild_parameter_with_state": _tensors._parameter,
+        "_rebuild_tensor_v2": _tensors._tensor,
+        "_rebuild_tensor_v3": _tensors._tensor_as,
+    },
     "torch.ao": {},
     "torch.ao.quantization": {"DeQuantStub": _ABSENT, "QuantStub": _ABSENT},
     "torch.autograd.graph": {"save_on_cpu": _ABSENT},
@@ -136,7 +144,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
     "torch.version": {"__version__": VERSION, "hip": None, "cuda": _cuda_version()},
-    "torch.xpu": {"is_available": _false},
+    "torch.xpu": {"is_available": _false, "device_count": lambda: 0},
 }
 
 

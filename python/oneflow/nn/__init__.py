@@ -152,6 +152,7 @@ from oneflow.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from oneflow.nn import parallel
+    from oneflow.nn.parallel import DataParallel
 
 __all__ = [
     "CELU",
@@ -195,6 +196,7 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -311,4 +313,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "parallel":
             return importlib.import_module("oneflow.nn.parallel")
+        if name == "DataParallel":
+            return importlib.import_module("oneflow.nn.parallel").DataParallel
         raise AttributeError(f"module 'oneflow.nn' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import io
 import pickle
 from typing import IO, Any
 
+from oneflow.serialization._legacy import MAGIC, read_legacy
 from oneflow.serialization._safe_unpickler import SafeUnpickler
 from oneflow.serialization._tensors import TensorBuilder
 from oneflow.serialization._zip_reader import ZipReader, damaged
@@ -75,12 +76,20 @@ def read_checkpoint(
     if not hasattr(file, "seek") or (hasattr(file, "seekable") and not file.seekable()):
         # A zip file is read from its end.
         file = io.BytesIO(file.read())
+
+    def unpickle(data: bytes, tensors: TensorBuilder) -> Any:
+        if weights_only:
+            return SafeUnpickler(data, tensors).load()
+        return _TrustingUnpickler(data, tensors, **pickle_options).load()
+
+    start = file.tell()
+    head = file.read(_SMALL_RECORD)
+    file.seek(start)
+    if head.startswith(pickle.PROTO) and MAGIC in head:
+        return read_legacy(file.read(), map_location, unpickle)
     archive = ZipReader(file)
     root = _find_root(archive)
     _check_compatible(archive, root)
     limit = _MAX_PICKLE_EXPANSION * archive.length + _PICKLE_ALLOWANCE
     data = archive.read(f"{root}data.pkl", limit)
-    tensors = TensorBuilder(archive, root, map_location)
-    if weights_only:
-        return SafeUnpickler(data, tensors).load()
-    return _TrustingUnpickler(data, tensors, **pickle_options).load()
+    return unpickle(data, TensorBuilder(archive, root, map_location))

@@ -110,7 +110,9 @@ class TensorBuilder:
         data = _C.empty(size, dtype=_C.uint8, device="cpu")
         # The NumPy view dies with this call; while one lives, ops on the storage can't be queued.
         self._archive.read_into(name, memoryview(data.numpy()))
+        return self._placed(data, location)
 
+    def _placed(self, data: Tensor, location: str) -> Tensor:
         target = self._map_location
         if callable(target):
             moved = target(data, location)

@@ -94,8 +94,7 @@ class ZipReader:
         start = self._bytes_at(0, min(4, self.length))
         if start.startswith(b"\x80"):
             raise RuntimeError(
-                "load: this is a bare pickle, or a checkpoint in the format of PyTorch before 1.6. "
-                "Only the zip format is read; load and save it with a current PyTorch to convert it"
+                "load: this is a bare pickle, not a checkpoint. Read it with pickle.load"
             )
         if start != layout.LOCAL_SIGNATURE:
             raise RuntimeError(f"load: this is not a checkpoint: it starts with {start!r}")

@@ -148,6 +148,17 @@ ELEMENTWISE = [
         gradient_ulps=64,
     ),
     composed("logaddexp", call(BOX, tensor(5)), call(ODD, ODD).without_gradient()),
+    composed(".asinh", call(BOX), call(literal([0, 1e-20, -1e30])), call(ODD).without_gradient()),
+    composed(".acosh", call(tensor(9, values=between(1.1, 9))), call(ODD).without_gradient()),
+    composed(".atanh", call(tensor(9, values=between(-0.9, 0.9))), call(ODD).without_gradient()),
+    # PyTorch cannot differentiate their in-place forms.
+    *(composed(name, call(BOX), order=0) for name in ("asinh", "acosh", "atanh")),
+    composed("hypot", call(BOX, tensor(5)), call(ODD, literal([1e30])).without_gradient()),
+    composed("signbit", call(ODD)),
+    composed("copysign", call(BOX, tensor(5)), call(BOX, -0.0)),
+    composed("sgn", call(BOX)),
+    composed("dist", call(BOX, tensor(5), 3), order=1),
+    composed("logspace", call(-2, 3, 7, 2.5, device=Placeholder.DEVICE)),
     composed("isposinf", call(ODD)),
     composed("isneginf", call(ODD)),
     composed("fmax", call(HOLES, HOLES)),
@@ -159,6 +170,10 @@ ELEMENTWISE = [
 
 ORDERING = [
     composed("aminmax", call(BOX), call(BOX, dim=1, keepdim=True), takes_out=True, **COUNTED),
+    *(
+        composed(name, call(TIES, 0), call(HOLES, -1), call(SCALAR, 0), call(tensor(0, 2), 0))
+        for name in ("cummax", "cummin")
+    ),
     composed("argwhere", call(TIES), **COUNTED),
     composed("kthvalue", call(BOX, 2), call(BOX, 3, 0, True), call(SCALAR, 1), bad=[call(BOX, 6)]),
     composed("median", call(BOX, 1), call(BOX, 0, True), call(TIES), call(ODD, 0), call(SCALAR)),
@@ -257,4 +272,36 @@ SHAPES = [
     ),
 ]
 
-ROWS = [*CONTRACTIONS, *NORMS, *SOLVERS, *ELEMENTWISE, *ORDERING, *SHAPES]
+LISTS = [MATRIX, VECTOR]
+WRITING = [
+    composed(
+        "scatter_reduce",
+        *(
+            call(MATRIX, 1, index(2, 5, below=4), tensor(2, 5), how, include_self=own)
+            for how in ("sum", "prod", "mean", "amax", "amin")
+            for own in (True, False)
+        ),
+        call(MATRIX, 1, index(2, 5, below=4), tensor(3, 6), "prod").without_gradient(),
+        call(TIES, 0, index(6, 3, below=3), TIES, "amax"),
+        call(HOLES, 1, index(4, 7, below=3), HOLES, "amin").without_gradient().only("float32"),
+        bad=[call(MATRIX, 0, index(1, 4, below=3), MATRIX, "median")],
+        dtypes=(*WIDE_FLOATS, "int64"),
+        order=1,
+    ),
+    composed("select_scatter", call(MATRIX, VECTOR, 0, -1), bad=[call(MATRIX, VECTOR, 1, 0)]),
+    composed("slice_scatter", call(MATRIX, tensor(3, 2), -1, 1, None, 2)),
+    composed(
+        "Tensor.fill_diagonal_",
+        call(MATRIX, 7),
+        call(tensor(7, 2), 7, True),
+        call(tensor(3, 3, 3), 7),
+        bad=[call(BOX, 7)],
+    ),
+    composed("._foreach_lerp", call(LISTS, LISTS, 0.25), bad=[call(LISTS, [MATRIX], 0.25)]),
+    composed("._foreach_addcmul", call(LISTS, LISTS, LISTS, [2, 3])),
+    composed("._foreach_add", call(LISTS, LISTS, alpha=2)),
+    composed("._foreach_maximum", call(LISTS, 1), call(LISTS, LISTS)),
+    composed("._foreach_norm", call(LISTS, 1), order=1),
+]
+
+ROWS = [*WRITING, *CONTRACTIONS, *NORMS, *SOLVERS, *ELEMENTWISE, *ORDERING, *SHAPES]
