@@ -52,10 +52,7 @@ def is_tensor_like(inp: object) -> bool:
     return isinstance(inp, Tensor)
 
 
-def handle_torch_function(
-    public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
-) -> Any:
-    """Offers the call to each overriding class: subclasses first, and otherwise from the left."""
+def _offer(op: Any, relevant_args: Iterable[Any], args: Any, kwargs: Any) -> Any:
     takers: list[Any] = []
     for item in _overriding(relevant_args):
         if all(type(item) is not type(other) for other in takers):
@@ -63,22 +60,25 @@ def handle_torch_function(
             takers.insert(next(bases, len(takers)), item)
     types = tuple(map(type, takers))
     for taker in takers:
-        result = taker.__torch_function__(public_api, types, args, kwargs)
+        result = taker.__torch_function__(op, types, args, kwargs)
         if result is not NotImplemented:
             return result
+    # Python then asks an operator's other operand.
+    if op.__name__.startswith("__") and not op.__name__.endswith("item__"):
+        return NotImplemented
     names = [kind.__name__ for kind in types]
-    raise TypeError(f"{public_api.__name__}: __torch_function__ declined in each of {names}")
+    raise TypeError(f"{op.__name__}: __torch_function__ declined in each of {names}")
+
+
+def handle_torch_function(
+    public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Offers the call to each overriding class: subclasses first, and otherwise from the left."""
+    return _offer(public_api, relevant_args, args, kwargs)
 
 
 def _dispatch(op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return handle_torch_function(op, (*args, *kwargs.values()), *args, **kwargs)
-    except _Declined:
-        return NotImplemented
-
-
-class _Declined(Exception):
-    """An operator does not take these operands, so Python should ask the other one."""
+    return _offer(op, (*args, *kwargs.values()), args, kwargs)
 
 
 def _as_class(result: Any, cls: type) -> Any:
@@ -95,8 +95,6 @@ def _keep_class(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = 
         return NotImplemented
     with DisableTorchFunctionSubclass():
         result = func(*args, **kwargs or {})
-    if result is NotImplemented:
-        raise _Declined
     return _as_class(result, cls)
 
 

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import oneflow as flow
+from op_table import FAMILIES
+from op_table.compare import Run
 from twins import assert_same, copy_state
 
 
@@ -78,3 +80,19 @@ def test_the_default_device_nests_and_belongs_to_a_thread(device):
         thread.join()
         assert flow.ones(1).is_meta and flow.ones(1, device="cpu").is_cpu
     assert seen == ["cpu"] and flow.ones(1).is_cpu
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_every_op_infers_its_shapes_or_asks_for_values(family):
+    def described(results):
+        return [(r.shape, r.dtype) for r in results if isinstance(r, flow.Tensor)]
+
+    for op in family.ROWS:
+        form, dtype = op.forms()[0], op.dtypes[0]
+        for call in [call for call in op.calls if dtype in call.dtypes][:2]:
+            try:
+                results = Run(flow, form, call, dtype, "meta", track=True).results
+            except RuntimeError as error:
+                assert "meta" in str(error), f"{op.name}{call}"
+                continue
+            assert described(results) == described(Run(flow, form, call, dtype).results), op.name

@@ -1,9 +1,17 @@
 """Subclasses of Tensor and `__torch_function__`, against PyTorch."""
 
+import copy
+import io
+import pickle
+
 import pytest
 import torch
 
 import oneflow as flow
+
+
+class Tagged(flow.Tensor):
+    pass
 
 
 def same_in_both(program):
@@ -54,3 +62,12 @@ def test_unrelated_subclasses_do_not_mix(library):
     one, other = (library.ones(1).as_subclass(type(name, (library.Tensor,), {})) for name in "AB")
     with pytest.raises(TypeError, match="__torch_function__"):
         library.add(one, other)
+
+
+def test_a_subclass_can_be_printed_copied_and_saved():
+    x = flow.arange(3.0).as_subclass(Tagged)
+    x.tag = "kept"
+    flow.save(x, file := io.BytesIO())
+    loaded = flow.load(io.BytesIO(file.getvalue()), weights_only=False)
+    for twin in (loaded, copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
+        assert (repr(twin), twin.tag) == ("Tagged([0., 1., 2.])", "kept")

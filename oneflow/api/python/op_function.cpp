@@ -125,7 +125,8 @@ thread_local bool overrides_enabled = true;
 
 bool has_override(PyObject* argument, bool look_inside) {
   if (Py_TYPE(argument) == tensor_type()) return false;
-  if (is_tensor(argument)) return py::type::of(argument).attr("_overrides_ops").ptr() == Py_True;
+  static const py::handle flag = checked(PyUnicode_InternFromString("_overrides_ops")).release();
+  if (is_tensor(argument)) return py::type::handle_of(argument).attr(flag).ptr() == Py_True;
   if (!look_inside || (!PyList_Check(argument) && !PyTuple_Check(argument))) return false;
   PyObject** items = PySequence_Fast_ITEMS(argument);
   return std::any_of(items, items + PySequence_Fast_GET_SIZE(argument),
