@@ -91,7 +91,7 @@ def test_every_op_infers_its_shapes_or_asks_for_values(family):
         form, dtype = op.forms()[0], op.dtypes[0]
         for call in [call for call in op.calls if dtype in call.dtypes][:2]:
             try:
-                results = Run(flow, form, call, dtype, "meta", track=True).results
+                results = Run(flow, form, call, dtype, "meta").results
             except RuntimeError as error:
                 assert "meta" in str(error), f"{op.name}{call}"
                 continue
