@@ -43,6 +43,9 @@ def test_torchvisions_transforms(device, tmp_path):
     theirs = dict(torchvision_cases.results("cpu"))
     assert list(ours) == list(theirs)
     for name, expected in theirs.items():
+        if device == "cuda" and "resize " in name:
+            # On a GPU v2 resizes bytes as v1 does, through floats.
+            expected = theirs[name.replace(".v2", "")]
         # A byte may be rounded the other way, in each of two passes.
         is_bytes = getattr(expected, "dtype", None) is torch.uint8
         tolerance = (2 if "resize" in name else 1) if is_bytes or name == "Image" else 2e-5
