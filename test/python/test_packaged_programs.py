@@ -9,11 +9,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 import torch
 
 import oneflow as flow
-import torchvision_cases
 
 ROOT = Path(__file__).parents[2]
 MOCK = ("-m", "oneflow.mock_torch")
@@ -38,6 +36,8 @@ def test_models_give_pytorchs_outputs_and_gradients(device):
 
 
 def test_torchvisions_transforms(device, tmp_path):
+    import torchvision_cases
+
     python(*MOCK, torchvision_cases.__file__, tmp_path / "results.pt", device)
     ours = torch.load(tmp_path / "results.pt", map_location="cpu")
     theirs = dict(torchvision_cases.results("cpu"))
@@ -68,6 +68,7 @@ model.save_pretrained(sys.argv[2])
 
 @pytest.mark.filterwarnings("ignore")
 def test_transformers_loads_generates_tunes_and_saves(device, tmp_path, monkeypatch, capsys):
+    import safetensors.torch
     import transformers
 
     torch.manual_seed(0)
@@ -86,6 +87,8 @@ def test_transformers_loads_generates_tunes_and_saves(device, tmp_path, monkeypa
 
 
 def test_safetensors_files_move_both_ways(tmp_path):
+    import safetensors.torch
+
     kinds = (torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.half, torch.double)
     tensors = {str(kind): torch.arange(6).view(2, 3).to(kind) for kind in kinds}
     tensors |= {"scalar": torch.tensor(2.5), "empty": torch.ones(0, 2)}
