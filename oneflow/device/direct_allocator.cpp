@@ -25,8 +25,13 @@ void* DirectAllocator::allocate(size_t bytes, const Stream* /*pool*/) {
 
 void DirectAllocator::free(void* block, size_t bytes) {
   const std::lock_guard guard(mutex_);
-  source_->give_back(block, std::max<size_t>(bytes, 1));
   bytes_ -= bytes;
+  try {
+    source_->give_back(block, std::max<size_t>(bytes, 1));
+  } catch (const Error& error) {
+    // Destructors free blocks. The device is broken, which the next wait reports.
+    OF_LOG(kLogSetup, "a block was not freed: ", error.what());
+  }
 }
 
 MemoryStats DirectAllocator::stats() {
