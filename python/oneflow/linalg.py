@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
-from oneflow._ops._forms import with_out
+from oneflow._ops._forms import with_out, without_autocast
 from oneflow._ops.solvers import LinAlgError, inv, lstsq, pinv, solve
 
 __all__ = [
@@ -36,7 +36,8 @@ def vector_norm(
     dtype: _C.dtype | None = None,
 ) -> Tensor:
     """The `ord`-norm over `dim`, or over all elements."""
-    return x.norm(ord, dim, keepdim, dtype=dtype)
+    with without_autocast(x):
+        return x.norm(ord, dim, keepdim, dtype=dtype)
 
 
 @with_out
@@ -54,8 +55,8 @@ def matrix_norm(
     if A.ndim < 2 or len(dim) != 2 or ord not in ("fro", 1, -1, math.inf, -math.inf):
         raise RuntimeError(f"matrix_norm: no norm {ord!r} over {dim} of {list(A.shape)}")
     if isinstance(ord, str):
-        return A.norm(2, dim, keepdim, dtype=dtype)
-    sums = A.norm(1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
+        return vector_norm(A, 2, dim, keepdim, dtype=dtype)
+    sums = vector_norm(A, 1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
     return sums.amax(dim, keepdim) if ord > 0 else sums.amin(dim, keepdim)
 
 
@@ -86,4 +87,6 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @with_out
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of the vectors along `dim`."""
-    return (x * y).sum(dim)
+    products = _C._autocast_lower(x) * _C._autocast_lower(y)
+    with without_autocast(products):
+        return products.sum(dim)

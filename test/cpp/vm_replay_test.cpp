@@ -91,12 +91,13 @@ class Training {
 
   // Returns the loss. With a label, the backward pass depends on its being in [0, 10).
   vm::StorageRef step(int64_t input, std::optional<int64_t> label = {}) {
+    // Made first, so that another label leaves the rest of the step as it was.
+    const vm::StorageRef labels = label ? machine_.filled(stream_, kCount, *label) : nullptr;
     std::vector saved{machine_.filled(stream_, kCount, input)};
     for (const vm::StorageRef& weight : weights_) saved.push_back(apply(saved.back(), weight));
     gradients_.clear();
-    vm::StorageRef loss = apply(
-        saved.back(),
-        label ? machine_.check(stream_, machine_.filled(stream_, kCount, *label), 10) : nullptr);
+    vm::StorageRef loss =
+        apply(saved.back(), label ? machine_.check(stream_, labels, 10) : nullptr);
     vm::StorageRef flowing = loss;
     for (auto weight = weights_.rbegin(); weight != weights_.rend(); ++weight) {
       saved.pop_back();
@@ -112,6 +113,7 @@ class Training {
 
   std::vector<int64_t> weights() {
     std::vector<int64_t> values;
+    values.reserve(weights_.size());
     for (const vm::StorageRef& weight : weights_) values.push_back(machine_.first(weight));
     return values;
   }
@@ -178,7 +180,7 @@ TEST_F(ReplayedTraining, ABadIndexStopsTheUpdatesInAGraph) {
   train(20, 3);
   const Tally tally;
   EXPECT_THAT([&] { train(1, 10); }, ThrowsMessage<Error>(HasSubstr("index 10")));
-  EXPECT_GT(tally["launches_in_graphs"], 3 * Training::kLayers);
+  EXPECT_GE(tally["launches_in_graphs"], kLaunchesPerStep - 8);
   EXPECT_EQ(device.weights(), host.weights());
   // Far enough for the failed check's slot to be taken again.
   train(70, 3);

@@ -20,8 +20,10 @@ OPS = [op for op in ROWS if set(op.dtypes) & set(FLOATS)]
 # They have no row in the policy's table, because they look at autocast themselves.
 CAST_FOR_THEMSELVES = {
     *("softmax", "log_softmax", "cross_entropy", "layer_norm", "scaled_dot_product_attention"),
-    *("sum_to_size", "normalize"),
+    *("sum_to_size", "normalize", "einsum", "vecdot"),
 }
+# Fake tensors skip the matrix products inside these, which autocast lowers. The CPU test has them.
+HIDDEN_PRODUCTS = {"linalg.pinv", "nn.functional.affine_grid"}
 FAKE_MODE = FakeTensorMode(allow_non_fake_inputs=True)
 
 
@@ -69,6 +71,9 @@ def short_name(form):
 
 def cuda_policy(form):
     name = short_name(form)
+    # linalg.norm only shares its name with a row.
+    if form.name == "linalg.norm":
+        return "none"
     return "own" if name in CAST_FOR_THEMSELVES else flow._C._autocast_rule(name)[1]
 
 
@@ -100,7 +105,7 @@ def test_the_cuda_policy_changes_what_pytorchs_does(op):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    "op", [op for op in OPS if cuda_policy(op.forms()[0]) != "none"], ids=lambda op: op.name
+    "op", [op for op in OPS if op.name not in HIDDEN_PRODUCTS], ids=lambda op: op.name
 )
 def test_result_dtypes_on_cuda(op):
     for form, call, dtype in trials(op, ("float32", "float16"), 1):

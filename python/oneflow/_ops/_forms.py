@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.amp import autocast
 
 _Op = TypeVar("_Op", bound=Callable[..., Any])
 
@@ -86,6 +88,13 @@ def axis_of(op: str, dim: int, rank: int) -> int:
 def widened(input: Tensor) -> Tensor:
     """A 16-bit float in float32, so that a composition rounds once. Others stay as they are."""
     return input.float() if input.dtype in (_C.float16, _C.bfloat16) else input
+
+
+def without_autocast(input: Tensor) -> AbstractContextManager[object]:
+    """A region for the parts of an op that has done its own casts."""
+    device = input.device.type
+    is_on = device != "meta" and _C._autocast_enabled(device)
+    return autocast(device, enabled=False) if is_on else nullcontext()
 
 
 def as_floating(input: Tensor) -> Tensor:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import axis_of, method, with_out
-from oneflow.amp import autocast
+from oneflow._ops._forms import axis_of, method, with_out, without_autocast
 
 # A letter, or a negative number for a dimension under the ellipsis, counted from its end.
 _Label = str | int
@@ -113,6 +112,7 @@ def einsum(*args: Any) -> Tensor:
     )
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = operands[0]
+    operands = [_C._autocast_lower(t) if t.is_cuda else t for t in operands]
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(operands):
         raise RuntimeError(f"einsum: {equation!r} does not describe {len(operands)} operands")
@@ -148,7 +148,13 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     partners = dict(zip(of_b, of_a, strict=True))
     second = [partners.get(d, a.ndim + d) for d in range(b.ndim)]
     free = [label for label in (*range(a.ndim), *second) if label not in of_a]
-    return einsum(a, range(a.ndim), b, second, free)
+    # Autocast lowers it on the CPU, and on the GPU only makes the two dtypes agree.
+    if not a.is_cuda:
+        a, b = _C._autocast_lower(a), _C._autocast_lower(b)
+    elif a.dtype != b.dtype:
+        a, b = _C._autocast_float(a), _C._autocast_float(b)
+    with without_autocast(a):
+        return einsum(a, range(a.ndim), b, second, free)
 
 
 @method
@@ -210,7 +216,7 @@ def cdist(
     x1, x2 = _C._autocast_float(x1), _C._autocast_float(x2)
     if p != 2 or not by_product[compute_mode]:
         return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)
-    with autocast(x1.device.type, enabled=False):
+    with without_autocast(x1):
         squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1, True).mT - 2 * (x1 @ x2.mT)
     coincide = squares <= 0
     return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)

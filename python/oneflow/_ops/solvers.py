@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import tensor
-from oneflow._ops._forms import with_out
+from oneflow._ops._forms import with_out, without_autocast
 from oneflow._types import finfo
 from oneflow.autograd import Function
 
@@ -124,7 +124,8 @@ def pinv(
     whole = A.tril() + A.tril(-1).mT if hermitian else A
     cutoff = _cutoff(whole, atol, rcond if rtol is None else rtol)[1]
     result: Tensor = _PseudoInverse.apply(A, cutoff, hermitian)
-    return result
+    # PyTorch's ends in a matrix product, which autocast lowers.
+    return _C._autocast_lower(result)
 
 
 class LeastSquares(NamedTuple):
@@ -145,12 +146,15 @@ def lstsq(
     columns, are_vectors = _as_columns("lstsq", A, B)
     values, cutoff = _cutoff(A, None, 0.0 if driver == "gels" else rcond)
     rank = (values > values[..., :1] * cutoff.unsqueeze(-1)).sum(-1)
-    X = _PseudoInverse.apply(A, cutoff, False) @ columns
     tall_and_full = A.shape[-2] > A.shape[-1] and bool((rank == A.shape[-1]).all())
-    nothing = A.new_empty(0)
+    nothing = residuals = A.new_empty(0)
+    with without_autocast(A):
+        X = _PseudoInverse.apply(A, cutoff, False) @ columns
+        if tall_and_full and driver != "gelsy":
+            residuals = (A @ X - columns).square().sum(-2)
     return LeastSquares(
         X.squeeze(-1) if are_vectors else X,
-        (A @ X - columns).square().sum(-2) if tall_and_full and driver != "gelsy" else nothing,
+        residuals,
         nothing.long() if driver == "gels" else rank,
         values if driver in ("gelsd", "gelss") else nothing,
     )
