@@ -4,6 +4,8 @@
         --tool memcheck python tools/exercise_kernels.py [PART...]
 
 It needs no PyTorch, which is slow to start under the sanitizer. The tests check the values.
+memcheck and synccheck run it whole. racecheck stops with an internal error of its own in the three
+parts that multiply bfloat16 matrices; the cause is not known.
 """
 
 import contextlib
