@@ -22,6 +22,7 @@
 
 #include "oneflow/kernels/cuda/disk_cache.h"
 #include "oneflow/vm/kernel.h"
+#include "oneflow/vm/signature.h"
 
 namespace oneflow::cuda {
 
@@ -63,8 +64,7 @@ class Candidates {
 template <class... Pointers>
 uint64_t hash_addresses(Pointers... addresses) {
   uint64_t hash = 0;
-  ((hash = (hash ^ hash >> 32 ^ reinterpret_cast<uintptr_t>(addresses)) * 0x9e3779b97f4a7c15ULL),
-   ...);
+  ((hash = vm::hash_mix(hash, addresses)), ...);
   return hash;
 }
 
