@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "oneflow/common/device.h"
@@ -77,6 +78,9 @@ class Stream {
   virtual bool can_capture() const { return false; }
   // Until end_capture(), launches go into a graph and do not run. False if it cannot be done now.
   virtual bool begin_capture() { return false; }
+  // Starts the next step of a capture. What is launched from here on follows only these earlier
+  // steps, which count from 0, and may run beside any others.
+  virtual void capture_after(std::span<const size_t> /*steps*/) {}
   // Null if the launches could not be captured.
   virtual std::unique_ptr<Graph> end_capture() { return nullptr; }
 

@@ -16,6 +16,7 @@ struct Storage;
 }
 struct Node;
 struct LeafState;
+struct GlobalState;
 struct TensorImpl;
 
 // A strided window on a storage: a tensor without its history.
@@ -80,6 +81,7 @@ struct TensorImpl {
 
   bool requires_grad = false;  // set only on leaves
   bool retains_grad = false;
+  bool is_inference = false;  // made in inference mode
   // For a view this may be out of date: ask ops::grad_fn().
   std::shared_ptr<Node> grad_fn;
   uint32_t output_slot = 0;
@@ -89,6 +91,8 @@ struct TensorImpl {
   Tensor base;  // of a view; never a view itself
   ViewKind view_kind = ViewKind::kTracked;
   uint64_t base_history = 0;  // the Node::sequence of the base's grad_fn when ours was made
+
+  std::shared_ptr<GlobalState> global;  // null unless the tensor is spread over ranks
 
   void* wrapper = nullptr;  // the Python object for this tensor, while there is one
 };
