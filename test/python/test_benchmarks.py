@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TABLE = Path(__file__).parents[2] / "tools" / "benchmarks" / "table.py"
 
 
-def run_table(*options):
+def run_table(*options, script=TABLE):
     quick = ["--tiny", "--warmup=8", "--rounds=1", "--seconds=0"]
-    command = [sys.executable, TABLE, *quick, *options]
+    command = [sys.executable, script, *quick, *options]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
@@ -29,3 +31,16 @@ def test_a_failure_is_reported_and_the_rest_goes_on(monkeypatch):
     done = run_table("--rows=adds", "--modes", "cold", "ours")
     assert done.returncode == 1
     assert done.stdout.count("oneflow finds no GPU") == 2
+
+
+def test_the_models_train_as_under_pytorch(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    saved = tmp_path / "results.json"
+    options = ["--device=cpu", "--models=lstm", "--batches=2", "--json", saved]
+    done = run_table(*options, script=TABLE.with_name("models.py"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    runs = json.loads(saved.read_text())["lstm-2-float32"]
+    ours, plain = runs["ours"], runs["plain"]
+    assert ours["losses"][:6] == pytest.approx(plain["losses"][:6], abs=1e-4)
+    assert ours["counts_per_step"] and not plain["counts_per_step"]
+    assert "geometric mean of 1" in done.stdout

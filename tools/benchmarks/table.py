@@ -83,7 +83,7 @@ def start(args: argparse.Namespace, row: Row, mode: str, folder: Path, peers: in
         environment["CUDA_CACHE_PATH"] = str(folder / row.name / "driver")
     if mode == "compile":
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(max(1, min(CORES, 2 * CORES // peers)))
-    return Job(settings, environment, folder / f"{row.name}-{mode}.log")
+    return Job("table_workload.py", settings, environment, folder / f"{row.name}-{mode}.log")
 
 
 def measure_all(args: argparse.Namespace) -> Iterator[tuple[Row, str, dict[str, Any]]]:

@@ -1,4 +1,4 @@
-"""The processes of table.py. Many get ready at once, and then one at a time is timed."""
+"""The processes of table.py and models.py. Many get ready at once, and each is timed alone."""
 
 import contextlib
 import json
@@ -15,20 +15,28 @@ SHOWN_LOG_LINES = 25
 
 
 class Job:
-    """Starts table_workload.py. After a failure, `result` has an "error" and calls do nothing."""
+    """Starts a workload. After a failure, `result` has an "error" and calls do nothing."""
 
-    def __init__(self, settings: dict[str, Any], environment: dict[str, str], log: Path) -> None:
+    def __init__(
+        self,
+        workload: str,
+        settings: dict[str, Any],
+        environment: dict[str, str],
+        log: Path,
+        mock_torch: bool = False,
+    ) -> None:
         self.result: dict[str, Any] = {}
         self.log = log
         self.socket, theirs = socket.socketpair()
         self.channel = self.socket.makefile("r")
-        script = Path(__file__).with_name("table_workload.py")
+        script = Path(__file__).parent / workload
         with theirs, log.open("w") as output:
             # A session of its own takes in the compiler's workers, so that `stop` ends them too.
             self.process = subprocess.Popen(
                 [
                     sys.executable,
                     "-Xfaulthandler",
+                    *(["-m", "oneflow.mock_torch"] if mock_torch else []),
                     script,
                     json.dumps(settings),
                     str(theirs.fileno()),

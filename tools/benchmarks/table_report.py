@@ -38,7 +38,7 @@ def disagreements(row: Row, runs: Runs) -> Iterator[str]:
             )
 
 
-def _check(what: str, value: float, unit: str, bound: float, at_least: bool) -> str:
+def check(what: str, value: float, unit: str, bound: float, at_least: bool) -> str:
     met = value >= bound if at_least else value <= bound
     return (
         f"{what} {value:.2f}{unit} ({'>=' if at_least else '<='}{bound} {'ok' if met else 'SHORT'})"
@@ -58,14 +58,14 @@ def verdict(row: Row, runs: Runs) -> str:
     for least, modes in row.speed:
         if measured := [mode for mode in modes if mode in runs]:
             missing = "".join(f" (without {mode})" for mode in modes if mode not in runs)
-            speed.append(_check("/".join(measured) + missing, speed_up(measured), "x", least, True))
+            speed.append(check("/".join(measured) + missing, speed_up(measured), "x", least, True))
     if measured := [mode for mode in PYTORCH_MODES if mode in runs]:
         speed.append(f"best measured {speed_up(measured):.2f}x (aim {AIM})")
     for kind, size in runs["plain"]["peak_bytes"].items() if "plain" in runs else ():
-        rest.append(_check(kind, ours["peak_bytes"][kind] / size, "x", row.memory, False))
+        rest.append(check(kind, ours["peak_bytes"][kind] / size, "x", row.memory, False))
     # Without `cold`, nothing says what `ours` found in the cache.
     for mode, name, limit in (("cold", "cold", COLD_LIMIT), ("ours", "warm", WARM_LIMIT)):
         if mode in runs and "cold" in runs:
-            rest.append(_check(name, runs[mode]["seconds_to_full_speed"], " s", limit, False))
+            rest.append(check(name, runs[mode]["seconds_to_full_speed"], " s", limit, False))
     lines = [", ".join(checks) for checks in (speed, rest) if checks]
     return f"\n{'':13}".join([f"{row.name:12} {ours['seconds'] * 1e3:.3f} ms", *lines])

@@ -7,6 +7,7 @@ import math
 import socket
 import sys
 import time
+from collections.abc import Callable
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -107,7 +108,8 @@ def measure(loop: Loop, warmup: int, rounds: int, seconds: float) -> dict[str, A
     }
 
 
-def main() -> None:
+def take_part(get_ready: Callable[[dict[str, Any]], Loop]) -> None:
+    """The workload's side of a `Job`."""
     settings = json.loads(sys.argv[1])
     with socket.socket(fileno=int(sys.argv[2])).makefile("rw") as harness:
         began = time.perf_counter()
@@ -119,4 +121,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    take_part(get_ready)
