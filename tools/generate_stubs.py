@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oneflow import _C
-from oneflow._ops._forms import METHODS
+from oneflow._ops._forms import ALIASES, METHODS
 
 TOOLS = Path(__file__).resolve().parent
 STUB = TOOLS.parent / "python" / "oneflow" / "_C.pyi"
@@ -90,7 +90,7 @@ def python_methods() -> list[str]:
         ]
         result = unshadowed(signature.return_annotation)
         lines.append(f"def {name}({parameter_list(parameters, False)}) -> {result}: ...")
-    return lines
+    return lines + [f"{name} = {original}" for name, original in sorted(ALIASES.items())]
 
 
 def render() -> str:

@@ -12,6 +12,7 @@
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/inference.h"
 #include "oneflow/vm/origin.h"
 #include "oneflow/vm/profiler.h"
 
@@ -180,6 +181,7 @@ TensorList Pass::run(const TensorList& roots, const TensorList& seeds) {
   discover(starts);
 
   const GradMode mode(options_.create_graph);
+  const InferenceMode ordinary_gradients(false);
   TensorList first_grads;
   for (size_t i = 0; i < roots.size(); ++i) first_grads.push_back(seed_for(roots[i], seeds[i]));
   for (size_t i = 0; i < roots.size(); ++i) deliver(starts[i], std::move(first_grads[i]));

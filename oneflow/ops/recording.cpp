@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "oneflow/ops/strided_view.h"
+#include "oneflow/tensor/inference.h"
 #include "oneflow/tensor/memory.h"
 
 namespace oneflow::ops {
@@ -64,6 +65,9 @@ void refresh_view(const Tensor& view) {
 
 SavedTensor save(const Tensor& tensor, TensorSpan outputs) {
   if (!tensor.defined()) return {};
+  OF_CHECK(!tensor->is_inference,
+           "Inference tensors cannot be saved for backward. Clone the tensor outside "
+           "inference_mode(), or make it under no_grad() instead");
   SavedTensor saved{tensor.data(), *tensor.data().version, {}, false, {}};
   const auto output = std::find_if(outputs.begin(), outputs.end(),
                                    [&](const Tensor& other) { return other.is_same(tensor); });
@@ -114,6 +118,9 @@ std::shared_ptr<Node> record(const char* name, TensorSpan inputs, TensorSpan out
 }
 
 void begin_in_place(const Tensor& target, bool tracked) {
+  OF_CHECK(
+      !target->is_inference || inference_enabled(),
+      "Inplace update to inference tensor outside InferenceMode is not allowed. Clone it first");
   const Dims& shape = target.shape();
   for (int axis = 0; axis < shape.size(); ++axis) {
     OF_CHECK(
@@ -190,6 +197,9 @@ void set_requires_grad(const Tensor& tensor, bool required) {
   OF_CHECK(!required || is_floating(tensor.dtype()),
            "only a tensor of floating point dtype can require gradients, but this one is ",
            tensor.dtype());
+  OF_CHECK(!required || !tensor->is_inference || inference_enabled(),
+           "Setting requires_grad=True on inference tensor outside InferenceMode is not allowed. "
+           "Clone it first");
   tensor->requires_grad = required;
   // A leaf is the base of its own views.
   if (required) tensor->base = {};

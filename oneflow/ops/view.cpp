@@ -409,7 +409,11 @@ Tensor diagonal(const Tensor& input, int64_t offset, int64_t first, int64_t seco
   return result;
 }
 
-Tensor detach(const Tensor& input) { return Tensor(input.data()); }
+Tensor detach(const Tensor& input) {
+  Tensor result(input.data());
+  result->is_inference = input->is_inference;
+  return result;
+}
 
 Tensor resize_(const Tensor& target, const Dims& shape) {
   if (shape == target.shape()) return target;

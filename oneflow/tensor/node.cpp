@@ -4,11 +4,16 @@
 #include <utility>
 
 #include "oneflow/common/error.h"
+#include "oneflow/tensor/inference.h"
 
 namespace oneflow {
 namespace {
 
-thread_local bool grad_mode = true;
+struct Modes {
+  bool grad = true;
+  bool inference = false;
+};
+thread_local Modes modes;
 std::atomic<uint64_t> node_count = 0;
 
 // Set while a graph is being destroyed.
@@ -16,9 +21,13 @@ thread_local std::vector<std::shared_ptr<Node>>* doomed_nodes = nullptr;
 
 }  // namespace
 
-bool grad_enabled() { return grad_mode; }
+bool grad_enabled() { return modes.grad && !modes.inference; }
 
-bool set_grad_enabled(bool enabled) { return std::exchange(grad_mode, enabled); }
+bool set_grad_enabled(bool enabled) { return std::exchange(modes.grad, enabled); }
+
+bool inference_enabled() { return modes.inference; }
+
+bool set_inference_enabled(bool enabled) { return std::exchange(modes.inference, enabled); }
 
 Tensor Backward::saved(size_t index) const {
   OF_CHECK(!node_->saved_freed,

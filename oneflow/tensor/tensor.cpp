@@ -1,6 +1,7 @@
 #include "oneflow/tensor/tensor.h"
 
 #include "oneflow/common/meta_device.h"
+#include "oneflow/tensor/inference.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -11,7 +12,9 @@ constexpr int64_t kMaxElements = int64_t{1} << 59;
 Tensor over(vm::StorageRef storage, const Dims& shape, const Dims& strides, DType dtype) {
   const Device device = storage->device;
   uint32_t* version = &storage->version;
-  return Tensor(TensorData{std::move(storage), 0, shape, strides, dtype, device, version, nullptr});
+  Tensor tensor(TensorData{std::move(storage), 0, shape, strides, dtype, device, version, nullptr});
+  tensor->is_inference = inference_enabled();
+  return tensor;
 }
 
 // The tensor's first byte and the one past its last, counted from `start`.
@@ -101,8 +104,10 @@ Tensor blank_like(const Tensor& like, DType dtype) {
 
 Tensor alias(const Tensor& tensor, const Dims& shape, const Dims& strides, int64_t offset) {
   const TensorData& data = tensor.data();
-  return Tensor(TensorData{data.storage, offset, shape, strides, data.dtype, data.device,
-                           data.version, data.own_version});
+  Tensor other(TensorData{data.storage, offset, shape, strides, data.dtype, data.device,
+                          data.version, data.own_version});
+  other->is_inference = tensor->is_inference;
+  return other;
 }
 
 Tensor borrow(void* address, const Dims& shape, const Dims& strides, DType dtype, Device device,

@@ -27,6 +27,7 @@ from oneflow._C import (
     int32,
     int64,
     is_grad_enabled,
+    is_inference_mode_enabled,
     memory_format,
     preserve_format,
     set_default_dtype,
@@ -37,6 +38,7 @@ from oneflow._C import (
 # isort: split
 from oneflow import (
     _C,
+    _aliases,
     _tensor,
     amp,
     autograd,
@@ -48,6 +50,7 @@ from oneflow import (
     optim,
     overrides,
     random,
+    special,
 )
 from oneflow._asarray import asarray
 from oneflow._creation import (
@@ -75,6 +78,16 @@ from oneflow._ops.checks import (
 )
 from oneflow._ops.lists import FUNCTIONS as _list_ops
 from oneflow._printing import set_printoptions
+from oneflow._queries import (
+    can_cast,
+    is_conj,
+    is_inference,
+    is_nonzero,
+    is_same_size,
+    is_signed,
+    is_storage,
+    typename,
+)
 from oneflow._types import (
     BFloat16Tensor,
     BoolTensor,
@@ -88,6 +101,7 @@ from oneflow._types import (
     ShortTensor,
     finfo,
     iinfo,
+    layout,
     strided,
 )
 from oneflow.amp import GradScaler, autocast
@@ -150,6 +164,7 @@ float = float32
 double = float64
 newaxis = None
 globals().update(_list_ops)
+globals().update(_aliases.FUNCTIONS)
 
 _LOADED_ON_DEMAND = (
     *("accelerator", "comm", "distributed", "distributions", "env", "hub", "jit", "mock_torch"),

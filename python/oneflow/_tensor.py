@@ -53,6 +53,23 @@ def mT(self: Tensor) -> Tensor:
 
 
 @_property
+def H(self: Tensor) -> Tensor:
+    """The transpose of a matrix."""
+    if self.ndim not in (0, 2):
+        raise RuntimeError(f"H needs a matrix, but the shape is {list(self.shape)}")
+    return self.T
+
+
+Tensor.mH = Tensor.mT  # type: ignore[attr-defined]
+
+
+@_property
+def real(self: Tensor) -> Tensor:
+    """The tensor itself, since every dtype is real."""
+    return self
+
+
+@_property
 def itemsize(self: Tensor) -> int:
     return self.element_size()
 
@@ -68,7 +85,7 @@ def tensor_layout(self: Tensor) -> layout:
 
 
 # Kinds of tensor and of device that do not exist here, but that programs ask about.
-for _kind in ("sparse", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
+for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
     setattr(Tensor, f"is_{_kind}", property(lambda self: False))
 
 

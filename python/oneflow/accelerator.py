@@ -2,6 +2,7 @@
 
 from oneflow import _C, cuda
 from oneflow.cuda import (
+    current_stream,
     device_count,
     empty_cache,
     is_available,
@@ -9,28 +10,37 @@ from oneflow.cuda import (
     max_memory_reserved,
     memory_allocated,
     memory_reserved,
+    memory_stats,
     reset_peak_memory_stats,
+    set_stream,
     synchronize,
 )
 
 __all__ = [
     "current_accelerator",
+    "current_device_idx",
     "current_device_index",
+    "current_stream",
     "device_count",
     "device_index",
     "empty_cache",
+    "get_memory_info",
     "is_available",
     "max_memory_allocated",
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "memory_stats",
     "reset_peak_memory_stats",
+    "set_device_idx",
     "set_device_index",
+    "set_stream",
     "synchronize",
 ]
 
-current_device_index = cuda.current_device
-set_device_index = cuda.set_device
+get_memory_info = cuda.mem_get_info
+current_device_index = current_device_idx = cuda.current_device
+set_device_index = set_device_idx = cuda.set_device
 device_index = cuda.device
 
 

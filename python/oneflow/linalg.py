@@ -1,4 +1,4 @@
-"""Norms, products and solvers. There are no decompositions."""
+"""Norms, products, solvers and decompositions of real matrices."""
 
 from __future__ import annotations
 
@@ -9,18 +9,53 @@ from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
 from oneflow._ops._forms import with_out, without_autocast
+from oneflow._ops.decompositions import _reflectors as _reflectors
+from oneflow._ops.decompositions import (
+    cholesky,
+    cholesky_ex,
+    det,
+    eigh,
+    eigvalsh,
+    householder_product,
+    matrix_exp,
+    matrix_power,
+    matrix_rank,
+    multi_dot,
+    qr,
+    slogdet,
+    solve_triangular,
+    svd,
+    svdvals,
+)
 from oneflow._ops.solvers import LinAlgError, inv, lstsq, pinv, solve
 
 __all__ = [
     "LinAlgError",
+    "cholesky",
+    "cholesky_ex",
+    "cond",
     "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "householder_product",
     "inv",
     "lstsq",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
     "norm",
     "pinv",
+    "qr",
+    "slogdet",
     "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
     "vecdot",
     "vector_norm",
 ]
@@ -49,11 +84,16 @@ def matrix_norm(
     *,
     dtype: _C.dtype | None = None,
 ) -> Tensor:
-    """The Frobenius norm, or the extreme column (`ord` ±1) or row (±inf) sum of magnitudes."""
-    if ord in (2, -2, "nuc"):
-        raise NotImplementedError(f"matrix_norm: ord={ord!r} needs linalg.svd, which is missing")
-    if A.ndim < 2 or len(dim) != 2 or ord not in ("fro", 1, -1, math.inf, -math.inf):
+    """The Frobenius norm, or the extreme column (`ord` ±1) or row (±inf) sum of magnitudes.
+
+    An `ord` of ±2 gives the extreme singular value, and "nuc" their sum.
+    """
+    if A.ndim < 2 or len(dim) != 2 or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise RuntimeError(f"matrix_norm: no norm {ord!r} over {dim} of {list(A.shape)}")
+    if ord in (2, -2, "nuc"):
+        values = svdvals(A.to(dtype or A.dtype).movedim(tuple(dim), (-2, -1)))
+        result = values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1]
+        return result[..., None, None].movedim((-2, -1), tuple(dim)) if keepdim else result
     if isinstance(ord, str):
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     sums = vector_norm(A, 1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
@@ -90,3 +130,19 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     products = _C._autocast_lower(x) * _C._autocast_lower(y)
     with without_autocast(products):
         return products.sum(dim)
+
+
+@with_out
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """The `p`-norm of each matrix times that of its inverse. The default is the 2-norm."""
+    if p in (None, 2, -2):
+        values = svdvals(A)
+        ratio = values[..., 0] / values[..., -1]
+        return 1 / ratio if p == -2 else ratio
+    assert p is not None
+    return matrix_norm(A, p) * matrix_norm(inv(A), p)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of a diagonal, by default of the last two dimensions."""
+    return A.diagonal(offset, dim1, dim2)

@@ -20,7 +20,16 @@ OPS = [op for op in ROWS if set(op.dtypes) & set(FLOATS)]
 # They have no row in the policy's table, because they look at autocast themselves.
 CAST_FOR_THEMSELVES = {
     *("softmax", "log_softmax", "cross_entropy", "layer_norm", "scaled_dot_product_attention"),
-    *("sum_to_size", "normalize", "einsum", "vecdot"),
+    *(
+        "sum_to_size",
+        "normalize",
+        "einsum",
+        "vecdot",
+        "addbmm",
+        "addr",
+        "matrix_power",
+        "multi_dot",
+    ),
 }
 # Fake tensors skip the matrix products inside these, which autocast lowers. The CPU test has them.
 HIDDEN_PRODUCTS = {"linalg.pinv", "nn.functional.affine_grid"}

@@ -9,6 +9,7 @@
 #include "oneflow/device/cpu/cpu_stream.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/passes/layout.h"
+#include "oneflow/tensor/submitted_work.h"
 #include "oneflow/tensor/timing_event.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/window_pass.h"
@@ -78,6 +79,10 @@ void bind_devices(py::module_& module) {
       .def("query", &TimingEvent::query)
       .def("synchronize", &TimingEvent::synchronize)
       .def("milliseconds_until", &TimingEvent::milliseconds_until);
+  py::class_<SubmittedWork>(module, "SubmittedWork")
+      .def(py::init<Device>())
+      .def("query", &SubmittedWork::query)
+      .def("synchronize", &SubmittedWork::synchronize);
   module.def("_cuda_is_built", [] { return !built_cuda_versions().empty(); });
   module.def("_cuda_device_count", [] { return runtime().cuda_device_count(); });
   module.def("_cuda_is_initialized", [] { return runtime().cuda_is_initialized(); });

@@ -137,7 +137,11 @@ bool get_retains_grad(const Tensor& tensor) { return tensor->retains_grad; }
 std::shared_ptr<Node> get_grad_fn(const Tensor& tensor) { return ops::grad_fn(tensor); }
 Tensor get_grad(const Tensor& tensor) { return tensor->grad; }
 Tensor get_base(const Tensor& tensor) { return tensor->base; }
-uint32_t get_version(const Tensor& tensor) { return *tensor.data().version; }
+
+uint32_t get_version(const Tensor& tensor) {
+  OF_CHECK(!tensor->is_inference, "Inference tensors do not track version counter");
+  return *tensor.data().version;
+}
 
 // Changes made through it are hidden from autograd.
 Tensor get_data(const Tensor& tensor) {
@@ -154,6 +158,7 @@ void set_data(const Tensor& tensor, py::handle value) {
   OF_CHECK(!tensor.requires_grad() || is_floating(source.dtype()),
            "the data of a tensor that requires grad must be floating point, not ", source.dtype());
   tensor->data = source.data();
+  tensor->is_inference = source->is_inference;
   tensor->base = {};
 }
 

@@ -15,6 +15,7 @@ _Op = TypeVar("_Op", bound=Callable[..., Any])
 
 # The Tensor methods that this package adds, for the stub generator.
 METHODS: dict[str, Callable[..., Any]] = {}
+ALIASES: dict[str, str] = {}
 
 
 def _add_method(name: str, function: Callable[..., Any]) -> None:
@@ -99,3 +100,12 @@ def without_autocast(input: Tensor) -> AbstractContextManager[object]:
 
 def as_floating(input: Tensor) -> Tensor:
     return input if input.is_floating_point() else input.to(_C.get_default_dtype())
+
+
+def add_alias(name: str, op: _Op) -> _Op:
+    """Gives the method of `op`, and its in-place form if it has one, a further name."""
+    for ending in ("", "_"):
+        if (form := getattr(Tensor, op.__name__ + ending, None)) is not None:
+            ALIASES[name + ending] = op.__name__ + ending
+            setattr(Tensor, name + ending, form)
+    return op

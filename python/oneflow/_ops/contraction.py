@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import axis_of, method, with_out, without_autocast
+from oneflow._ops._forms import (
+    add_alias,
+    axis_of,
+    method,
+    method_and_in_place,
+    with_out,
+    without_autocast,
+)
 
 # A letter, or a negative number for a dimension under the ellipsis, counted from its end.
 _Label = str | int
@@ -220,3 +227,28 @@ def cdist(
         squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1, True).mT - 2 * (x1 @ x2.mT)
     coincide = squares <= 0
     return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)
+
+
+@method_and_in_place
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """beta * input + alpha * the sum of the products of two batches of matrices."""
+    if batch1.ndim != 3 or batch2.ndim != 3 or batch1.shape[::2] != batch2.shape[:2]:
+        raise RuntimeError(f"addbmm: cannot multiply {list(batch1.shape)} by {list(batch2.shape)}")
+    rows = batch1.transpose(0, 1).flatten(1)
+    return _C.addmm(input, rows, batch2.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@method_and_in_place
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """beta * input + alpha * the outer product of two vectors."""
+    if input.is_cuda:
+        input, vec1, vec2 = map(_C._autocast_lower, (input, vec1, vec2))
+    product = vec1.outer(vec2)
+    start = input.expand(product.shape)
+    return (start * beta if beta else _C.zeros_like(start)).add(product, alpha=alpha)
+
+
+ger = add_alias("ger", _C.outer)
+vdot = add_alias("vdot", _C.dot)

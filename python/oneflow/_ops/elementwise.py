@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import as_floating, method, method_and_in_place, widened, with_out
+from oneflow._ops._forms import (
+    add_alias,
+    as_floating,
+    method,
+    method_and_in_place,
+    method_only,
+    widened,
+    with_out,
+)
 from oneflow.autograd import Function
 
 # From here on, x * x + 1 is x * x in every precision.
 _LARGE = 2.0**28
+# By size in bytes.
+_INTEGERS = {2: _C.int16, 4: _C.int32, 8: _C.int64}
 
 
 @method_and_in_place
@@ -115,7 +125,7 @@ def signbit(input: Tensor) -> Tensor:
     """Whether each element is negative, or -0.0."""
     if not input.is_floating_point():
         return input < 0
-    return input.detach().view({2: _C.int16, 4: _C.int32, 8: _C.int64}[input.itemsize]) < 0
+    return input.detach().view(_INTEGERS[input.itemsize]) < 0
 
 
 @method_and_in_place
@@ -194,3 +204,126 @@ def nanmean(
         raise NotImplementedError(f"nanmean: expected floating point, but got {input.dtype}")
     total = nansum(widened(input), dim, keepdim, dtype=dtype)
     return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype or input.dtype)
+
+
+@method_and_in_place
+def sinc(input: Tensor) -> Tensor:
+    """sin(πx) / (πx), which is 1 at 0."""
+    input = as_floating(input)
+    angle = _C.where(input == 0, 1, widened(input) * math.pi)
+    return _C.where(input == 0, 1, angle.sin() / angle).to(input.dtype)
+
+
+@method
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
+    total = logaddexp(widened(input) * math.log(2), widened(other) * math.log(2))
+    return (total / math.log(2)).to(_C.result_type(input, other))
+
+
+@method_and_in_place
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, 1 above it, and `values` at it."""
+    if input.dtype != values.dtype:
+        raise RuntimeError(f"heaviside: the input is {input.dtype}, but the values {values.dtype}")
+    return _C.where(input == 0, values.detach(), (input > 0).to(input.dtype))
+
+
+@method
+def float_power(input: Tensor, exponent: Tensor | float) -> Tensor:
+    """`pow` in float64."""
+    base, power = (x.double() if isinstance(x, Tensor) else x for x in (input, exponent))
+    return _C.pow(base, power)
+
+
+@method_and_in_place
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """input * 2 ** other."""
+    dtype = as_floating(input.to(_C.result_type(input, other))).dtype
+    # In two factors, each of which float64 holds.
+    half = (other.detach().double() / 2).floor().nan_to_num(0, 0, 0)
+    return (input.double() * half.exp2() * (other - half).exp2()).to(dtype)
+
+
+class MantissaAndExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@method
+def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
+    """A mantissa whose size is in [0.5, 1), and the int32 power of two that it is scaled by."""
+    if not input.is_floating_point():
+        raise RuntimeError(f"frexp: expected floating point, but got {input.dtype}")
+    size = input.detach().double().abs()
+    guess = (size.log2().floor() + 1).nan_to_num(0, 0, 0)
+    # The logarithm of a number just below a power of two rounds up to a whole one.
+    exponent = (guess - ((ldexp(size, -guess) < 0.5) & (size > 0)).double()).int()
+    return MantissaAndExponent(ldexp(input, -exponent), exponent)
+
+
+@method_and_in_place
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """The neighbouring float in the direction of `other`."""
+    dtype = _C.result_type(input, other)
+    if not dtype.is_floating_point:
+        raise NotImplementedError(f"nextafter: expected floating point, but got {dtype}")
+    x, goal = input.detach().to(dtype), other.detach().to(dtype)
+    x = _C.where(x == 0, copysign(x, goal), x)
+    bits = x.view(_INTEGERS[dtype.itemsize])
+    moved = _C.where((goal > x) ^ signbit(x), bits + 1, bits - 1).view(dtype)
+    return _C.where(x.isnan() | goal.isnan(), math.nan, _C.where(x == goal, goal, moved))
+
+
+@method_and_in_place
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor. It waits for its arguments."""
+    if (dtype := _C.result_type(input, other)).is_floating_point or dtype is _C.bool:
+        raise NotImplementedError(f"gcd: expected integers, but got {dtype}")
+    a, b = _C.broadcast_tensors(input.to(dtype).abs(), other.to(dtype).abs())
+    while not (done := b == 0).all():
+        a, b = _C.where(done, a, b), a % b.masked_fill(done, 1)
+    return a.clone()
+
+
+@method_and_in_place
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple. It waits for its arguments."""
+    return (input // gcd(input, other).clamp(min=1) * other).abs()
+
+
+@method
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    if input.dtype is _C.bool:
+        raise RuntimeError("positive: a bool tensor has no sign")
+    return input
+
+
+@method_only
+def conj(input: Tensor) -> Tensor:
+    """The tensor itself, since every dtype is real."""
+    return input
+
+
+@method_only
+def isreal(input: Tensor) -> Tensor:
+    """True throughout, since every dtype is real."""
+    return _C.ones_like(input, dtype=_C.bool)
+
+
+@method
+def angle(input: Tensor) -> Tensor:
+    """π for a negative number, and otherwise 0."""
+    x = as_floating(input)
+    return _C.where(x < 0, math.pi, x.sign().abs() * 0).masked_fill(x.isnan(), math.nan)
+
+
+arccosh = add_alias("arccosh", acosh)
+arcsinh = add_alias("arcsinh", asinh)
+arctanh = add_alias("arctanh", atanh)
+arctan2 = add_alias("arctan2", _C.atan2)
+fix = add_alias("fix", _C.trunc)
+resolve_conj = add_alias("resolve_conj", conj)
+resolve_neg = add_alias("resolve_neg", conj)
+real = conj

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import axis_of, method, method_and_in_place, with_out
+from oneflow._ops._forms import axis_of, method, method_and_in_place, method_only, with_out
 
 
 @method
@@ -244,3 +245,88 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
 
 def _dense(view: Tensor) -> Tensor:
     return view.clone(memory_format=_C.contiguous_format)
+
+
+def _split_evenly(
+    op: str, input: Tensor, cuts: int | Sequence[int], dim: int
+) -> tuple[Tensor, ...]:
+    if isinstance(cuts, int) and (cuts <= 0 or input.shape[dim] % cuts):
+        raise RuntimeError(f"{op}: {input.shape[dim]} slices make no {cuts} equal sections")
+    return tensor_split(input, cuts, dim)
+
+
+@method_only
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the second dimension, or a vector's only one. Sections must be equal."""
+    _need_rank("hsplit", input, 1)
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1))
+
+
+@method_only
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. Sections must be equal."""
+    _need_rank("vsplit", input, 2)
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+@method_only
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along the third dimension. Sections must be equal."""
+    _need_rank("dsplit", input, 3)
+    return _split_evenly("dsplit", input, indices_or_sections, 2)
+
+
+@method
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A copy of what `narrow` gives."""
+    return _dense(input.narrow(dim, start, length))
+
+
+@method_only
+def adjoint(input: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped."""
+    return input.mT
+
+
+@method_only
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A matrix of zeros, with all the elements on a diagonal."""
+    return diag_embed(input.flatten(), offset)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix of zeros, with the given matrices down its diagonal."""
+    if any(t.ndim > 2 for t in tensors):
+        raise RuntimeError("block_diag: a block has more than two dimensions")
+    blocks = [atleast_2d(t) for t in tensors] or [_C.empty(1, 0)]
+    edges = [0, *itertools.accumulate(block.shape[1] for block in blocks)]
+    margins = ((left, edges[-1] - right) for left, right in itertools.pairwise(edges))
+    return _C.cat([_C.pad(block, margin) for block, margin in zip(blocks, margins, strict=True)])
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Every choice of `r` elements of a vector, one in a row."""
+    if input.ndim != 1 or r < 0:
+        raise RuntimeError(f"combinations: cannot choose {r} elements of {list(input.shape)}")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    choices = input.new_tensor(list(choose(range(len(input)), r)), dtype=_C.int64)
+    return input[choices.view(-1, r)] if r else input.new_empty(0)
+
+
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """For each dimension of `shape`, the coordinates of positions that count all its elements."""
+    if indices.is_floating_point() or indices.dtype is _C.bool:
+        raise TypeError(f"unravel_index: expected integers, but got {indices.dtype}")
+    sizes = [shape] if isinstance(shape, int) else list(shape)
+    return tuple(indices.long() // math.prod(sizes[d + 1 :]) % size for d, size in enumerate(sizes))
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The first `N` powers of each element, one element in a row."""
+    if x.ndim != 1 or (N or 0) < 0:
+        raise RuntimeError(f"vander: cannot take {N} powers of {list(x.shape)}")
+    powers = x[:, None] ** _C.arange(len(x) if N is None else N, device=x.device)
+    return powers if increasing else powers.flip(1)
+
+
+row_stack = _C.vstack

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._creation import tensor
 from oneflow._ops._forms import with_out, without_autocast
 from oneflow._types import finfo
 from oneflow.autograd import Function
@@ -17,7 +16,7 @@ class LinAlgError(RuntimeError):
     """A matrix is singular, or its decomposition did not converge."""
 
 
-def _on_host(name: str, *operands: Tensor, **options: Any) -> Tensor:
+def _on_host(name: str, *operands: Tensor, **options: Any) -> Any:
     import numpy as np
 
     function: Callable[..., Any] = getattr(np.linalg, name)
@@ -25,7 +24,12 @@ def _on_host(name: str, *operands: Tensor, **options: Any) -> Tensor:
         result = function(*(t.detach().to("cpu", copy=True).numpy() for t in operands), **options)
     except np.linalg.LinAlgError as error:
         raise LinAlgError(f"linalg.{name}: {str(error).lower()}") from None
-    return tensor(result, dtype=operands[0].dtype, device=operands[0].device)
+    like = operands[0]
+    return (
+        tuple(map(like.new_tensor, result))
+        if isinstance(result, tuple)
+        else like.new_tensor(result)
+    )
 
 
 def _check(op: str, A: Tensor, *, square: bool) -> None:
@@ -55,7 +59,7 @@ def _as_columns(op: str, A: Tensor, B: Tensor) -> tuple[Tensor, bool]:
 class _Solve(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
-        X = _on_host("solve", A, B)
+        X: Tensor = _on_host("solve", A, B)
         ctx.save_for_backward(A, X)
         return X
 
@@ -88,7 +92,7 @@ def inv(A: Tensor) -> Tensor:
 class _PseudoInverse(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor, cutoff: Tensor, hermitian: bool) -> Tensor:
-        P = _on_host("pinv", A, cutoff, hermitian=hermitian)
+        P: Tensor = _on_host("pinv", A, cutoff, hermitian=hermitian)
         ctx.save_for_backward(A, P)
         return P
 

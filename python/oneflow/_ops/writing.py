@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops._forms import add_in_place_form, axis_of, method, method_and_in_place, method_only
+from oneflow.storage import UntypedStorage
 
 _EXTREMES = {"amax": True, "amin": False}
 
@@ -107,3 +111,90 @@ def fill_diagonal_(input: Tensor, fill_value: float, wrap: bool = False) -> Tens
 
 for _native in (_C.addmm, _C.addmv, _C.baddbmm, _C.cumprod, _C.cumsum):
     add_in_place_form(_native)
+
+
+@method
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """A copy with `src` in place of a diagonal."""
+    result = input.clone()
+    return _with_part_replaced("diagonal_scatter", result, result.diagonal(offset, dim1, dim2), src)
+
+
+@method_and_in_place
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Writes or adds `source` at positions that count all the elements."""
+    if index.numel() != source.numel():
+        raise IndexError(f"put: {source.numel()} elements for {index.numel()} positions")
+    return (
+        input.flatten()
+        .index_put((index.flatten(),), source.flatten(), accumulate)
+        .view(input.shape)
+    )
+
+
+@method_and_in_place
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """As `index_add`, but slices that meet are reduced by prod, mean, amax or amin."""
+    if reduce == "sum" or index.numel() != source.size(dim):
+        raise RuntimeError(
+            f"index_reduce: no {reduce} of {list(source.shape)} by {list(index.shape)}"
+        )
+    shape = [1] * input.ndim
+    shape[dim] = -1
+    places = index.long().view(shape).expand(source.shape)
+    return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
+
+
+def fill(input: Tensor, value: Tensor | float) -> Tensor:
+    """A copy in which every element is `value`."""
+    return input.clone().fill_(value)
+
+
+@method_only
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    """`resize_` to another tensor's shape."""
+    return input.resize_(the_template.shape)
+
+
+@method_only
+def set_(
+    input: Tensor,
+    source: Any = None,
+    storage_offset: int | None = None,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Makes it share the memory of a tensor or a storage. With neither, makes it empty."""
+    if input.requires_grad and _C.is_grad_enabled():
+        raise RuntimeError("set_: the tensor requires grad. Do it under no_grad()")
+    if isinstance(source, UntypedStorage):
+        source = source._bytes[: len(source) - len(source) % input.itemsize].view(input.dtype)
+    data = input.new_empty(0) if source is None else source.detach()
+    if (data.dtype, data.device) != (input.dtype, input.device):
+        raise RuntimeError(f"set_: the source is not {input.dtype} on {input.device}")
+    if size is not None:
+        steps = _C.empty(size, device="meta").stride() if stride is None else stride
+        data = data.as_strided(size, steps, data.storage_offset() + (storage_offset or 0))
+    input.data = data
+    return input
+
+
+@method_only
+def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replaces each element of a CPU tensor by a Python function of it."""
+    if not input.is_cpu:
+        raise TypeError(f"apply_: the tensor must be on the CPU, not on {input.device}")
+    if input.requires_grad:
+        raise RuntimeError("apply_: the tensor requires grad. Use detach()")
+    values = input.new_tensor([callable(value) for value in input.flatten().tolist()])
+    return input.copy_(values.view(input.shape))

@@ -5,26 +5,18 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from oneflow._C import _set_grad_enabled
+from oneflow._C import _set_grad_enabled, _set_inference_enabled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _call_in_mode(enabled: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    previous = _set_grad_enabled(enabled)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        _set_grad_enabled(previous)
-
-
-def _resume_in_mode(enabled: bool, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _resume_in_mode(mode: "_GradMode", steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     """Passes everything through to a generator, whose own code alone runs in the mode."""
     resume: Callable[[Any], Any] = steps.send
     message: Any = None
     while True:
         try:
-            value = _call_in_mode(enabled, resume, message)
+            value = mode._call(resume, message)
         except StopIteration as end:
             return end.value
         try:
@@ -47,14 +39,20 @@ class _GradMode:
     def __exit__(self, *error: object) -> None:
         _set_grad_enabled(self._previous.pop())
 
-    def __call__(self, function: _Function) -> _Function:
-        enabled = self._enabled
+    def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # It keeps no state in `self`, because several threads may be inside a decorated function.
+        previous = _set_grad_enabled(self._enabled)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _set_grad_enabled(previous)
 
+    def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            return _call_in_mode(enabled, function, *args, **kwargs)
+            return self._call(function, *args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
-            return (yield from _resume_in_mode(enabled, function(*args, **kwargs)))
+            return (yield from _resume_in_mode(self, function(*args, **kwargs)))
 
         wrapper = generate if inspect.isgeneratorfunction(function) else call
         return cast(_Function, functools.wraps(function)(wrapper))
@@ -80,14 +78,35 @@ class enable_grad(_FixedMode):
 
 
 class inference_mode(_FixedMode):
-    """As `no_grad`, or as `enable_grad` if `mode` is False. Its results are ordinary tensors."""
+    """As `no_grad`, and `enable_grad` does not undo it. A `mode` of False undoes both.
+
+    Tensors made in it are inference tensors. Outside it they can be read and cloned, but not
+    changed in place or saved for backward.
+    """
 
     def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
         return super().__new__(cls, mode if callable(mode) else None)
 
     def __init__(self, mode: bool | Callable[..., Any] = True) -> None:
         super().__init__()
+        self.mode = bool(mode)
         self._enabled = not mode
+        self._previous_inference: list[bool] = []
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._previous_inference.append(_set_inference_enabled(self.mode))
+
+    def __exit__(self, *error: object) -> None:
+        _set_inference_enabled(self._previous_inference.pop())
+        super().__exit__()
+
+    def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        previous = _set_inference_enabled(self.mode)
+        try:
+            return super()._call(function, *args, **kwargs)
+        finally:
+            _set_inference_enabled(previous)
 
 
 class set_grad_enabled(_GradMode):

@@ -33,6 +33,11 @@ def current_device() -> int:
     return _C._cuda_current_device()
 
 
+def index_of(gpu: DeviceLike) -> int:
+    index = as_gpu(gpu).index
+    return current_device() if index is None else index
+
+
 def set_device(device: _C.device | str | int) -> None:
     """Chooses the GPU that "cuda" means on this thread. A negative index changes nothing."""
     if not (isinstance(device, int) and device < 0):
@@ -53,6 +58,18 @@ class device:
 
     def __exit__(self, *error: object) -> None:
         set_device(self._previous)
+
+
+class device_of(device):
+    """As `device`, for the GPU that a tensor is on. A tensor on the CPU changes nothing."""
+
+    def __init__(self, obj: _C.Tensor) -> None:
+        super().__init__(obj.device if obj.is_cuda else None)
+
+
+def init() -> None:
+    """Starts the current GPU, which the first op on it would do anyway."""
+    _C.empty(1, device="cuda")
 
 
 def synchronize(device: DeviceLike = None) -> None:
@@ -79,3 +96,8 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Whether the current GPU computes in bfloat16. Those before Ampere only emulate it."""
     return is_available() and (including_emulation or get_device_capability()[0] >= 8)
+
+
+def is_tf32_supported() -> bool:
+    """Whether the current GPU has TF32, as those from Ampere on do."""
+    return is_bf16_supported(including_emulation=False)

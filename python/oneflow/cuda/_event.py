@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from oneflow import _C
-from oneflow.cuda._devices import device
+from oneflow.cuda._devices import current_device, device
 
 if TYPE_CHECKING:
     from oneflow.cuda._stream import Stream
@@ -16,6 +16,7 @@ class Event:
     """
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        self.device: _C.device | None = None
         self._enable_timing = enable_timing
         self._event = _C.TimingEvent()
 
@@ -23,9 +24,14 @@ class Event:
         """Moves the event to the end of the work submitted so far."""
         with device(None if stream is None else stream.device):
             self._event.record()
+            self.device = _C.device("cuda", current_device())
+        if stream is not None:
+            self.wait(stream)
 
     def wait(self, stream: "Stream | None" = None) -> None:
         """Later work comes after what preceded the event, which the VM sees to unasked."""
+        if stream is not None:
+            stream.wait_event(self)
 
     def query(self) -> bool:
         """Whether the work before the event has finished."""

@@ -36,3 +36,30 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
 def empty_cache() -> None:
     """Gives cached memory back to the system: that of every GPU, pinned memory and host memory."""
     _C._empty_caches()
+
+
+def memory_stats(device: DeviceLike = None) -> dict[str, int]:
+    """The four figures above, under PyTorch's keys such as "allocated_bytes.all.peak"."""
+    kinds = {"allocated": "allocated", "active": "allocated", "reserved": "reserved"}
+    return {
+        f"{name}_bytes.all.{moment}": _stats(device, prefix + figure)
+        for name, figure in kinds.items()
+        for moment, prefix in (("current", ""), ("peak", "peak_"))
+    }
+
+
+def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
+    """`memory_stats` as a table, which is short either way."""
+    return "\n".join(
+        f"{key:28}{size / 2**20:12.1f} MiB" for key, size in memory_stats(device).items()
+    )
+
+
+def ipc_collect() -> None:
+    """There is nothing to free: GPU memory is never shared with other processes."""
+
+
+# Older names.
+memory_cached = memory_reserved
+max_memory_cached = max_memory_reserved
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats

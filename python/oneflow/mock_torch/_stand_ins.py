@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 import oneflow
 from oneflow import compiler, overrides
-from oneflow.distributions._families import sample_dirichlet
 from oneflow.mock_torch import _dtypes, _library
 from oneflow.mock_torch._version import VERSION, TorchVersion
 from oneflow.serialization import _tensors
@@ -70,7 +69,6 @@ MODULES: dict[str, dict[str, Any]] = {
         "__version__": VERSION,
         "__all__": [name for name in vars(oneflow) if not name.startswith("_")],
         "finfo": _dtypes.finfo,
-        "_sample_dirichlet": sample_dirichlet,
         **_dtypes.ABSENT,
     },
     "torch._C": {

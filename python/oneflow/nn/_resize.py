@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.autograd import inference_mode
 
 _NEAREST = ("nearest", "nearest-exact")
 _SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -69,6 +70,7 @@ def _antialiased_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @functools.lru_cache(maxsize=256)
+@inference_mode(False)
 def _taps(axis: _Axis, dtype: _C.dtype, device: _C.device) -> tuple[Tensor, Tensor | None]:
     """Which slices each output takes, and with what weights, both as (tap, output)."""
     rule = _antialiased_taps if axis.antialias else _fixed_taps
@@ -171,3 +173,24 @@ def format_of(input: Tensor) -> _C.memory_format:
         if input.is_contiguous(memory_format=channels_last):
             return channels_last
     return _C.contiguous_format
+
+
+def upsample(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """An older name for `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """`interpolate` in the mode "nearest"."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """`interpolate` in the mode "bilinear", with aligned corners."""
+    return interpolate(input, size, scale_factor, "bilinear", True)

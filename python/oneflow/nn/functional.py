@@ -115,7 +115,7 @@ from oneflow.nn._pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from oneflow.nn._resize import interpolate
+from oneflow.nn._resize import interpolate, upsample, upsample_bilinear, upsample_nearest
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -232,4 +232,7 @@ __all__ = [
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
     "unfold",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
 ]

@@ -220,3 +220,17 @@ def sparse_(
     dropped = keys.argsort(dim=0) < math.ceil(sparsity * tensor.shape[0])
     normal_(tensor, 0.0, std, generator).detach().masked_fill_(dropped, 0)
     return tensor
+
+
+# The names before the underscore was added.
+constant = constant_
+dirac = dirac_
+eye = eye_
+kaiming_normal = kaiming_normal_
+kaiming_uniform = kaiming_uniform_
+normal = normal_
+orthogonal = orthogonal_
+sparse = sparse_
+uniform = uniform_
+xavier_normal = xavier_normal_
+xavier_uniform = xavier_uniform_

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._printing import format_tensor
-from oneflow.overrides import _disabled_torch_function_impl
+from oneflow.overrides import _disabled_torch_function_impl, _note_subclass
 
 
 def _wrap(cls: type[Any], data: Tensor | None, requires_grad: bool) -> Any:
@@ -54,3 +54,89 @@ class Buffer(Tensor):
 
     def __repr__(self) -> str:
         return format_tensor(self, "tensor")
+
+
+# What a tensor that has no shape yet can do.
+_SHAPELESS_OPS = """bfloat16 cpu cuda detach double float get_device half is_floating_point
+    requires_grad_ to"""
+
+
+class UninitializedTensorMixin(Tensor):
+    """A tensor with a dtype and a device, which gets its shape from `materialize`."""
+
+    cls_to_become: type[Tensor]
+    __torch_function__: Any = staticmethod(_disabled_torch_function_impl)
+
+    @classmethod
+    def _make(cls, requires_grad: bool, device: Any, dtype: _C.dtype | None) -> Self:
+        if not cls._overrides_ops:
+            # Only now, because from here on every op has to look for such tensors.
+            cls.__torch_function__ = classmethod(_refuse_until_materialized)
+            _note_subclass(cls)
+        return Tensor._make_subclass(cls, _C.empty(0, device=device, dtype=dtype), requires_grad)
+
+    def materialize(self, shape: Any, device: Any = None, dtype: _C.dtype | None = None) -> None:
+        """Turns this very object into an ordinary, uninitialised tensor of that shape."""
+        device = self.device if device is None else device
+        self.data = _C.empty(shape, device=device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+
+    @property
+    def shape(self) -> _C.Size:  # type: ignore[override]
+        raise RuntimeError(f"an {type(self).__name__} has no shape. Call its module first")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.device, self.dtype)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        return self._make(self.requires_grad, self.device, self.dtype)
+
+
+def _refuse_until_materialized(
+    cls: type[UninitializedTensorMixin], func: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    if func.__name__ not in _SHAPELESS_OPS.split():
+        raise ValueError(
+            f"{func.__name__}: an {cls.__name__} has no values. Call its module once first"
+        )
+    result = _disabled_torch_function_impl(func, types, args, kwargs)
+    if type(result) is not Tensor:
+        return result
+    return cls._make(False, result.device, result.dtype)
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter of a lazy module, before its first call."""
+
+    cls_to_become = Parameter
+
+    def __new__(
+        cls, requires_grad: bool = True, device: Any = None, dtype: _C.dtype | None = None
+    ) -> Self:
+        return cls._make(requires_grad, device, dtype)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A buffer of a lazy module, before its first call."""
+
+    cls_to_become = Buffer
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: _C.dtype | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        buffer = cls._make(requires_grad, device, dtype)
+        if not persistent:
+            buffer.persistent = False
+        return buffer
+
+
+def is_lazy(param: object) -> TypeGuard[UninitializedTensorMixin]:
+    """Whether it is a parameter or a buffer that has no shape yet."""
+    return isinstance(param, UninitializedTensorMixin)

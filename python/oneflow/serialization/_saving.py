@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.nn.modules._members import Members
-from oneflow.nn.parameter import Buffer, Parameter
+from oneflow.nn.parameter import Buffer, Parameter, is_lazy
 from oneflow.serialization import _names as names
 from oneflow.serialization._zip_writer import ALIGNMENT, ZipWriter
 
@@ -65,6 +65,8 @@ class _Pickler(pickle._Pickler):
         return "storage", _Global(kind), obj.key, str(obj.data.device), count
 
     def reducer_override(self, obj: Any) -> Any:
+        if is_lazy(obj):
+            return NotImplemented
         if isinstance(obj, Parameter):
             return self._reduce_parameter(obj)
         if isinstance(obj, Tensor):

@@ -84,7 +84,8 @@ def checkpoint(
             return function(*args, **kwargs)
 
     inputs = _tensors_in((args, kwargs))
-    versions = [tensor._version for tensor in inputs]
+    changeable = [tensor for tensor in inputs if not tensor.is_inference()]
+    versions = [tensor._version for tensor in changeable]
     circumstances = _Circumstances(inputs, preserve_rng_state)
     results = []
 
@@ -94,7 +95,7 @@ def checkpoint(
         return _tensors_in(results)
 
     def again() -> list[Tensor]:
-        if versions != [tensor._version for tensor in inputs]:
+        if versions != [tensor._version for tensor in changeable]:
             raise RuntimeError(
                 "checkpoint: an input has been modified by an inplace operation, so the function "
                 "cannot be run again"

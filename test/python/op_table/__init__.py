@@ -12,6 +12,7 @@ from . import (
     layers,
     pointwise,
     products,
+    rare,
     reductions,
     shapes,
 )
@@ -26,6 +27,7 @@ FAMILIES = (
     layers,
     attention,
     compositions,
+    rare,
     images,
 )
 ROWS = [row for family in FAMILIES for row in family.ROWS]

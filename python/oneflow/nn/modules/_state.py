@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oneflow._C import Tensor
 from oneflow.autograd import no_grad
-from oneflow.nn.parameter import Parameter
+from oneflow.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from oneflow.nn.modules.module import Module
@@ -36,6 +36,8 @@ def load_tensor(module: Module, name: str, key: str, value: object, assign: bool
     current = getattr(module, name)
     if not isinstance(value, Tensor):
         return f'"{key}" must be a Tensor, but the state dict holds a {type(value).__name__}'
+    if is_lazy(value):
+        return None if is_lazy(current) else f'"{key}" is uninitialized in the state dict'
     # Early PyTorch had no 0-dim tensors and saved scalars with shape [1].
     if current.dim() == 0 and tuple(value.shape) == (1,):
         value = value[0]

@@ -310,6 +310,15 @@ class Softmax(_AlongDim):
         return F.softmax(input, self._dim_for(input))
 
 
+class Softmax2d(Module):
+    """The softmax over the channels of (N, C, H, W) or (C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: expected 3D or 4D input, but got {list(input.shape)}")
+        return F.softmax(input, -3)
+
+
 class Softmin(_AlongDim):
     """The softmax of -x along `dim`."""
 

@@ -76,3 +76,7 @@ def clip_grad_value_(
     """Clamps every gradient element to [-clip_value, clip_value]."""
     _, grads = _C.with_grads(_as_list(parameters))
     _C.clamp_many(grads, -float(clip_value), float(clip_value))
+
+
+# The name before the underscore was added.
+clip_grad_norm = clip_grad_norm_

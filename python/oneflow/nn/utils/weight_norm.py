@@ -14,6 +14,15 @@ if TYPE_CHECKING:
 _M = TypeVar("_M", bound="Module")
 
 
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
+    """The norm of each slice along `dim`, shaped to broadcast. With -1, that of the whole."""
+    if dim == -1:
+        return v.norm(pow)
+    shape = [1] * v.ndim
+    shape[dim] = v.shape[dim]
+    return v.transpose(0, dim).reshape(shape[dim], -1).norm(pow, 1).reshape(shape)
+
+
 class WeightNorm(DerivedWeight):
     _sources = ("_g", "_v")
 
@@ -22,11 +31,7 @@ class WeightNorm(DerivedWeight):
         self.dim = -1 if dim is None else dim
 
     def length(self, v: Tensor) -> Tensor:
-        if self.dim == -1:
-            return v.norm()
-        shape = [1] * v.ndim
-        shape[self.dim] = v.shape[self.dim]
-        return v.transpose(0, self.dim).reshape(shape[self.dim], -1).norm(2, 1).reshape(shape)
+        return norm_except_dim(v, 2, self.dim)
 
     def compute_weight(self, module: Module) -> Tensor:
         g: Tensor = getattr(module, f"{self.name}_g")

@@ -1,0 +1,36 @@
+"""The methods and the functions of `nn.functional` that are also functions of the package."""
+
+from collections.abc import Callable
+from typing import Any
+
+from oneflow import _ops  # noqa: F401 (it adds some of the methods)
+from oneflow._C import Tensor
+from oneflow.nn import functional
+from oneflow.nn.utils.weight_norm import norm_except_dim
+
+_IN_PLACE = """abs acos acosh addmv arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan
+    atanh ceil clamp clamp_max clamp_min clip cos cosh deg2rad detach erf erfc exp exp2 expm1 fill
+    fix floor frac gcd i0 index_put lcm ldexp log log10 log1p log2 logit nan_to_num neg negative
+    rad2deg reciprocal resize_as round rsqrt sigmoid sin sinc sinh sqrt square tan tanh trunc
+    xlogy zero"""
+
+# Those that take the same arguments in both places.
+_LAYERS = """adaptive_avg_pool1d avg_pool1d bilinear celu celu_ cosine_similarity group_norm
+    hardshrink max_pool3d pairwise_distance pdist prelu selu selu_ threshold threshold_"""
+
+
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.dropout`."""
+    return functional.dropout(input, p, train)
+
+
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1) -> Tensor:
+    """`nn.functional.embedding`, with the table first. A `padding_idx` of -1 is none."""
+    return functional.embedding(indices, weight, None if padding_idx == -1 else padding_idx)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"{name}_": getattr(Tensor, f"{name}_") for name in _IN_PLACE.split()},
+    **{name: getattr(functional, name) for name in _LAYERS.split()},
+    **{f.__name__: f for f in (dropout, embedding, norm_except_dim, Tensor.get_device)},
+}

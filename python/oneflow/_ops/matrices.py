@@ -1,0 +1,94 @@
+"""The older spellings of `linalg`'s functions, which are also methods."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from oneflow._C import Tensor
+from oneflow._ops import decompositions, solvers
+from oneflow._ops._forms import method, method_only
+
+
+@method
+def inverse(input: Tensor) -> Tensor:
+    """`linalg.inv`."""
+    return solvers.inv(input)
+
+
+@method_only
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`."""
+    return solvers.pinv(input, rcond)
+
+
+@method_only
+def det(input: Tensor) -> Tensor:
+    """`linalg.det`."""
+    return decompositions.det(input)
+
+
+@method
+def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
+    """`linalg.slogdet`."""
+    return decompositions.slogdet(input)
+
+
+@method_only
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant, which is NaN for a negative one."""
+    sign, logarithm = decompositions.slogdet(input)
+    return logarithm.masked_fill(sign < 0, math.nan)
+
+
+@method
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """`linalg.matrix_power`."""
+    return decompositions.matrix_power(input, n)
+
+
+@method_only
+def matrix_exp(input: Tensor) -> Tensor:
+    """`linalg.matrix_exp`."""
+    return decompositions.matrix_exp(input)
+
+
+@method
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """`linalg.cholesky`."""
+    return decompositions.cholesky(input, upper=upper)
+
+
+@method
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solves for the right-hand sides `input`, given the matrix's Cholesky factor `input2`."""
+    L = input2.mT if upper else input2
+    half = decompositions.solve_triangular(L, input, upper=False)
+    return decompositions.solve_triangular(L.mT, half, upper=True)
+
+
+@method
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, given its Cholesky factor."""
+    return cholesky_solve(decompositions._identity(input), input, upper)
+
+
+@method
+def qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
+    """`linalg.qr`, reduced if `some`."""
+    return decompositions.qr(input, "reduced" if some else "complete")
+
+
+class SingularTriple(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+@method
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """`linalg.svd`, reduced if `some`, with V and not its transpose. Uncomputed vectors are 0."""
+    U, S, Vh = decompositions.svd(input, not (some and compute_uv))
+    if not compute_uv:
+        U, Vh = U.new_zeros(U.shape), Vh.new_zeros(Vh.shape)
+    return SingularTriple(U, S, Vh.mT)
