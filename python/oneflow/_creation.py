@@ -97,15 +97,26 @@ def frombuffer(
     return made.view(dtype).detach().requires_grad_(requires_grad)
 
 
-def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of another framework's array, or of a DLPack capsule."""
-    if not hasattr(ext_tensor, "__dlpack__"):
-        return _C._from_dlpack(ext_tensor)
+def _capsule_of(array: Any) -> Any:
     # Our streams wait for CUDA's legacy default stream, so the producer need only order that one.
-    on_gpu = ext_tensor.__dlpack_device__()[0] == DLPACK_CUDA
+    on_gpu = array.__dlpack_device__()[0] == DLPACK_CUDA
     stream = {"stream": _LEGACY_DEFAULT_STREAM} if on_gpu else {}
     try:
-        capsule = ext_tensor.__dlpack__(max_version=(1, 0), **stream)
+        return array.__dlpack__(max_version=(1, 0), **stream)
     except TypeError:
-        capsule = ext_tensor.__dlpack__(**stream)
-    return _C._from_dlpack(capsule)
+        return array.__dlpack__(**stream)
+
+
+def from_dlpack(
+    ext_tensor: Any, *, device: _C.device | str | int | None = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor that shares the memory of another framework's array, or of a DLPack capsule.
+
+    With `copy=None` it is a copy only if the array is read-only or is not on `device`.
+    """
+    capsule = _capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor
+    shared = _C._from_dlpack(capsule, copy is not False)
+    result = shared.to(device, copy=bool(copy))
+    if copy is False and result is not shared:
+        raise ValueError(f"from_dlpack: moving from {shared.device} to {device} needs a copy")
+    return result

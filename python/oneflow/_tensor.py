@@ -241,7 +241,17 @@ def __dlpack__(
         exported = self.cpu() if dl_device[0] == DLPACK_CPU else self.cuda(dl_device[1])
     elif copy:
         exported = self.clone()
-    return _C._to_dlpack(exported, max_version is not None and max_version[0] >= 1)
+    _check_dlpack_stream(stream, exported.is_cuda)
+    versioned = max_version is not None and max_version[0] >= 1
+    return _C._to_dlpack(exported, versioned, exported is not self)
+
+
+def _check_dlpack_stream(stream: object, on_gpu: bool) -> None:
+    if stream is not None and not isinstance(stream, int):
+        raise TypeError(f"__dlpack__: stream must be an int or None, not {type(stream).__name__}")
+    if stream not in (None, -1) and not (on_gpu and isinstance(stream, int) and stream > 0):
+        place = "a GPU" if on_gpu else "the CPU"
+        raise ValueError(f"__dlpack__: {stream} is not a stream of {place}")
 
 
 def _over_bytes(

@@ -1,5 +1,6 @@
 """Sharing memory through NumPy and DLPack."""
 
+import ctypes
 import gc
 import operator
 import weakref
@@ -169,3 +170,41 @@ def test_a_capsule_is_used_once_and_a_copy_can_be_asked_for():
     assert tensor.tolist() == [2, 2, 2]
     with pytest.raises(TypeError, match="no dtype"):
         flow.from_dlpack(np.ones(2, np.complex64))
+
+
+def test_a_capsule_says_whether_it_is_a_copy_and_an_empty_one_has_no_address():
+    def flags_and_address(tensor, **options):
+        capsule = tensor.__dlpack__(max_version=(1, 0), **options)
+        get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        # They follow the version, the context and the deleter.
+        return (ctypes.c_uint64 * 5).from_address(get(capsule, b"dltensor_versioned"))[3:]
+
+    tensor = flow.ones(4)
+    assert flags_and_address(tensor) == [0, tensor.data_ptr()]
+    assert flags_and_address(tensor, copy=True)[0] == 2
+    assert flags_and_address(tensor[2:2]) == [0, 0]
+
+
+def test_from_dlpack_copies_as_it_is_told():
+    array = np.zeros(2)
+    for copy in (None, False, True):
+        flow.from_dlpack(array, device="cpu", copy=copy).add_(1)
+    assert array.tolist() == [2, 2]
+    with pytest.raises(ValueError, match="needs a copy"):
+        flow.from_dlpack(array, device="meta", copy=False)
+    array.flags.writeable = False
+    with pytest.raises(BufferError, match="read-only"):
+        flow.from_dlpack(array, copy=False)
+    assert flow.from_dlpack(np.arange(6).reshape(2, 3)[::-1][:1]).tolist() == [[3, 4, 5]]
+
+
+def test_an_export_refuses_a_stream_that_its_device_cannot_have(device):
+    tensor = flow.ones(2, device=device)
+    tensor.__dlpack__(stream=-1)
+    for stream in (0, -2, *([1] if device == "cpu" else [])):
+        with pytest.raises(ValueError, match="not a stream"):
+            tensor.__dlpack__(stream=stream)
+    with pytest.raises(TypeError, match="must be an int"):
+        tensor.__dlpack__(stream="default")

@@ -26,11 +26,11 @@ constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned
 
 template <class Managed>
 struct Export {
-  explicit Export(const Tensor& tensor)
+  Export(const Tensor& tensor, bool copied)
       : lease(tensor), shape(tensor.shape()), strides(tensor.strides()) {
     const Device device = tensor.device();
     DLTensor& described = managed.dl_tensor;
-    described.data = lease.address();
+    described.data = tensor.numel() != 0 ? lease.address() : nullptr;
     described.device = device.is_cpu() ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device.index};
     described.ndim = shape.size();
     described.dtype = {kTypeCodes[static_cast<size_t>(tensor.dtype())],
@@ -39,7 +39,10 @@ struct Export {
     described.strides = strides.begin();
     managed.manager_ctx = this;
     managed.deleter = destroy;
-    if constexpr (kVersioned<Managed>) managed.version = {1, 0};
+    if constexpr (kVersioned<Managed>) {
+      managed.version = {1, 0};
+      managed.flags = copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0;
+    }
   }
 
   // The consumer may call this from any thread, even after Python has ended.
@@ -57,8 +60,8 @@ struct Export {
 };
 
 template <class Managed>
-py::object to_capsule(const Tensor& tensor) {
-  auto exported = std::make_unique<Export<Managed>>(tensor);
+py::object to_capsule(const Tensor& tensor, bool copied) {
+  auto exported = std::make_unique<Export<Managed>>(tensor, copied);
   const auto destroy_if_unused = [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, kFreshName<Managed>) == 0) return;
     Export<Managed>::destroy(
@@ -86,7 +89,7 @@ Device device_from(DLDevice device) {
 }
 
 template <class Managed>
-Tensor from_capsule(py::handle capsule) {
+Tensor from_capsule(py::handle capsule, bool may_copy) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kFreshName<Managed>));
   bool read_only = false;
   if constexpr (kVersioned<Managed>) {
@@ -94,13 +97,18 @@ Tensor from_capsule(py::handle capsule) {
              " is not supported");
     read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
+  if (read_only && !may_copy)
+    throw py::buffer_error("from_dlpack: a read-only array has to be copied, but copy=False");
   const DLTensor& described = managed->dl_tensor;
   const DType dtype = dtype_from(described.dtype);
   const Device device = device_from(described.device);
   const Dims shape(described.shape, described.shape + described.ndim);
-  const Dims strides = described.strides != nullptr
-                           ? Dims(described.strides, described.strides + described.ndim)
-                           : contiguous_strides(shape);
+  Dims strides = contiguous_strides(shape);
+  // A stride that no index multiplies may be anything.
+  for (int axis = 0; described.strides != nullptr && axis < shape.size(); ++axis) {
+    const bool is_used = shape[axis] > 1 && shape.product() != 0;
+    if (is_used || described.strides[axis] >= 0) strides[axis] = described.strides[axis];
+  }
   char* address = static_cast<char*>(described.data) + described.byte_offset;
   OF_CHECK_AS(
       kValue,
@@ -120,19 +128,19 @@ Tensor from_capsule(py::handle capsule) {
 }  // namespace
 
 void bind_dlpack(py::module_& module) {
-  module.def("_to_dlpack", [](const Tensor& tensor, bool versioned) {
+  module.def("_to_dlpack", [](const Tensor& tensor, bool versioned, bool copied) {
     return op_body("to_dlpack", [&] {
-      return versioned ? to_capsule<DLManagedTensorVersioned>(tensor)
-                       : to_capsule<DLManagedTensor>(tensor);
+      return versioned ? to_capsule<DLManagedTensorVersioned>(tensor, copied)
+                       : to_capsule<DLManagedTensor>(tensor, copied);
     });
   });
-  module.def("_from_dlpack", [](py::handle capsule) {
+  module.def("_from_dlpack", [](py::handle capsule, bool may_copy) {
     return op_body("from_dlpack", [&] {
       if (PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensor>) != 0)
-        return from_capsule<DLManagedTensor>(capsule);
+        return from_capsule<DLManagedTensor>(capsule, may_copy);
       OF_CHECK(PyCapsule_IsValid(capsule.ptr(), kFreshName<DLManagedTensorVersioned>) != 0,
                "expected a DLPack capsule that has not been used yet");
-      return from_capsule<DLManagedTensorVersioned>(capsule);
+      return from_capsule<DLManagedTensorVersioned>(capsule, may_copy);
     });
   });
 }

@@ -10,4 +10,4 @@ __all__ = ["from_dlpack", "to_dlpack"]
 
 def to_dlpack(tensor: _C.Tensor) -> Any:
     """A capsule that shares the tensor's memory. It can be consumed once."""
-    return _C._to_dlpack(tensor, False)
+    return _C._to_dlpack(tensor, False, False)
