@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <thread>
+#include <utility>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/kernels/index.h"
@@ -13,6 +14,13 @@ namespace oneflow::comm {
 namespace {
 
 using Clock = Mesh::Clock;
+
+// NCCL asks every rank to launch on its communicators in one order, or a kernel that waits for its
+// peers can block the launch of one that they wait for. So a GPU's collectives launch in the order
+// of the program's calls, though each group has its own thread. The wait is limited, so that a
+// group that is stuck, or ranks that disagree about the order, hold up the others only briefly.
+constexpr auto kLaunchOrderPatience = std::chrono::seconds(1);
+vm::Position latest_gpu_collective;  // for the submitting side
 
 // The streams of retired links. Only the submitting side uses them.
 std::vector<vm::Worker*>& spare_workers() {
@@ -65,8 +73,11 @@ Link::Link(vm::Worker& worker, std::shared_ptr<Group> group, const Channel& chan
 }
 
 void Link::expect(uint64_t sequence, Call call) {
+  vm::Position after;
+  if (worker().stream().is_async() && &channel_ == &group_->collectives())
+    after = std::exchange(latest_gpu_collective, {&worker(), worker().submitted() + 1});
   const std::lock_guard guard(mutex_);
-  calls_.emplace(sequence, std::move(call));
+  calls_.emplace(sequence, Expected{std::move(call), after});
 }
 
 void Link::retire(bool disconnect) {
@@ -74,11 +85,11 @@ void Link::retire(bool disconnect) {
   spare_workers().push_back(&worker());
 }
 
-Call Link::take_call(uint64_t sequence) {
+Link::Expected Link::take_call(uint64_t sequence) {
   const std::lock_guard guard(mutex_);
-  Call call = std::move(calls_.extract(sequence).mapped());
-  current_call_ = call.text;
-  return call;
+  Expected expected = std::move(calls_.extract(sequence).mapped());
+  current_call_ = expected.call.text;
+  return expected;
 }
 
 std::string Link::current_call() {
@@ -121,8 +132,10 @@ void Link::wait_for_agreement(uint64_t sequence, const Call& call) {
 
 void Link::run(vm::KernelContext& context) {
   const auto attrs = context.attrs<CollectiveAttrs>();
-  const Call call = take_call(attrs.sequence);
+  const auto [call, after] = take_call(attrs.sequence);
   wait_for_agreement(attrs.sequence, call);
+  if (after.worker != nullptr)
+    after.worker->timeline().wait_launched_for(after.index, kLaunchOrderPatience);
   in_transport_ = true;
   try {
     if (!connected_) {
@@ -190,7 +203,7 @@ void Link::on_skip(const vm::Fault& fault) {
   // A call that failed in run() has broken the group already, so this one is the next in line.
   if (group_->failure()) return;
   std::unique_lock guard(mutex_);
-  const std::string call = calls_.empty() ? current_call_ : calls_.begin()->second.text;
+  const std::string call = calls_.empty() ? current_call_ : calls_.begin()->second.call.text;
   guard.unlock();
   group_->break_down(concat("rank ", group_->mesh().rank(), " could not take part in ", call,
                             ", because ", fault.origin.op != nullptr ? fault.origin.op : "an op",

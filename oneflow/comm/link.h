@@ -43,7 +43,12 @@ class Link final : public vm::Lifeline, private Bootstrap {
  private:
   Link(vm::Worker& worker, std::shared_ptr<Group> group, const Channel& channel);
 
-  Call take_call(uint64_t sequence);
+  struct Expected {
+    Call call;
+    vm::Position after;  // another group's collective, which should launch first
+  };
+
+  Expected take_call(uint64_t sequence);
   void wait_for_agreement(uint64_t sequence, const Call& call);
   [[noreturn]] void fail_group(const std::string& reason);
   std::string current_call();
@@ -63,7 +68,7 @@ class Link final : public vm::Lifeline, private Bootstrap {
   int64_t* flag_ = nullptr;
 
   std::mutex mutex_;
-  std::map<uint64_t, Call> calls_;  // submitted and not yet launched
+  std::map<uint64_t, Expected> calls_;  // submitted and not yet launched
   std::string current_call_;
 
   // These belong to the stream's thread.

@@ -24,8 +24,11 @@ CudaStream::CudaStream(int index, StreamRole role)
                     attribute(cudaDevAttrComputeCapabilityMinor, index)) {
   const DeviceScope scope(index);
   // A blocking stream is ordered against the legacy default stream, on which other frameworks in
-  // the process do their work.
-  check(cudaStreamCreateWithFlags(&handle_, cudaStreamDefault), "create a stream");
+  // the process do their work. Collectives touch no shared memory, and must not be ordered so: one
+  // call on that stream would make every other wait for the peers.
+  const unsigned flags =
+      role == StreamRole::kCollective ? cudaStreamNonBlocking : cudaStreamDefault;
+  check(cudaStreamCreateWithFlags(&handle_, flags), "create a stream");
   if (role != StreamRole::kCompute) return;
   fault_board_.emplace(handle_);
   capture_.emplace(handle_);

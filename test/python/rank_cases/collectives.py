@@ -299,6 +299,14 @@ def overlapping_groups_work_side_by_side(me):
 
 
 @case
+def groups_may_be_called_in_opposite_orders(me):
+    calls = [(dist.new_group(), me.tensor([factor])) for factor in (1, 10)]
+    for group, tensor in calls[:: -1 if me.rank == 0 else 1]:
+        dist.all_reduce(tensor, group=group, async_op=True)
+    assert [tensor.item() for _, tensor in calls] == [me.size, 10 * me.size]
+
+
+@case
 def objects(me):
     def own(rank):
         return {"rank": rank, "text": "x" * 1000 * rank}
