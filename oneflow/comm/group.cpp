@@ -241,13 +241,12 @@ void Group::disconnect(Clock::time_point deadline) {
   const auto is_done = [&](int peer) {
     return mesh_->state(peer) != PeerState::kAlive || mesh_->has(peer, finished_key_);
   };
-  bool peers_done = false;
-  host_program().block([&] {
-    join_aborts();
-    peers_done = links.empty() || mesh_->wait_until(deadline, [&] {
-      return failure() || std::all_of(peers_.begin(), peers_.end(), is_done);
-    });
-  });
+  host_program().block([&] { join_aborts(); });
+  const bool peers_done =
+      links.empty() || wait_interruptibly(deadline, [&](Deadline near) {
+        return mesh_->wait_until(
+            near, [&] { return failure() || std::all_of(peers_.begin(), peers_.end(), is_done); });
+      });
   for (Link* link : links) link->retire(peers_done);
 }
 

@@ -8,6 +8,7 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/undo.h"
 
 namespace oneflow::ops {
 namespace {
@@ -18,7 +19,13 @@ struct Batch {
   DType dtype;
   double step;
   Operands operands;
+  Tensor witness;     // one of them that has elements, if any has
+  TensorList counts;  // of their steps
 };
+
+void set_counts(const TensorList& counts, double value) {
+  for (const Tensor& count : counts) fill_(count, value);
+}
 
 // `overflowed` and `skipped`: see the note on skipped steps in kernels/optimizer.h.
 using Skipping = std::array<Tensor, 2>;
@@ -48,11 +55,15 @@ class Update {
     }
   }
 
-  void add(size_t index, double step) {
+  // `count`, if given, holds step - 1, and is advanced unless a late error skips the step.
+  void add(size_t index, double step, const Tensor& count = {}) {
     const Tensor& parameter = (*lists_[0])[index];
     const Dims& shape = parameter.shape();
     const Dims strides = parameter.is_dense() ? parameter.strides() : contiguous_strides(shape);
-    Operands& operands = batch_for(parameter, step).operands;
+    Batch& batch = batch_for(parameter, step);
+    if (!batch.witness.defined() || batch.witness.numel() == 0) batch.witness = parameter;
+    if (count.defined()) batch.counts.push_back(count);
+    Operands& operands = batch.operands;
     for (const TensorList* list : lists_) {
       if (list->empty()) {
         operands.emplace_back();
@@ -78,10 +89,22 @@ class Update {
         if (skipping_[i].defined()) last_group[i] = to_device(skipping_[i], batch.device);
       }
       for (const Tensor& scalar : last_group) batch.operands.push_back(reads(scalar));
-      dispatch(batch.device, kernel, attrs_for(batch.step), std::move(batch.operands));
+      for (const Tensor& count : batch.counts) add_(count, 1);
+      try {
+        dispatch(batch.device, kernel, attrs_for(batch.step), std::move(batch.operands));
+      } catch (const Error&) {
+        set_counts(batch.counts, batch.step - 1);
+        throw;
+      }
     }
     for (const auto& [original, copy] : stand_ins_) {
       if (original.defined()) copy_(original, copy);
+    }
+    for (Batch& batch : batches_) {
+      if (batch.counts.empty()) continue;
+      undo_if_skipped(batch.witness, [counts = std::move(batch.counts), before = batch.step - 1] {
+        set_counts(counts, before);
+      });
     }
   }
 
@@ -92,7 +115,7 @@ class Update {
           batch.step == step)
         return batch;
     }
-    batches_.push_back({parameter.device(), parameter.dtype(), step, {}});
+    batches_.push_back({parameter.device(), parameter.dtype(), step, {}, {}, {}});
     if (batches_.size() == 1) batches_[0].operands.reserve(lists_.size() * (lists_[0]->size() + 1));
     return batches_.back();
   }
@@ -127,8 +150,7 @@ void adam_step(const TensorList& parameters, const TensorList& grads, const Tens
            "each of the ", count, " parameters needs its two moments and its step");
   Update update({&parameters, &grads, &averages, &squares, &max_squares}, {overflowed, skipped});
   // Reading may raise an earlier op's error, so it comes before any count changes.
-  for (size_t i = 0; i < count; ++i) update.add(i, item(steps[i]).to_double() + 1);
-  for (const Tensor& step : steps) add_(step, 1);
+  for (size_t i = 0; i < count; ++i) update.add(i, item(steps[i]).to_double() + 1, steps[i]);
   update.run(kernels::kAdam, [&](double step) {
     return kernels::AdamAttrs{learning_rate,
                               step,

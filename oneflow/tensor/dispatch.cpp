@@ -46,6 +46,7 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   instruction.kernel = &kernel;
   instruction.attributes = attributes;
   instruction.operands = std::move(operands);
+  if (shared) runtime.machine().wait_for_turn(worker, instruction);
   const vm::Position position = passes::submit_with_layout(worker, std::move(instruction));
   if (position.worker == nullptr) return;
   // Other threads may run during these waits, so they come when nothing is half done.

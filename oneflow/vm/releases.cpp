@@ -79,6 +79,16 @@ void Releases::free_all(uint64_t before) {
   }
 }
 
+std::vector<Position> Releases::awaited(uint64_t before) {
+  std::vector<Position> uses;
+  const std::lock_guard guard(mutex_);
+  for (const std::unique_ptr<Storage>& storage : waiting_.storages) {
+    if (storage->release_order >= before) break;
+    uses.insert(uses.end(), storage->other_uses.begin(), storage->other_uses.end());
+  }
+  return uses;
+}
+
 std::unique_ptr<Storage> Releases::take_oldest(Queue& queue) {
   std::unique_ptr<Storage> oldest = std::move(queue.storages.front());
   queue.storages.pop_front();

@@ -30,6 +30,8 @@ class Releases {
   // Blocks until those released before the given instruction are free, unless a collective has
   // them. Any thread may call it.
   void free_all(uint64_t before);
+  // What that would wait for.
+  std::vector<Position> awaited(uint64_t before);
 
   bool empty() const { return empty_.load(std::memory_order_relaxed); }
 

@@ -7,6 +7,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/device/cpu/cpu_stream.h"
 #include "oneflow/device/direct_allocator.h"
+#include "oneflow/vm/waits.h"
 
 namespace oneflow::vm {
 namespace {
@@ -122,6 +123,11 @@ void Runtime::empty_caches() {
   machine_.settle_memory(Device{});
   host_allocator_.empty_cache();
   if (machine_.is_forked_child()) return;
+  // Giving memory back waits for the devices, and that wait cannot be interrupted.
+  for (const auto& worker : machine_.workers()) {
+    if (worker->stream().is_async() && !worker->communicates())
+      wait_complete({worker.get(), worker->submitted()});
+  }
   if (pinned_allocator_ != nullptr) pinned_allocator_->empty_cache();
   for (int index = 0; index < kMaxDevices; ++index) {
     if (gpus_[index].allocator == nullptr) continue;

@@ -2,28 +2,22 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/launch.h"
 #include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/profiler.h"
+#include "oneflow/vm/waits.h"
 
 namespace oneflow::vm {
 namespace {
 
-constexpr auto kInterruptInterval = std::chrono::milliseconds(50);
 // How long raising an error waits for collectives before it aborts them.
 constexpr auto kCollectiveGrace = std::chrono::seconds(5);
-constexpr auto kEventPollInterval = std::chrono::microseconds(20);
 constexpr auto kPollInterval = std::chrono::microseconds(200);
-
-constexpr const char* kUnfinishedAtFork =
-    "a collective was still using this tensor when the process was forked";
-
-bool known_complete(Position position) {
-  return position.worker == nullptr || position.worker->timeline().completed() >= position.index;
-}
 
 // Visits the instructions that must be complete before the storage is accessed in this way.
 template <class Visitor>
@@ -41,52 +35,12 @@ bool is_idle(const Storage& storage, Access access) {
   return idle;
 }
 
-// Repeats `try_wait`, which blocks for a short time, until it succeeds or the user interrupts.
-template <class TryWait>
-void wait_interruptibly(TryWait try_wait) {
-  bool done = false;
-  while (true) {
-    host_program().block([&] { done = try_wait(); });
-    if (done) return;
-    host_program().check_interrupt();
-  }
-}
-
-void wait_launched(Position position) {
-  Timeline& timeline = position.worker->timeline();
-  if (timeline.launched() >= position.index) return;
-  position.worker->hurry(position.index);
-  wait_interruptibly(
-      [&] { return timeline.wait_launched_for(position.index, kInterruptInterval); });
-}
-
-void wait_complete(Position position, bool interruptible) {
-  if (known_complete(position)) return;
-  OF_CHECK(!position.worker->machine().is_forked_child(), kUnfinishedAtFork);
-  // The program submits nothing while it waits.
-  for (const auto& worker : position.worker->machine().workers())
-    worker->hurry(worker->submitted());
-  Timeline& timeline = position.worker->timeline();
-  if (!interruptible) return host_program().block([&] { timeline.wait_complete(position.index); });
-  wait_launched(position);
-  if (known_complete(position)) return;
-  // Waiting on a device's event cannot be interrupted, so this polls: eagerly at first, because a
-  // sleep takes longer than a small copy.
-  const auto start = std::chrono::steady_clock::now();
-  wait_interruptibly([&] {
-    const auto end = std::chrono::steady_clock::now() + kInterruptInterval;
-    while (!timeline.poll_complete(position.index)) {
-      const auto now = std::chrono::steady_clock::now();
-      if (now > end) return false;
-      if (now - start > kPollInterval) std::this_thread::sleep_for(kEventPollInterval);
-    }
-    return true;
+std::optional<Position> first_conflict(const Storage& storage, Access access) {
+  std::optional<Position> found;
+  for_each_conflict(storage, access, [&](Position use) {
+    if (!found && !known_complete(use)) found = use;
   });
-}
-
-void finish(Worker& worker) {
-  if (worker.timeline().launched() < worker.submitted()) worker.hurry(worker.submitted());
-  worker.timeline().wait_complete(worker.submitted());
+  return found;
 }
 
 void keep_latest(std::vector<Position>& positions, Position position) {
@@ -107,6 +61,7 @@ VirtualMachine::VirtualMachine(std::unique_ptr<Stream> host_stream, Allocator& h
 }
 
 VirtualMachine::~VirtualMachine() {
+  undo_log_.clear();
   for (const auto& worker : workers()) worker->stop();
   for (const auto& worker : workers()) finish(*worker);
   reclaim_before(next_order_);
@@ -119,13 +74,27 @@ Worker& VirtualMachine::add_stream(std::unique_ptr<Stream> stream, Allocator& al
 }
 
 StorageRef VirtualMachine::make_storage(Device device, Allocator& allocator, size_t bytes) {
-  allocator.promise(bytes);
+  try {
+    allocator.promise(bytes);
+  } catch (const Error& error) {
+    fail_naming_holders(error, device);
+  }
   auto storage = std::make_unique<Storage>();
   storage->device = device;
   storage->bytes = bytes;
   storage->allocator = &allocator;
   storage->created_in_call = current_call();
-  return adopt(std::move(storage));
+  if (bytes < Holders::kSmallest) return adopt(std::move(storage));
+  const uint32_t slot = holders_.add(device, bytes, next_order_);
+  return {storage.release(), [this, slot](Storage* dropped) {
+            holders_.remove(slot, next_order_);
+            release(std::unique_ptr<Storage>(dropped));
+          }};
+}
+
+void VirtualMachine::fail_naming_holders(const Error& error, Device device) {
+  if (error.kind() != ErrorKind::kOutOfMemory) throw error;
+  fail(error.kind(), error.what(), holders_.describe(device, next_order_));
 }
 
 StorageRef VirtualMachine::borrow_storage(Device device, void* data, size_t bytes,
@@ -146,8 +115,12 @@ StorageRef VirtualMachine::adopt(std::unique_ptr<Storage> storage) {
 
 void* VirtualMachine::bind_now(Storage& storage) {
   OF_ASSERT(storage.device.is_cpu() && storage.home == nullptr);
-  if (storage.bytes != 0)
+  if (storage.bytes == 0) return nullptr;
+  try {
     storage.data = allocate(*storage.allocator, storage.bytes, nullptr, next_order_);
+  } catch (const Error& error) {
+    fail_naming_holders(error, storage.device);
+  }
   return storage.data;
 }
 
@@ -201,6 +174,17 @@ bool VirtualMachine::can_run_inline(Worker& worker, const Instruction& instructi
         return !operand.present() || (operand.numel() <= options_.max_inline_elements &&
                                       is_idle(*operand.storage, operand.access));
       });
+}
+
+void VirtualMachine::wait_for_turn(Worker& worker, const Instruction& instruction) {
+  if (forked_child_ || can_run_inline(worker, instruction)) return;
+  std::vector<Position> ahead{{&worker, worker.submitted()}};
+  for (const Operand& operand : instruction.operands) {
+    if (!operand.present()) continue;
+    for_each_conflict(*operand.storage, operand.access,
+                      [&](Position use) { keep_latest(ahead, use); });
+  }
+  for (Position position : ahead) wait_complete(position);
 }
 
 Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
@@ -260,10 +244,10 @@ void VirtualMachine::wait_for(Storage& storage, Access access) {
   if (!is_idle(storage, access)) {
     std::vector<Position> conflicts;
     for_each_conflict(storage, access, [&](Position use) { conflicts.push_back(use); });
-    for (Position use : conflicts) wait_complete(use, true);
+    for (Position use : conflicts) wait_complete(use);
     // Other threads may have submitted more meanwhile. They cannot during this second wait.
-    for_each_conflict(storage, access,
-                      [](Position use) { use.worker->timeline().wait_complete(use.index); });
+    while (const std::optional<Position> use = first_conflict(storage, access))
+      try_complete_alone(*use);
   }
   FaultRef fault = storage.health.in_doubt() ? storage.health.assess(nullptr).fault : nullptr;
   if (fault == nullptr && has_lost_work()) fault = lost_work_in(storage.device);
@@ -279,8 +263,7 @@ void VirtualMachine::wait_for(Position position, bool interruptible) {
 
 void VirtualMachine::synchronize(Device device) {
   for (const auto& worker : workers()) {
-    if (worker->stream().device() == device)
-      wait_complete({worker.get(), worker->submitted()}, true);
+    if (worker->stream().device() == device) wait_complete({worker.get(), worker->submitted()});
   }
   raise_late_errors();
 }
@@ -291,37 +274,50 @@ void VirtualMachine::settle_memory(Device device) {
     if (worker->stream().device() != device || worker->communicates()) continue;
     const uint64_t order = next_order_;
     wait_launched({worker.get(), worker->submitted()});
-    if (!worker->releases().empty())
-      host_program().block([&] { worker->releases().free_all(order); });
+    if (worker->releases().empty()) continue;
+    for (Position use : worker->releases().awaited(order)) wait_complete(use);
+    host_program().block([&] { worker->releases().free_all(order); });
   }
 }
 
 void VirtualMachine::raise_late_errors() {
-  const auto live = workers().first(forked_child_ ? 1 : workers().size());
-  for (const auto& worker : live) {
+  for (const auto& worker : live_workers()) {
     if (worker->ledger() != nullptr) worker->ledger()->collect();
   }
   if (faults_.empty()) return;
 
   // Everything that was submitted in ignorance of the error is dealt with first, and its own errors
-  // are raised with this one, so that the user goes on from a clean state.
+  // are raised with this one, so that the user goes on from a clean state. A signal's handler may
+  // submit more meanwhile, or raise the error itself.
   const auto deadline = std::chrono::steady_clock::now() + kCollectiveGrace;
-  for (const auto& worker : live) {
-    if (worker->lifeline() != nullptr) worker->lifeline()->finish_by(deadline);
+  for (uint64_t order = 0; std::exchange(order, next_order_) != next_order_;) finish_all(deadline);
+  errors_raised_before_ = next_order_;
+  const std::vector<FaultRef> faults = faults_.take();
+  if (faults.empty()) return;
+  std::string advice = "\n  Ops run behind the program, so this is raised by a later call.";
+  if (faults.size() > 1) advice += concat(' ', faults.size() - 1, " more failed after it.");
+  advice += holders_.describe(faults.front());
+  undo_log_.settle();
+  faults.front()->raise(advice);
+}
+
+void VirtualMachine::finish_all(std::chrono::steady_clock::time_point abort_collectives_at) {
+  for (const auto& worker : live_workers()) {
+    if (worker->lifeline() == nullptr) continue;
+    while (!try_complete_alone({worker.get(), worker->submitted()}) &&
+           std::chrono::steady_clock::now() < abort_collectives_at) {
+    }
+    worker->lifeline()->finish_by(abort_collectives_at);
   }
-  for (const auto& worker : live) {
+  for (const auto& worker : live_workers()) {
     try {
-      finish(*worker);
+      while (!try_complete_alone({worker.get(), worker->submitted()})) {
+      }
       if (worker->ledger() != nullptr) worker->ledger()->collect();
     } catch (const Error& error) {
       OF_LOG(kLogSetup, worker->stream().name(), " is broken: ", error.what());
     }
   }
-  errors_raised_before_ = next_order_;
-  const std::vector<FaultRef> faults = faults_.take();
-  std::string advice = "\n  Ops run behind the program, so this is raised by a later call.";
-  if (faults.size() > 1) advice += concat(' ', faults.size() - 1, " more failed after it.");
-  faults.front()->raise(advice);
 }
 
 FaultRef VirtualMachine::lost_work_in(Device device) const {
@@ -373,12 +369,14 @@ void VirtualMachine::before_fork() {
     }
   }
   faults_.lock();
+  holders_.lock();
   host_worker().allocator().lock();
 }
 
 void VirtualMachine::after_fork(bool in_child) {
   if (forked_child_) return;
   host_worker().allocator().unlock();
+  holders_.unlock();
   faults_.unlock();
   forked_child_ = in_child;
   // The parent raises its own errors.

@@ -6,7 +6,9 @@
 #include <memory>
 #include <span>
 
+#include "oneflow/vm/holders.h"
 #include "oneflow/vm/instruction.h"
+#include "oneflow/vm/undo_log.h"
 #include "oneflow/vm/worker.h"
 
 namespace oneflow::vm {
@@ -51,6 +53,9 @@ class VirtualMachine {
 
   // Waits until there is room for more work on the stream.
   void throttle(Worker& worker);
+  // Waits until nothing is ahead of the instruction, so that a wait for it that cannot be
+  // interrupted lasts only as long as its own work.
+  void wait_for_turn(Worker& worker, const Instruction& instruction);
   // Returns the instruction's position, which has no worker if it has run inline already.
   Position submit(Worker& worker, Instruction&& instruction);
 
@@ -64,6 +69,7 @@ class VirtualMachine {
   void synchronize(Device device);
   // Every error of an instruction with a lower Instruction::order has been raised.
   uint64_t errors_raised_before() const { return errors_raised_before_; }
+  UndoLog& undo_log() { return undo_log_; }
 
   // Until the allocators show the effect of everything submitted for the device.
   void settle_memory(Device device);
@@ -86,6 +92,7 @@ class VirtualMachine {
   void note_lost_work() { has_lost_work_ = true; }
   FaultRef lost_work_in(Device device) const;
   FaultLog& faults() { return faults_; }
+  Holders& holders() { return holders_; }
   const Options& options() const { return options_; }
   std::atomic<size_t>& held_host_bytes() { return held_host_bytes_; }
 
@@ -98,9 +105,16 @@ class VirtualMachine {
   void track(Position position, const Operand& operand, std::vector<Position>& waits);
   void reclaim_before(uint64_t order);
   void raise_late_errors();
+  void finish_all(std::chrono::steady_clock::time_point abort_collectives_at);
+  [[noreturn]] void fail_naming_holders(const Error& error, Device device);
+  std::span<const std::unique_ptr<Worker>> live_workers() const {
+    return workers().first(forked_child_ ? 1 : workers().size());
+  }
 
   Options options_;
   FaultLog faults_;
+  Holders holders_;
+  UndoLog undo_log_;
   std::atomic<size_t> held_host_bytes_ = 0;
   std::atomic<int> waiting_for_memory_ = 0;
   std::atomic<bool> has_lost_work_ = false;

@@ -222,7 +222,14 @@ void Worker::launch(Instruction& instruction, uint64_t index) {
     }
   });
   if (undone) return this->launch(instruction, index);
-  if (fault != nullptr) attempt(instruction.origin, [&] { launch.skip(fault); });
+  if (fault == nullptr) return;
+  attempt(instruction.origin, [&] {
+    launch.skip(fault);
+    if (fault->error.kind() != ErrorKind::kOutOfMemory) return;
+    const bool to_host = stream_->role() == StreamRole::kDeviceToHost;
+    machine_.holders().note_shortage(fault, to_host ? Device{} : stream_->device(),
+                                     instruction.order);
+  });
 }
 
 }  // namespace oneflow::vm

@@ -1,6 +1,8 @@
 """backward(), autograd.grad(), the grad modes, and the shape and lifetime of the graph."""
 
+import gc
 import threading
+import weakref
 
 import pytest
 
@@ -262,6 +264,23 @@ def test_a_very_deep_graph_is_walked_and_freed_on_a_small_stack(run_script, step
         threading.Thread(target=work).start()
     """)
     assert (result.returncode, result.stdout) == (0, "[1.0, 1.0]\n"), result.stderr
+
+
+def test_a_graph_100000_ops_deep_is_walked_and_gives_its_memory_back(device):
+    def allocated():
+        return flow._C._memory_stats(flow.device(device)).allocated
+
+    x = flow.ones(2, device=device, requires_grad=True)
+    one = flow.ones(2, device=device, requires_grad=True)
+    gc.collect()
+    before, y = allocated(), x
+    for _ in range(100_000):
+        y = y * one
+    last = weakref.ref(y)
+    y.sum().backward(retain_graph=True)
+    assert (x.grad.tolist(), one.grad.tolist()) == ([1, 1], [100_000, 100_000])
+    x.grad = one.grad = y = None
+    assert (last(), allocated()) == (None, before)
 
 
 def test_backward_frees_saved_tensors_though_the_loss_is_kept():

@@ -1,9 +1,12 @@
 """These fill the GPU, so nothing else may be using it while they run."""
 
+import contextlib
+
 import pytest
 import torch
 
 import oneflow as flow
+import shortages
 
 pytestmark = pytest.mark.cuda
 
@@ -104,3 +107,16 @@ def test_a_training_step_that_runs_out_can_be_retried_with_a_smaller_batch():
     losses += [step(*disturbed, 2) for _ in range(2)]
     assert losses == pytest.approx(expected, rel=1e-4)
     del held
+
+
+@pytest.mark.parametrize("case", shortages.CASES)
+def test_steps_that_run_out(case):
+    @contextlib.contextmanager
+    def only_room_for(size):
+        flow.cuda.empty_cache()
+        held = hold_all_but(size)
+        yield
+        del held
+        torch.cuda.empty_cache()
+
+    case("cuda", only_room_for)

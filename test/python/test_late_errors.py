@@ -179,7 +179,7 @@ def test_a_failed_step_leaves_the_model_and_the_optimizer_as_they_were(
         return loss
 
     def snapshot():
-        moments = [v for s in optimizer.state.values() for k, v in s.items() if k != "step"]
+        moments = [v for state in optimizer.state.values() for v in state.values()]
         # With good tokens the forward pass is sound, and rightly updates the statistics.
         statistics = [model[1].running_mean, model[1].running_var] if culprit == "token" else []
         return [tensor.tolist() for tensor in (*model.parameters(), *moments, *statistics)]

@@ -4,6 +4,7 @@ import gc
 
 import pytest
 
+import jobs
 import oneflow as flow
 
 MIB = 1 << 20
@@ -77,3 +78,34 @@ def test_training_steps_leave_nothing_behind_for_the_collector(device):
     finally:
         gc.enable()
     assert len(set(figures)) == 1
+
+
+def test_a_refusal_at_the_call_lists_the_largest_holders(device):
+    kept = [flow.zeros(50 * MIB, dtype=flow.uint8, device=device) for _ in range(3)]
+    with pytest.raises(flow.OutOfMemoryError) as error:
+        flow.zeros(1 << 44, device=device)
+    assert f"\n    150.00 MiB in 3 tensors from zeros at {__file__}:" in str(error.value)
+    del kept
+    with pytest.raises(flow.OutOfMemoryError) as error:
+        flow.zeros(1 << 44, device=device)
+    assert "150.00 MiB" not in str(error.value)
+
+
+def test_steps_that_run_out_of_host_memory(run_script):
+    source = """
+        import contextlib, resource
+        import shortages
+
+        @contextlib.contextmanager
+        def only_room_for(size):
+            flow.cuda.empty_cache()
+            mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + size, resource.RLIM_INFINITY))
+            yield
+            resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+
+        for case in shortages.CASES:
+            case("cpu", only_room_for)
+    """
+    result = run_script(source, jobs.ENVIRONMENT)
+    assert result.returncode == 0, result.stderr

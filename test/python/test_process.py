@@ -87,6 +87,36 @@ def test_threads_that_train_at_once_get_their_own_results(device, busy_threads):
     np.testing.assert_allclose(together, [train(seed) for seed in range(8)], 1e-9)
 
 
+def test_threads_train_whole_models_each_in_its_own_mode(device, busy_threads):
+    def build(seed):
+        flow.manual_seed(seed)
+        nn = flow.nn
+        layers = [nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten()]
+        return nn.Sequential(*layers, nn.Linear(2592, 5)).to(device), flow.randn(8, 8, 20, 20), seed
+
+    def train(job):
+        model, images, seed = job
+        optimizer = flow.optim.Adam(model.parameters())
+        labels = flow.arange(8, device=device) % 5
+        for step in range(20):
+            optimizer.zero_grad()
+            with flow.autocast(device, flow.bfloat16, enabled=seed % 2 == 1):
+                loss = flow.nn.functional.cross_entropy(model(images.to(device)), labels)
+            loss.backward()
+            optimizer.step()
+            if step % 5 == seed:
+                with flow.no_grad():
+                    model(images.to(device)).sum().item()
+        return [value.tolist() for value in model.state_dict().values()]
+
+    flow.use_deterministic_algorithms(True)
+    try:
+        together = list(busy_threads.map(train, [build(seed) for seed in range(4)]))
+        assert together == [train(build(seed)) for seed in range(4)]
+    finally:
+        flow.use_deterministic_algorithms(False)
+
+
 def test_threads_lose_no_gradient_of_a_shared_leaf(busy_threads):
     # An op on shared memory waits, and so lets other threads in.
     seed = flow.from_numpy(np.ones(1 << 17, np.float32))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.autograd import no_grad
+from oneflow.optim._undo import drop_state_if_failed
 from oneflow.optim.optimizer import Optimizer, evaluate
 
 Group = dict[str, Any]
@@ -26,6 +28,11 @@ def zeros(param: Tensor, *keys: str) -> State:
 def check_betas(optimizer: str, betas: Sequence[float | Tensor]) -> None:
     if len(betas) != 2 or not all(0 <= float(beta) < 1 for beta in betas):
         raise ValueError(f"{optimizer}: betas must be two numbers in [0, 1), but are {betas}")
+
+
+def _set_all(numbers: list[tuple[Tensor, float]]) -> None:
+    for tensor, value in numbers:
+        tensor.fill_(value)
 
 
 class ComposedOptimizer(Optimizer):
@@ -60,6 +67,8 @@ class ComposedOptimizer(Optimizer):
         state: State = self.state[param]
         if "step" not in state:
             state.update({"step": on_host(0), **self._new_state(param, group)})
+            for made in list(state.values()):
+                drop_state_if_failed(self, param, made)
         return state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -72,7 +81,20 @@ class ComposedOptimizer(Optimizer):
         return loss
 
     def _step_one(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        state, value = self._state_of(param, group), param
+        state = self._state_of(param, group)
+        before = {key: state[key].item() for key in self._on_host}
+        restore = partial(_set_all, [(state[key], value) for key, value in before.items()])
+        try:
+            self._advance(param, grad, state, group)
+        except Exception:
+            # A late error may have taken back this step and earlier ones already.
+            if "step" in state and state["step"].item() > before["step"]:
+                restore()
+            raise
+        _C._undo_if_skipped(param, restore)
+
+    def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        value = param
         state["step"] += 1
         if group["maximize"]:
             grad = -grad

@@ -7,9 +7,11 @@ The kernels subtract one count from the other. Reading `optimizer.state` settles
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from oneflow import _C
@@ -25,6 +27,11 @@ class Cohort:
     is_new: bool  # whether their state was made for the first of those steps
     skipped: Tensor
     steps: int = 0
+
+
+def _uncount(reference: weakref.ref[Cohort]) -> None:
+    if cohort := reference():
+        cohort.steps -= 1
 
 
 class SkippingOptimizer(Optimizer):
@@ -105,6 +112,8 @@ class SkippingOptimizer(Optimizer):
                 self._submit_group(group, overflowed, cohort)
                 cohort.skipped.add_(overflowed.to(cohort.skipped.device))
                 cohort.steps += 1
+                if cohort.is_new:
+                    _C._undo_if_skipped(cohort.params[0], partial(_uncount, weakref.ref(cohort)))
 
     def _cohorts_of(self, params: list[Tensor], like: Tensor) -> list[Cohort]:
         """Cohorts that have exactly these parameters between them, split or made as needed."""

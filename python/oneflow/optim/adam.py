@@ -9,6 +9,7 @@ from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.optim._composed import check_betas, on_host
 from oneflow.optim._skipping import Cohort, SkippingOptimizer
+from oneflow.optim._undo import drop_state_if_failed
 from oneflow.optim.optimizer import ParamsT, check_not_negative
 
 # Options that older PyTorch state dicts lack.
@@ -88,7 +89,9 @@ class Adam(SkippingOptimizer):
             for param, state in zip(params, states, strict=True):
                 if "step" not in state:
                     state["step"] = on_host(0.0)
-                state.update({key: _C.zeros_like(param) for key in moments if key not in state})
+                for key in (key for key in moments if key not in state):
+                    state[key] = _C.zeros_like(param)
+                    drop_state_if_failed(self, param, state[key], [key])
         return self._gather(params, moments)
 
     def _submit_group(

@@ -9,6 +9,7 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.optim._skipping import Cohort, SkippingOptimizer
+from oneflow.optim._undo import drop_state_if_failed
 from oneflow.optim.optimizer import ParamsT, check_not_negative
 
 # Options that older PyTorch state dicts lack.
@@ -113,6 +114,7 @@ class SGD(SkippingOptimizer):
             # Momentum starts as the first gradient itself, which is an undampened update of zeros.
             for i in new:
                 buffers[i] = states[i]["momentum_buffer"] = _C.zeros_like(params[i])
+                drop_state_if_failed(self, params[i], buffers[i], self._state_keys)
         if cohort:
             earlier = cohort.steps if cohort.is_new else -1
             _submit(group, params, buffers, earlier, overflowed, cohort.skipped)
@@ -122,3 +124,6 @@ class SGD(SkippingOptimizer):
             for chosen, earlier in ((new, 0), (sorted(set(range(len(params))) - set(new)), -1)):
                 part = [params[i] for i in chosen]
                 _submit(group, part, [buffers[i] for i in chosen], earlier, None, None)
+            # If this step is skipped, the next is the first.
+            for i in new:
+                drop_state_if_failed(self, params[i], buffers[i], self._state_keys)

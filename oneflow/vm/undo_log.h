@@ -1,0 +1,40 @@
+#pragma once
+
+// Note: Undoing on the host.
+//
+// A late error skips the writes that depend on it, but the program has gone on as if they were
+// made: an optimizer has counted its step. So the program may follow a write with a receipt, an
+// empty storage that an instruction without a kernel computes from what was written. The receipt
+// is ruined exactly when that write was skipped or failed, and then the program's function puts
+// its own state back, just before the error is raised.
+
+#include <deque>
+#include <functional>
+
+#include "oneflow/vm/storage.h"
+
+namespace oneflow::vm {
+
+// It belongs to the submitting side.
+class UndoLog {
+ public:
+  using Undo = std::function<void()>;
+
+  // `worker` is the compute stream of the storage's device. `undo` may be kept long after it is
+  // known not to be needed, so it should keep nothing large alive.
+  void add(Worker& worker, Storage& written, Undo undo);
+  // Every stream has finished. Runs the functions that are due, the latest first.
+  void settle();
+  void clear() { entries_.clear(); }
+
+ private:
+  struct Entry {
+    StorageRef receipt;
+    Undo undo;
+  };
+  void forget_the_settled();
+
+  std::deque<Entry> entries_;
+};
+
+}  // namespace oneflow::vm

@@ -1,0 +1,29 @@
+#pragma once
+
+// How the submitting side waits for instructions. The user can interrupt all but `finish`.
+
+#include <functional>
+
+#include "oneflow/vm/storage.h"
+
+namespace oneflow::vm {
+
+inline constexpr const char* kUnfinishedAtFork =
+    "a collective was still using this tensor when the process was forked";
+
+// Without asking the device.
+bool known_complete(Position position);
+
+// The program's other threads run during these three.
+// Repeats `try_wait`, which blocks for a short time, until it succeeds.
+void wait_interruptibly(const std::function<bool()>& try_wait);
+void wait_launched(Position position);
+void wait_complete(Position position, bool interruptible = true);
+
+// Waits for a short time and keeps the other threads out. If that is not enough, it gives the user
+// a chance to interrupt, which may run any code, and returns false.
+bool try_complete_alone(Position position);
+// Until all that the stream has been given is complete.
+void finish(Worker& worker);
+
+}  // namespace oneflow::vm
