@@ -18,5 +18,7 @@ std::vector<int> built_cuda_versions();
 
 // Loads the newest of them that works with this machine's driver and libraries.
 LoadedBackend load_cuda_backend();
+// Its CUDA major version, or 0 until it has loaded.
+int cuda_version_in_use();
 
 }  // namespace oneflow

@@ -3,14 +3,19 @@
 
 #include "oneflow/vm/runtime.h"
 
+#include <pybind11/stl.h>
+
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
 #include "oneflow/api/python/profiler.h"
+#include "oneflow/common/cache_folder.h"
 #include "oneflow/device/cpu/cpu_stream.h"
+#include "oneflow/device/cuda_libraries.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/submitted_work.h"
 #include "oneflow/tensor/timing_event.h"
+#include "oneflow/tensor/undo.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/window_pass.h"
 
@@ -84,6 +89,17 @@ void bind_devices(py::module_& module) {
       .def("query", &SubmittedWork::query)
       .def("synchronize", &SubmittedWork::synchronize);
   module.def("_cuda_is_built", [] { return !built_cuda_versions().empty(); });
+  module.def("_cuda_built_versions", built_cuda_versions);
+  module.def("_cuda_version_in_use", cuda_version_in_use);
+  module.def("_cuda_driver_version", cuda_driver_version);
+  module.def("_cuda_libraries", [](int major) {
+    py::list found;
+    for (const CudaLibrary& library : loaded_cuda_libraries(major))
+      found.append(py::make_tuple(library.name, library.version, library.path));
+    return found;
+  });
+  module.def("_cache_folder",
+             [] { return checked(PyUnicode_DecodeFSDefault(cache_folder().c_str())); });
   module.def("_cuda_device_count", [] { return runtime().cuda_device_count(); });
   module.def("_cuda_is_initialized", [] { return runtime().cuda_is_initialized(); });
   module.def("_cuda_current_device", [] { return int{runtime().current_cuda_device().index}; });
@@ -91,6 +107,10 @@ void bind_devices(py::module_& module) {
   module.def("_cuda_properties", [](Device device) { return runtime().cuda_properties(device); });
   module.def("_synchronize",
              [](Device device) { runtime().machine().synchronize(runtime().resolve(device)); });
+  module.def("_undo_if_skipped", [](const Tensor& written, const py::function& undo) {
+    op_body("step",
+            [&] { undo_if_skipped(written, [call = Callback(undo)] { call(py::tuple()); }); });
+  });
   module.def("_queued_instructions", [](Device device) {
     vm::Worker& worker = runtime().worker(runtime().resolve(device));
     return worker.submitted() - worker.timeline().launched();

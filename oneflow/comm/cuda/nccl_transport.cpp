@@ -7,6 +7,7 @@
 
 #include "oneflow/comm/transport.h"
 #include "oneflow/device/cuda/context.h"
+#include "oneflow/device/cuda_libraries.h"
 #include "oneflow/kernels/cuda/launcher.h"
 
 namespace oneflow::comm {
@@ -25,13 +26,14 @@ class Nccl {
     void* library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
     if (library == nullptr) library = dlopen(wheel.c_str(), RTLD_NOW);
     if (library == nullptr) library = dlopen("libnccl.so.2", RTLD_NOW);
-    OF_CHECK(library != nullptr, dlerror(),
-             ". Install NCCL, for example with this package's `cuda` extra");
+    OF_CHECK(library != nullptr, "libnccl.so.2 does not load (", dlerror(), ')',
+             advice_to_install(CUDART_VERSION / 1000));
     return library;
   }
   void* find(const char* name) const {
     void* function = dlsym(library_, name);
-    OF_CHECK(function != nullptr, "this NCCL lacks ", name, ". Version 2.18 or later is needed");
+    OF_CHECK(function != nullptr, "this NCCL is too old to have ", name,
+             advice_to_install(CUDART_VERSION / 1000));
     return function;
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "oneflow/common/error.h"
 #include "oneflow/device/cuda/driver.h"
 #include "oneflow/device/cuda/memory.h"
 #include "oneflow/device/cuda/stream.h"
@@ -18,7 +19,11 @@ class CudaBackend final : public Backend {
       cudaGetLastError();
       return 0;
     }
-    check(status, "start");
+    if (status != cudaSuccess) {
+      cudaGetLastError();
+      fail(ErrorKind::kRuntime, "the NVIDIA driver does not start (", cudaGetErrorString(status),
+           "), so reboot if it has been updated, or else install it again");
+    }
     return std::min(count, kMaxDevices);
   }
 

@@ -30,8 +30,8 @@ int target_for(int architecture) {
   std::vector<int> supported(count);
   check(nvrtcGetSupportedArchs(supported.data()));
   std::erase_if(supported, [&](int target) { return target > architecture; });
-  OF_CHECK(!supported.empty(), "this CUDA version does not support GPUs of compute capability ",
-           architecture / 10, '.', architecture % 10);
+  OF_CHECK(!supported.empty(), "this CUDA version has dropped GPUs of compute capability ",
+           architecture / 10, '.', architecture % 10, ", so use one of 7.5 or later");
   return *std::max_element(supported.begin(), supported.end());
 }
 

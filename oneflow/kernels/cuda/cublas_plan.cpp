@@ -143,6 +143,9 @@ std::vector<MatmulAlgorithm> Cublas::rank(const Description& product, int count)
   if (status == CUBLAS_STATUS_INVALID_VALUE && product.problem.bias_epilogue) return {};
   check(status);
   algorithms.resize(found);
+  // The other fields of such a result are not valid.
+  std::erase_if(algorithms,
+                [](const MatmulAlgorithm& entry) { return entry.state != CUBLAS_STATUS_SUCCESS; });
   return algorithms;
 }
 

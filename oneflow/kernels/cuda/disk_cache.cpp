@@ -1,13 +1,13 @@
 #include "oneflow/kernels/cuda/disk_cache.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <sstream>
 #include <system_error>
 #include <vector>
 
+#include "oneflow/common/cache_folder.h"
 #include "oneflow/common/logging.h"
 #include "oneflow/kernels/cuda/hash.h"
 
@@ -19,22 +19,11 @@ namespace fs = std::filesystem;
 // Listing the folder is slow, so it is done about this many times while the cache fills.
 constexpr size_t kListings = 64;
 
-fs::path path_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 }  // namespace
 
 DiskCache DiskCache::from_environment(const char* name) {
-  if (const fs::path own = path_variable("ONEFLOW_CACHE_DIR"); !own.empty()) {
-    return DiskCache(own / name);
-  }
-  if (const fs::path caches = path_variable("XDG_CACHE_HOME"); !caches.empty()) {
-    return DiskCache(caches / "oneflow" / name);
-  }
-  const fs::path home = path_variable("HOME");
-  return DiskCache(home.empty() ? home : home / ".cache/oneflow" / name);
+  const fs::path folder = cache_folder();
+  return DiskCache(folder.empty() ? folder : folder / name);
 }
 
 // A file holds a line with the checksum of the rest, then the key, a null byte and the value.

@@ -2,13 +2,27 @@
 
 import contextlib
 import ctypes
+import os
 import sys
 from pathlib import Path
 
 
+def load(pattern: str) -> bool:
+    """Loads a library from the wheels, unless the process has one of that name. True if it has."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(pattern, os.RTLD_NOLOAD)
+        return True
+    for entry in sys.path:
+        for path in Path(entry).glob(f"nvidia/*/lib/{pattern}"):
+            # If none loads, loading the back end reports which library is missing.
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(str(path))
+                return True
+    return False
+
+
 def preload(cuda_version: int) -> None:
     """Loads what the back end links to. The system's copy serves for any that is not found."""
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
     for pattern in (
         f"libcudart.so.{cuda_version}",
         f"libnvrtc-builtins.so.{cuda_version}.*",
@@ -16,8 +30,4 @@ def preload(cuda_version: int) -> None:
         f"libcublasLt.so.{cuda_version}",
         "libcudnn.so.9",
     ):
-        found = next((path for folder in folders for path in folder.glob(pattern)), None)
-        if found is not None:
-            # If it fails, loading the back end reports which library is missing.
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(str(found))
+        load(pattern)
