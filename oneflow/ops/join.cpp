@@ -136,6 +136,30 @@ Tensor repeat_interleave(const Tensor& input, const Arg& repeats, std::optional<
   return index_select(source, axis, cumsum(narrow(steps, 0, 0, total), 0));
 }
 
+// Copies the blocks that the cuts from `axis` on make, each straight to its place.
+void copy_rolled(const Tensor& to, const Tensor& from, const Dims& tails, int axis) {
+  while (axis < tails.size() && tails[axis] == 0) ++axis;
+  if (axis == tails.size()) return launch_pointwise(to, PointwiseOp::copy, to.dtype(), {from});
+  const int64_t tail = tails[axis];
+  const int64_t head = from.size(axis) - tail;
+  copy_rolled(narrow(to, axis, tail, head), narrow(from, axis, 0, head), tails, axis + 1);
+  copy_rolled(narrow(to, axis, 0, tail), narrow(from, axis, head, tail), tails, axis + 1);
+}
+
+// Along each axis, so many positions go from the end to the start.
+Tensor rolled(const Tensor& input, Dims tails) {
+  const Dims& shape = input.shape();
+  Tensor result =
+      blank(shape, strides_for(shape, input.memory_format()), input.dtype(), input.device());
+  copy_rolled(detach(result), detach(input), tails, 0);
+  for (int axis = 0; axis < tails.size(); ++axis) {
+    if (tails[axis] != 0) tails[axis] = shape[axis] - tails[axis];
+  }
+  record_linear("RollBackward", input, result,
+                [tails](const Tensor& grad) { return rolled(grad, tails); });
+  return result;
+}
+
 Tensor roll(const Tensor& input, const Dims& shifts, const std::optional<Dims>& dims) {
   if (!dims || dims->empty()) {
     OF_CHECK(shifts.size() == 1, "without dims there must be one shift, but they are ", shifts);
@@ -143,15 +167,13 @@ Tensor roll(const Tensor& input, const Dims& shifts, const std::optional<Dims>& 
   }
   OF_CHECK(shifts.size() == dims->size(), "the shifts ", shifts, " and dims ", *dims,
            " differ in length");
-  Tensor result = input;
+  Dims tails = Dims::filled(input.rank(), 0);
   for (int i = 0; i < shifts.size(); ++i) {
-    const int64_t dim = (*dims)[i];
-    const int64_t length = result.size(dim);
-    const int64_t tail = length == 0 ? 0 : (shifts[i] % length + length) % length;
-    const TensorList parts = split_with_sizes(result, {length - tail, tail}, dim);
-    result = cat({parts[1], parts[0]}, dim);
+    const int64_t length = input.size((*dims)[i]);
+    int64_t& tail = tails[wrap_dim((*dims)[i], input.rank())];
+    if (length > 0) tail = (tail + shifts[i] % length + length) % length;
   }
-  return result;
+  return rolled(input, tails);
 }
 
 template <bool kUpper>

@@ -1,9 +1,12 @@
 #include "oneflow/ops/pad.h"
 
+#include <algorithm>
+
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/index.h"
 #include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
 
@@ -86,11 +89,16 @@ Tensor pad_with_constant(const Tensor& input, const IntList& amounts, Scalar val
   Dims shape = input.shape();
   for (const auto& [axis, before, after] : margins) shape[axis] += before + after;
   Tensor result =
-      fill_(blank(shape, strides_for(shape, input.memory_format()), input.dtype(), input.device()),
-            value);
+      blank(shape, strides_for(shape, input.memory_format()), input.dtype(), input.device());
+  const bool grows = std::ranges::any_of(amounts, [](int64_t amount) { return amount > 0; });
+  if (grows) {
+    fill_(result, value);
+  } else {
+    checked_cast(value, input.dtype());
+  }
 
-  Tensor from = input;
-  Tensor to = result;
+  Tensor from = detach(input);
+  Tensor to = detach(result);
   for (const auto& [axis, before, after] : margins) {
     from = slice(from, axis, std::max<int64_t>(-before, 0),
                  input.shape()[axis] + std::min<int64_t>(after, 0));
@@ -98,6 +106,12 @@ Tensor pad_with_constant(const Tensor& input, const IntList& amounts, Scalar val
     to = slice(to, axis, start, start + from.shape()[axis]);
   }
   copy_(to, from);
+  record_linear("PadBackward", input, result, [amounts](const Tensor& grad) {
+    if (std::ranges::all_of(amounts, [](int64_t amount) { return amount == 0; })) return grad;
+    IntList opposite = amounts;
+    for (int64_t& amount : opposite) amount = -amount;
+    return pad_with_constant(grad, opposite, 0);
+  });
   return result;
 }
 
