@@ -38,6 +38,17 @@ Tensor kernel_form(const Tensor& tensor, bool transposed) {
   return kernel_form(clone(detach(tensor), MemoryFormat::kContiguous), transposed);
 }
 
+// The factors are in the kernel's form.
+void submit(const Tensor& result, const Tensor& left, const Tensor& right, const Tensor& bias,
+            bool allow_tf32) {
+  vm::Operand output = writes(result);
+  output.shape = {left.size(0), left.size(1), right.size(2)};
+  output.strides = contiguous_strides(output.shape);
+  dispatch(result.device(), kernels::kMatmul,
+           kernels::MatmulAttrs{allow_tf32, settings().deterministic_libraries()},
+           {output, reads(left), reads(right), reads(bias)});
+}
+
 // Either factor is used transposed if its flag says so. That saves views, and lets each gradient be
 // computed straight into the layout of its factor.
 struct Transposed {
@@ -74,13 +85,7 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
   if (left.size(2) == 0) {
     launch_pointwise(result, PointwiseOp::copy, dtype, {bias.defined() ? Arg(offsets) : Arg(0)});
   } else {
-    vm::Operand output = writes(result);
-    output.shape = shape;
-    output.strides = contiguous_strides(shape);
-    dispatch(
-        a.device(), kernels::kMatmul,
-        kernels::MatmulAttrs{settings().matmul_allow_tf32, settings().deterministic_libraries()},
-        {output, reads(left), reads(right), reads(offsets)});
+    submit(result, left, right, offsets, settings().matmul_allow_tf32);
   }
 
   if (needs_grad(a, b, bias)) {
@@ -179,6 +184,12 @@ const OpTable table{
 };
 
 }  // namespace
+
+void launch_matmul(const Tensor& result, const Tensor& a, const Tensor& b, const Tensor& bias,
+                   bool allow_tf32) {
+  submit(result, kernel_form(a, false), kernel_form(b, false),
+         bias.defined() ? contiguous(detach(bias)) : bias, allow_tf32);
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   OF_CHECK(a.rank() > 0 && b.rank() > 0,

@@ -40,6 +40,67 @@ def test_layer_matches_pytorch(name, options, device):
     assert_same(ours.all_weights, theirs.all_weights)
 
 
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_a_wide_layer_matches_pytorch_step_after_step(name, device):
+    twins = random_twins(lambda nn: getattr(nn, name)(5, 67, bidirectional=True), device)
+    for layer in twins:
+        for parameter in layer.parameters():
+            parameter.detach().mul_(0.125)
+    for _ in range(5):
+        assert_twin_calls(*twins, leaf(6, 9, 5), state_for(twins[1], 9), device=device)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize(
+    ("dtype", "tf32", "tolerance"),
+    [("float32", False, 1e-5), ("float32", True, 3e-3), ("bfloat16", True, 3e-2)],
+)
+def test_narrow_floats_follow_float64(name, dtype, tf32, tolerance, device, monkeypatch):
+    monkeypatch.setattr(flow.backends.cudnn, "allow_tf32", tf32)
+    flow.manual_seed(0)
+    layer, x = getattr(nn, name)(10, 50, 2), flow.randn(7, 6, 10)
+
+    def results(dtype, device):
+        moved = copy.deepcopy(layer).to(device, dtype)
+        output = moved(x.to(device, dtype))[0]
+        output.square().sum().backward()
+        return [t.cpu().double() for t in (output, *(p.grad for p in moved.parameters()))]
+
+    exact = results(flow.float64, "cpu")
+    for actual, expected in zip(results(getattr(flow, dtype), device), exact, strict=True):
+        assert (actual - expected).norm() < tolerance * expected.norm()
+
+
+def test_only_the_wanted_gradients_are_returned(device):
+    twins = random_twins(lambda nn: nn.GRU(3, 4), device)
+    for layer in twins:
+        layer.weight_ih_l0.requires_grad_(False)
+        layer.bias_ih_l0.requires_grad_(False)
+    x = leaf(5, 2, 3).detach()
+    twins[0](to_flow(x, device))[0].sum().backward()
+    twins[1](x)[0].sum().backward()
+    assert_same(*([layer.weight_hh_l0.grad, layer.bias_hh_l0.grad] for layer in twins), 1e-9)
+    assert twins[0].weight_ih_l0.grad is None
+
+
+def test_a_replaced_weight_of_another_shape_is_refused():
+    layer = nn.LSTM(3, 4)
+    layer.weight_ih_l0 = nn.Parameter(flow.ones(15, 3))
+    with pytest.raises(RuntimeError, match=r"weight_ih has shape \[15, 3\]"):
+        layer(flow.ones(5, 2, 3))
+
+
+def test_a_layer_that_feeds_itself_is_differentiable_twice(device):
+    ours, theirs = random_twins(lambda nn: nn.GRU(4, 4), device)
+
+    def slope(library, layer):
+        return lambda x: library.autograd.grad(
+            layer(*layer(x))[0].sum(), layer.weight_hh_l0, create_graph=True
+        )
+
+    assert_twin_calls(slope(flow, ours), slope(torch, theirs), leaf(3, 2, 4), device=device)
+
+
 class Packing:
     def __init__(self, library, layer, **options):
         self.rnn, self.layer, self.options = library.nn.utils.rnn, layer, options

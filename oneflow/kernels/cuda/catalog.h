@@ -11,6 +11,7 @@
 #include "oneflow/kernels/cuda/device/layer_norm.cuh"
 #include "oneflow/kernels/cuda/device/optimizer.cuh"
 #include "oneflow/kernels/cuda/device/pool.cuh"
+#include "oneflow/kernels/cuda/device/recurrent.cuh"
 #include "oneflow/kernels/cuda/device/reduce.cuh"
 #include "oneflow/kernels/cuda/device/scan.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
@@ -84,6 +85,10 @@ inline constexpr PoolKernel kMaxPool{"pool.cuh", "max_pool"};
 inline constexpr PoolKernel kMaxPoolGrad{"pool.cuh", "max_pool_grad"};
 inline constexpr PoolKernel kAvgPool{"pool.cuh", "avg_pool"};
 inline constexpr PoolKernel kAvgPoolGrad{"pool.cuh", "avg_pool_grad"};
+
+// Arguments: dtype, recurrent::Mode, whether it is the gradient.
+inline constexpr KernelTemplate<CellParams, DType, int, bool> kRecurrentCell{"recurrent.cuh",
+                                                                             "recurrent_cell"};
 
 // Arguments: the output's dtype, the input's, ReduceOp, pack width, whether packs lie across runs.
 inline constexpr KernelTemplate<ReduceParams, DType, DType, int, int, bool> kReduce{"reduce.cuh",

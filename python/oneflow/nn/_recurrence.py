@@ -1,15 +1,17 @@
 """The steps of recurrent layers, and the loop that runs one over a packed sequence.
 
 A step takes the input's share of the gates, which one product computes for the whole sequence.
+A layer normally runs as one native op. The steps here serve the cells and higher derivatives.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.autograd import Function, grad
 
 # (h,), or (h, c) for an LSTM. Each is (batch, features).
 State = Sequence[Tensor]
@@ -56,10 +58,18 @@ def lstm_step(from_input: Tensor, state: State, weights: Weights) -> State:
     return h if weights.weight_hr is None else _C.linear(h, weights.weight_hr), c
 
 
-def scan(
-    step: Step, data: Tensor, batch_sizes: list[int], first: State, weights: Weights, reverse: bool
+STEPS: dict[str, Step] = {
+    "RNN_TANH": tanh_step,
+    "RNN_RELU": relu_step,
+    "GRU": gru_step,
+    "LSTM": lstm_step,
+}
+
+
+def _composed_scan(
+    mode: str, data: Tensor, batch_sizes: list[int], first: State, weights: Weights, reverse: bool
 ) -> tuple[Tensor, State]:
-    """One direction of one layer. Returns the packed outputs, and each sequence's last state."""
+    step = STEPS[mode]
     inputs = _C.linear(data, weights.weight_ih, weights.bias_ih).split(batch_sizes)
     order = slice(None, None, -1 if reverse else 1)
     running = batch_sizes[order][0]
@@ -79,3 +89,53 @@ def scan(
     if ended:
         state = [_C.cat(parts) for parts in zip(state, *ended[::-1], strict=True)]
     return _C.cat(outputs[order]), state
+
+
+_WEIGHTS = len(Weights._fields)
+
+
+class Recurrence(Function):
+    """Its tensors are the data, the first state's parts and the `Weights`."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: tuple[str, list[int], bool, bool], *tensors: Any) -> Any:
+        mode, batch_sizes, reverse, tracked = ctx.plan = plan
+        data, first, weights = tensors[0], tensors[1:-_WEIGHTS], Weights(*tensors[-_WEIGHTS:])
+        results = _C._recurrent_scan(mode, data, batch_sizes, reverse, first, *weights, tracked)
+        ctx.save_for_backward(*tensors, *results[1 + len(first) :])
+        return tuple(results[: 1 + len(first)])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        mode, batch_sizes, reverse, _ = ctx.plan
+        wanted = ctx.needs_input_grad[1:]
+        tensors, kept = ctx.saved_tensors[: len(wanted)], ctx.saved_tensors[len(wanted) :]
+        higher = _C.is_grad_enabled()
+        if higher:
+            # One input may have been computed from another. Its view has not.
+            tensors = [x if x is None else x.view_as(x) for x in tensors]
+        data, first, weights = tensors[0], tensors[1:-_WEIGHTS], Weights(*tensors[-_WEIGHTS:])
+        if higher:
+            output, last = _composed_scan(mode, data, batch_sizes, first, weights, reverse)
+            inputs = [x for x, wants in zip(tensors, wanted, strict=True) if wants]
+            found: Any = grad((output, *last), inputs, grads, create_graph=True)
+        else:
+            given = grads[0], grads[1:], weights.weight_ih, weights.weight_hh, weights.weight_hr
+            flags = list(map(int, wanted))
+            found = _C._recurrent_scan_gradient(
+                mode, data, batch_sizes, reverse, *given, kept, flags
+            )
+        results = iter(found)
+        return None, *(next(results) if wants else None for wants in wanted)
+
+
+def scan(
+    mode: str, data: Tensor, batch_sizes: list[int], first: State, weights: Weights, reverse: bool
+) -> tuple[Tensor, State]:
+    """One direction of one layer. Returns the packed outputs, and each sequence's last state."""
+    if data.numel() == 0 or getattr(data, "is_global", False):
+        return _composed_scan(mode, data, batch_sizes, first, weights, reverse)
+    tensors = data, *first, *weights
+    tracked = _C.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    output, *last = Recurrence.apply((mode, batch_sizes, reverse, tracked), *tensors)
+    return output, last

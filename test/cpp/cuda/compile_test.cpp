@@ -230,6 +230,17 @@ TEST(CudaCompile, CopiesOfMisalignedRows) {
   expect_compiles({catalog::kCopyRows.code(kInt16), catalog::kCopyRows.code(kInt32)});
 }
 
+TEST(CudaCompile, RecurrentCells) {
+  Kernels kernels;
+  for (int mode = 0; mode <= static_cast<int>(recurrent::Mode::kLstm); ++mode) {
+    for (const DType dtype : {kBFloat16, kFloat64}) {
+      kernels.push_back(catalog::kRecurrentCell.code(dtype, mode, false));
+      kernels.push_back(catalog::kRecurrentCell.code(dtype, mode, true));
+    }
+  }
+  expect_compiles(kernels);
+}
+
 TEST(CudaCompile, Generators) {
   using enum random::Distribution;
   Kernels kernels;

@@ -16,13 +16,7 @@ from oneflow.nn.modules.module import Module
 from oneflow.nn.parameter import Parameter
 from oneflow.nn.utils.rnn import PackedSequence
 
-# The step, and how many gates it has.
-_MODES: dict[str, tuple[_recurrence.Step, int]] = {
-    "RNN_TANH": (_recurrence.tanh_step, 1),
-    "RNN_RELU": (_recurrence.relu_step, 1),
-    "GRU": (_recurrence.gru_step, 3),
-    "LSTM": (_recurrence.lstm_step, 4),
-}
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
 
 def _simple_mode(nonlinearity: str) -> str:
@@ -117,7 +111,7 @@ class RNNBase(_Recurrent):
         self._check_settings()
         self.dropout = float(dropout)
 
-        gates, emitted = _MODES[mode][1] * hidden_size, proj_size or hidden_size
+        gates, emitted = _GATES[mode] * hidden_size, proj_size or hidden_size
         suffixes = ("", "_reverse") if bidirectional else ("",)
         self._all_weights: list[list[str]] = []
         for layer in range(num_layers):
@@ -136,8 +130,8 @@ class RNNBase(_Recurrent):
 
     def _check_settings(self) -> None:
         layer = type(self).__name__
-        if self.mode not in _MODES:
-            raise ValueError(f"{layer}: mode must be one of {list(_MODES)}, not {self.mode!r}")
+        if self.mode not in _GATES:
+            raise ValueError(f"{layer}: mode must be one of {list(_GATES)}, not {self.mode!r}")
         for name in ("bias", "batch_first"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{layer}: {name} must be a bool, but is {value!r}")
@@ -210,14 +204,16 @@ class RNNBase(_Recurrent):
             raise ValueError(
                 f"{type(self).__name__}: the input is {data.dtype}, but the weights are {dtype}"
             )
-        step, lasts = _MODES[self.mode][0], []
+        lasts = []
         starts = zip(zip(*(part.unbind() for part in first), strict=True), all_weights, strict=True)
         for layer in range(self.num_layers):
             if layer and self.dropout:
                 data = _C.dropout(data, self.dropout, self.training)
             outputs = []
             for reverse in (False, True) if self.bidirectional else (False,):
-                output, last = _recurrence.scan(step, data, batch_sizes, *next(starts), reverse)
+                output, last = _recurrence.scan(
+                    self.mode, data, batch_sizes, *next(starts), reverse
+                )
                 outputs.append(output)
                 lasts.append(last)
             data = _C.cat(outputs, 1) if self.bidirectional else outputs[0]
@@ -298,7 +294,7 @@ class RNNCellBase(_Recurrent):
         state = self._first_state(hx, input, shapes)
         weights = Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
         from_input = _C.linear(input, weights.weight_ih, weights.bias_ih)
-        return _as_result(_MODES[mode][0](from_input, state, weights))
+        return _as_result(_recurrence.STEPS[mode](from_input, state, weights))
 
 
 class RNNCell(RNNCellBase):
