@@ -8,7 +8,7 @@ endif()
 # NO_EXTRAS leaves out link-time optimisation, which would recompile the module on every edit.
 pybind11_add_module(_C NO_EXTRAS ${python_sources})
 target_include_directories(_C SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-target_link_libraries(_C PRIVATE oneflow_core)
+target_link_libraries(_C PRIVATE oneflow_core ${PROTOBUF_LITE_LIBRARY})
 set_target_properties(_C PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${ONEFLOW_PACKAGE_DIR}
   INSTALL_RPATH $ORIGIN/lib)

@@ -8,6 +8,7 @@
 #include "oneflow/ops/view.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/tracer.h"
 #include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/runtime.h"
 
@@ -59,6 +60,11 @@ class Submission {
   }
 
   Work submit(comm::Channel& channel, comm::Call call, comm::CollectiveAttrs attrs) {
+    if (Tracer* tracer = current_tracer()) {
+      tracer->on_collective(group_, channel, first_.device(), call, attrs, operands_);
+      immediate_.order();
+      return std::move(work_);
+    }
     // This is all that the layout pass would do. It may throw, so it comes before the peers are
     // told.
     for (const Tensor& tensor : held_) passes::restore_logical_layout(*tensor.data().storage);

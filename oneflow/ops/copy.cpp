@@ -9,6 +9,7 @@
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/tensor/memory.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::ops {
 namespace {
@@ -58,7 +59,8 @@ void copy_elements(const Tensor& target, const Tensor& source) {
 }
 
 void finish_copy(const Tensor& target, const Tensor& source, bool non_blocking) {
-  if (!non_blocking && target.device() == Device{} && !source.device().is_cpu())
+  if (!non_blocking && target.device() == Device{} && !source.device().is_cpu() &&
+      current_tracer() == nullptr)
     wait_for_value(target);
 }
 

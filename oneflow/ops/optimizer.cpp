@@ -4,6 +4,7 @@
 #include <array>
 
 #include "oneflow/ops/copy.h"
+#include "oneflow/ops/optimizer.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
@@ -128,6 +129,8 @@ class Update {
       stand_ins_;  // the original, if it is to be written, and its copy
 };
 
+}  // namespace
+
 void sgd_step(const TensorList& parameters, const TensorList& grads, const TensorList& buffers,
               double learning_rate, double momentum, double dampening, double weight_decay,
               bool nesterov, bool maximize, double earlier_steps, const OptionalTensor& overflowed,
@@ -162,6 +165,8 @@ void adam_step(const TensorList& parameters, const TensorList& grads, const Tens
                               maximize};
   });
 }
+
+namespace {
 
 void zero_grads(const TensorList& parameters, bool set_to_none) {
   for (const Tensor& parameter : parameters) {

@@ -16,6 +16,7 @@
 #include "oneflow/ops/sort.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::ops {
 namespace {
@@ -50,6 +51,7 @@ Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
   if (!target.is_contiguous() || needs_grad(target)) {
     return copy_(target, draw_into(blank(target.shape(), target.dtype(), device), draw, given));
   }
+  if (Tracer* tracer = current_tracer()) tracer->on_generator(given);
   draw.seed = generator.seed;
   draw.offset = generator.offset++;
   draw.precision = precision_of(target.dtype());

@@ -2,6 +2,7 @@
 
 #include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
+#include "oneflow/tensor/tracer.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -9,6 +10,7 @@ namespace {
 
 void submit_mark(Device device, const vm::KernelSpec& mark) {
   if (device.is_cpu()) return;
+  if (Tracer* tracer = current_tracer()) return tracer->on_mark(device, mark);
   vm::Runtime& runtime = vm::Runtime::get();
   vm::Instruction instruction;
   instruction.kernel = &mark;
@@ -20,6 +22,7 @@ void submit_mark(Device device, const vm::KernelSpec& mark) {
 vm::Operand operand(const Tensor& tensor, vm::Access access) {
   if (!tensor.defined()) return {};
   const TensorData& data = tensor.data();
+  if (Tracer* tracer = current_tracer()) tracer->on_mention(data);
   return {data.storage.get(), data.offset, data.shape, data.strides, data.dtype, access};
 }
 
@@ -41,6 +44,8 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   }
   if (!has_effect) return;
   OF_CHECK_AS(kNotImplemented, !reads_meta, "a meta tensor has no values to read");
+  Tracer* tracer = current_tracer();
+  if (tracer != nullptr && tracer->on_launch(device, role, kernel, attributes, operands)) return;
 
   vm::Instruction instruction;
   instruction.kernel = &kernel;

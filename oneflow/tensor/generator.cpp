@@ -1,4 +1,5 @@
 #include "oneflow/tensor/generator.h"
+#include "oneflow/tensor/tracer.h"
 
 #include <array>
 #include <random>
@@ -16,6 +17,7 @@ Generator::Generator(Device generator_device) : device(generator_device) {
 }
 
 void Generator::manual_seed(uint64_t new_seed) {
+  if (Tracer* tracer = current_tracer()) tracer->on_seed(*this);
   seed = new_seed;
   // One seed must not give the GPU the numbers that it gave the CPU.
   offset = device.is_cpu() ? 0 : uint64_t{1} << 63;

@@ -2,6 +2,7 @@
 
 #include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
+#include "oneflow/tensor/tracer.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -15,6 +16,7 @@ void* wait_for_access(const Tensor& tensor, vm::Access access) {
   vm::Runtime& runtime = vm::Runtime::get();
   OF_CHECK_AS(kNotImplemented, storage.device != kMetaDevice,
               "a meta tensor has no values to read");
+  if (Tracer* tracer = current_tracer()) tracer->on_access(data, access);
   runtime.resolve(storage.device);
   // Another thread may hide the layout again during the wait.
   do {

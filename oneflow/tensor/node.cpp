@@ -5,6 +5,7 @@
 
 #include "oneflow/common/error.h"
 #include "oneflow/tensor/inference.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow {
 namespace {
@@ -35,6 +36,7 @@ Tensor Backward::saved(size_t index) const {
            "freed. Pass retain_graph=True to the first backward() or grad()");
   const SavedTensor& entry = node_->saved[index];
   if (entry.data.storage == nullptr) return {};
+  if (Tracer* tracer = current_tracer()) tracer->on_mention(entry.data);
   OF_CHECK(
       *entry.data.version == entry.version, "a ", entry.data.dtype, entry.data.shape,
       " tensor that is needed for the gradient has been modified by an inplace operation: it is "

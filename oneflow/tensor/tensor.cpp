@@ -2,6 +2,7 @@
 
 #include "oneflow/common/meta_device.h"
 #include "oneflow/tensor/inference.h"
+#include "oneflow/tensor/tracer.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -10,6 +11,7 @@ namespace {
 constexpr int64_t kMaxElements = int64_t{1} << 59;
 
 Tensor over(vm::StorageRef storage, const Dims& shape, const Dims& strides, DType dtype) {
+  if (Tracer* tracer = current_tracer()) tracer->on_create(storage);
   const Device device = storage->device;
   uint32_t* version = &storage->version;
   Tensor tensor(TensorData{std::move(storage), 0, shape, strides, dtype, device, version, nullptr});

@@ -1,10 +1,12 @@
 #include "oneflow/tensor/timing_event.h"
 
+#include "oneflow/tensor/tracer.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
 
 void TimingEvent::record(Device device) {
+  OF_CHECK(current_tracer() == nullptr, "an event cannot be recorded inside nn.Graph.build");
   vm::Runtime& runtime = vm::Runtime::get();
   vm::VirtualMachine& machine = runtime.machine();
   vm::Worker& compute = runtime.worker(device);

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <set>
 
+#include "oneflow/vm/recorded_origin.h"
+
 namespace oneflow::vm {
 namespace {
 
@@ -20,6 +22,8 @@ const char* intern(const std::string& name) {
   static auto& names = *new std::set<std::string>();
   return names.insert(name).first->c_str();
 }
+
+void set_current_location(SourceLocation location) { this_thread_origin.location = location; }
 
 uint64_t current_call() { return this_thread_origin.call; }
 

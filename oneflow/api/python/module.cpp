@@ -2,6 +2,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/errors.h"
+#include "oneflow/api/python/graph.h"
 
 namespace oneflow::python {
 namespace {
@@ -24,9 +25,10 @@ void refuse_pickling_by_default(const py::module_& module) {
 PYBIND11_MODULE(_C, module) {
   using namespace oneflow::python;
   module.doc() = "The native core of oneflow.";
-  for (const auto bind : {bind_errors, bind_host_program, bind_value_types, bind_tensor, bind_ops,
-                          bind_tensor_data, bind_numpy, bind_dlpack, bind_autograd, bind_autocast,
-                          bind_runtime, bind_rendezvous, bind_distributed, bind_image}) {
+  for (const auto bind :
+       {bind_errors, bind_host_program, bind_value_types, bind_tensor, bind_ops, bind_tensor_data,
+        bind_numpy, bind_dlpack, bind_autograd, bind_autocast, bind_runtime, bind_rendezvous,
+        bind_distributed, bind_graph, bind_image}) {
     bind(module);
   }
   refuse_pickling_by_default(module);

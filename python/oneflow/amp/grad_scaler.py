@@ -57,18 +57,22 @@ class GradScaler:
             )
         return self._scale, self._growth_tracker
 
+    def _make_tensors(self, device: _C.device) -> Tensor:
+        """Returns the scale."""
+        if self._scale is None:
+            self._scale = _C.full((), self._init_scale, dtype=_C.float32, device=device)
+            self._growth_tracker = _C.full(
+                (), self._init_growth_tracker, dtype=_C.int32, device=device
+            )
+        return self._scale
+
     def scale(self, outputs: Any) -> Any:
         """Returns a tensor, or each of an iterable of them, multiplied by the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
             device = outputs.device
-            if self._scale is None:
-                self._scale = _C.full((), self._init_scale, dtype=_C.float32, device=device)
-                self._growth_tracker = _C.full(
-                    (), self._init_growth_tracker, dtype=_C.int32, device=device
-                )
-            return outputs * self._scale.to(device)
+            return outputs * self._make_tensors(device).to(device)
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise ValueError(
                 "GradScaler.scale: outputs must be a Tensor or an iterable of Tensors, not "
@@ -234,3 +238,15 @@ class GradScaler:
             "_overflowed": {},
             "_stepped": set(),
         }
+
+
+class StaticGradScaler(GradScaler):
+    """A `GradScaler` for any device, whose scale never changes."""
+
+    def __init__(self, scale_factor: float) -> None:
+        if not 0 < scale_factor < float("inf"):
+            raise ValueError(f"StaticGradScaler: the scale must be positive, but is {scale_factor}")
+        super().__init__("cpu", scale_factor)
+
+    def _adjust(self, scale: Tensor, tracker: Tensor) -> None:
+        pass

@@ -1,6 +1,8 @@
 """Automatic differentiation."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from oneflow import _C
@@ -22,6 +24,23 @@ __all__ = [
 ]
 
 _Gradients = Tensor | Sequence[Tensor | None] | None
+
+
+class _Interception(threading.local):
+    handler: Callable[..., None] | None = None
+
+
+_interception = _Interception()
+
+
+@contextlib.contextmanager
+def _backward_through(handler: Callable[..., None] | None) -> Iterator[None]:
+    """Makes this thread's `backward` call `handler(roots, run)`, which calls `run(new_roots)`."""
+    previous, _interception.handler = _interception.handler, handler
+    try:
+        yield
+    finally:
+        _interception.handler = previous
 
 
 def _as_tuple(tensors: Tensor | Iterable[Any]) -> tuple[Any, ...]:
@@ -49,7 +68,13 @@ def backward(
     if inputs is not None and not targets:
         raise RuntimeError("backward: `inputs` must not be empty")
     retain = create_graph if retain_graph is None else retain_graph
-    _C._backward(roots, _seeds(grad_tensors, len(roots)), targets, retain, create_graph)
+    options = _seeds(grad_tensors, len(roots)), targets, retain, create_graph
+    if (handler := _interception.handler) is None:
+        _C._backward(roots, *options)
+        return
+    # A hook or a Function may start a pass of its own inside this one.
+    with _backward_through(None):
+        handler(roots, lambda new_roots: _C._backward(new_roots, *options))
 
 
 def grad(

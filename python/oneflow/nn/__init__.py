@@ -167,7 +167,8 @@ from oneflow.nn.modules import (
 from oneflow.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 
 if TYPE_CHECKING:
-    from oneflow.nn import parallel
+    from oneflow.nn import graph, parallel
+    from oneflow.nn.graph import Graph
     from oneflow.nn.parallel import DataParallel
 
 __all__ = [
@@ -228,6 +229,7 @@ __all__ = [
     "FractionalMaxPool3d",
     "GRUCell",
     "GaussianNLLLoss",
+    "Graph",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -336,6 +338,7 @@ __all__ = [
     "ZeroPad3d",
     "attention",
     "functional",
+    "graph",
     "init",
     "parallel",
     "utils",
@@ -345,8 +348,10 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "parallel":
-            return importlib.import_module("oneflow.nn.parallel")
+        if name in ("graph", "parallel"):
+            return importlib.import_module(f"oneflow.nn.{name}")
+        if name == "Graph":
+            return importlib.import_module("oneflow.nn.graph").Graph
         if name == "DataParallel":
             return importlib.import_module("oneflow.nn.parallel").DataParallel
         raise AttributeError(f"module 'oneflow.nn' has no attribute {name!r}")

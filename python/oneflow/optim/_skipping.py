@@ -28,6 +28,11 @@ class Cohort:
     skipped: Tensor
     steps: int = 0
 
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.is_new:
+            _C._undo_if_skipped(self.params[0], partial(_uncount, weakref.ref(self)))
+
 
 def _uncount(reference: weakref.ref[Cohort]) -> None:
     if cohort := reference():
@@ -103,6 +108,7 @@ class SkippingOptimizer(Optimizer):
         return is_own and not self._has_step_hooks()
 
     def _step_unless(self, overflowed: Tensor) -> None:
+        self._refuse_in_graph()
         self._opt_called = True
         for group in self.param_groups:
             if not self._keeps_state(group):
@@ -111,9 +117,7 @@ class SkippingOptimizer(Optimizer):
             for cohort in self._cohorts_of(_C.with_grads(group["params"])[0], overflowed):
                 self._submit_group(group, overflowed, cohort)
                 cohort.skipped.add_(overflowed.to(cohort.skipped.device))
-                cohort.steps += 1
-                if cohort.is_new:
-                    _C._undo_if_skipped(cohort.params[0], partial(_uncount, weakref.ref(cohort)))
+                cohort.count_step()
 
     def _cohorts_of(self, params: list[Tensor], like: Tensor) -> list[Cohort]:
         """Cohorts that have exactly these parameters between them, split or made as needed."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from oneflow import _C, compiler
 from oneflow._C import Tensor
@@ -15,6 +16,9 @@ from oneflow.nn.modules._call_hooks import CALL_TABLES, HookedCall, LazyHookTabl
 from oneflow.nn.modules._members import Members
 from oneflow.nn.modules._state import EXTRA_STATE_KEY, IncompatibleKeys, load_tensor, load_tree
 from oneflow.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from oneflow.nn.graph import GraphModule
 
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 # The name by which libraries that load state dicts themselves know it.
@@ -561,13 +565,24 @@ class Module:
                 self._buffers[name] = fn(buffer)
         return self
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    @overload
+    def to(self, kind: builtins.type[GraphModule], /) -> GraphModule: ...
+    @overload
+    def to(self, *args: Any, **kwargs: Any) -> Self: ...
+    def to(self, *args: Any, **kwargs: Any) -> Any:
         """Moves and casts the parameters and buffers in place.
 
         The forms are `to(device, dtype, non_blocking)`, `to(dtype, non_blocking)` and
         `to(tensor, non_blocking)`. A dtype applies to floating-point tensors only, and the
         keyword `memory_format` to 4-d and 5-d tensors only.
+
+        `to(nn.graph.GraphModule)` instead returns the module's settings for graphs.
         """
+        if len(args) == 1 and not kwargs and isinstance(args[0], type):
+            if args[0] is Module:
+                return self
+            if hasattr(args[0], "_of_module"):
+                return args[0]._of_module(self)
         if args and isinstance(args[0], Tensor):
             args = (args[0].device, args[0].dtype, *args[1:])
         elif args and isinstance(args[0], _C.dtype):

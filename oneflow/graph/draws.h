@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "oneflow/graph/recording.h"
+
+namespace oneflow::graph {
+
+// Follows the generators while a step is recorded, so that each run can go on from where they
+// stand. It leaves them as it found them.
+class Draws {
+ public:
+  Draws();
+  Draws(const Draws&) = delete;
+  Draws& operator=(const Draws&) = delete;
+  ~Draws() { rewind(); }
+
+  // As in Tracer.
+  void on_generator(const GeneratorRef& generator);
+  void on_seed(const Generator& generator);
+  // Makes a random step's offset relative to its generator's.
+  void adopt(Step& step);
+  std::vector<GeneratorUse> finish();
+  void rewind();
+
+ private:
+  struct Start {
+    GeneratorRef generator;
+    uint64_t seed;
+    uint64_t offset;
+  };
+  int find(const Generator& generator) const;
+
+  std::vector<Start> starts_;
+  // Those that the step seeds itself, and that so give the same numbers in each run.
+  std::set<const Generator*> seeded_;
+  GeneratorRef next_;
+};
+
+}  // namespace oneflow::graph

@@ -1,0 +1,269 @@
+#include "oneflow/graph/program.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "oneflow/graph/validation.h"
+#include "oneflow/kernels/philox.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/passes/layout.h"
+#include "oneflow/tensor/node.h"
+#include "oneflow/vm/lifeline.h"
+#include "oneflow/vm/profiler.h"
+#include "oneflow/vm/recorded_origin.h"
+#include "oneflow/vm/runtime.h"
+
+namespace oneflow::graph {
+
+using wire::Storage;
+
+class Program::Run {
+ public:
+  Run(Program& program, const std::vector<Update>& updates)
+      : program_(program),
+        recording_(program.recording_),
+        storages_(recording_.slots.size()),
+        next_update_(updates.begin()) {}
+
+  void bind_lasting_storages();
+  void bind_inputs(const TensorList& inputs);
+  Results submit_steps();
+
+ private:
+  void check_apart(const TensorList& inputs, size_t changed) const;
+  const vm::StorageRef& storage_in(int slot);
+  Operands operands_of(const Step& step);
+  Tensor tensor_of(const Step& step, size_t operand);
+  void submit(const Step& step);
+  void launch(const Step& step);
+  void communicate(const Step& step);
+  void update(const Step& step);
+
+  Program& program_;
+  Recording& recording_;
+  std::vector<vm::StorageRef> storages_;
+  std::vector<std::pair<uint64_t, uint64_t>> random_starts_;  // seeds and offsets
+  // Inputs that the step changes, each with the copy that it works on.
+  std::vector<std::pair<Tensor, Tensor>> copied_inputs_;
+  std::vector<Update>::const_iterator next_update_;
+  Results results_;
+  GradMode no_grad_{false};
+};
+
+void Program::Run::bind_lasting_storages() {
+  for (int id : program_.lasting_slots_) {
+    Slot& slot = recording_.slots[id];
+    storages_[id] = slot.storage.lock();
+    OF_ASSERT(storages_[id] != nullptr);
+    if (slot.kind == Storage::STATE) slot.held = nullptr;
+    if (slot.kind == Storage::KEPT && !program_.has_run_) storages_[id]->health = {};
+    if (program_.is_written_[id]) ++storages_[id]->version;
+  }
+  program_.has_run_ = true;
+}
+
+// The ops were recorded as if an input shared its memory with nothing.
+void Program::Run::check_apart(const TensorList& inputs, size_t changed) const {
+  const Tensor& input = inputs[changed];
+  bool is_apart = std::ranges::none_of(
+      program_.lasting_slots_, [&](int id) { return storages_[id] == input.data().storage; });
+  for (size_t i = 0; i < inputs.size(); ++i)
+    is_apart = is_apart && (i == changed || !may_overlap(inputs[i], input));
+  OF_CHECK(is_apart, recording_.slots[recording_.inputs[changed].first].name,
+           " shares memory with another tensor of the graph, and build changes one of them in "
+           "place. Pass a clone");
+}
+
+void Program::Run::bind_inputs(const TensorList& inputs) {
+  OF_ASSERT(inputs.size() == recording_.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [slot, wanted] = recording_.inputs[i];
+    const Tensor& input = inputs[i];
+    OF_ASSERT(input.shape() == wanted.shape && input.dtype() == wanted.dtype &&
+              input.device() == recording_.slots[slot].device);
+    const bool changes = program_.is_written_[slot];
+    const bool is_changed_state = std::ranges::any_of(program_.lasting_slots_, [&](int id) {
+      return program_.is_written_[id] && storages_[id] == input.data().storage;
+    });
+    if (changes || is_changed_state) check_apart(inputs, i);
+    const bool fits = storage_bytes(input) == recording_.slots[slot].bytes &&
+                      same_order(wanted.shape, input.strides(), wanted.strides) &&
+                      !input.data().storage->is_shared();
+    const Tensor used = fits ? input : ops::clone_with_strides(input, wanted.strides);
+    storages_[slot] = used.data().storage;
+    if (changes && fits) ++*input.data().version;
+    if (changes && !fits) copied_inputs_.emplace_back(input, used);
+  }
+}
+
+const vm::StorageRef& Program::Run::storage_in(int slot) {
+  vm::StorageRef& storage = storages_[slot];
+  if (storage == nullptr) {
+    const Slot& form = recording_.slots[slot];
+    storage = vm::Runtime::get().machine().make_storage(form.device, *form.allocator, form.bytes);
+    storage->layout = form.layout;
+  }
+  return storage;
+}
+
+Operands Program::Run::operands_of(const Step& step) {
+  Operands operands = step.operands;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (step.slots[i] != kNone) operands[i].storage = storage_in(step.slots[i]).get();
+  }
+  return operands;
+}
+
+Tensor Program::Run::tensor_of(const Step& step, size_t operand) {
+  if (step.slots[operand] == kNone) return {};
+  const vm::StorageRef& storage = storage_in(step.slots[operand]);
+  const vm::Operand& elements = step.operands[operand];
+  return Tensor(TensorData{storage, elements.offset, elements.shape, elements.strides,
+                           elements.dtype, storage->device, &storage->version, nullptr});
+}
+
+void Program::Run::launch(const Step& step) {
+  if (step.generator == kNone)
+    return dispatch(step.device, step.role, *step.kernel, step.attributes, operands_of(step));
+  auto draw = step.attributes.as<random::Draw>();
+  draw.seed = random_starts_[step.generator].first;
+  draw.offset += random_starts_[step.generator].second;
+  dispatch(step.device, *step.kernel, draw, operands_of(step));
+}
+
+void Program::Run::communicate(const Step& step) {
+  bool shared = false;
+  for (size_t i = 0; i < step.slots.size(); ++i) {
+    if (step.slots[i] == kNone) continue;
+    // The compute stream binds a new result, or the collectives would run ahead and fill the
+    // memory.
+    if (storages_[step.slots[i]] == nullptr) allocate(tensor_of(step, i));
+    passes::restore_logical_layout(*storages_[step.slots[i]]);
+    shared = shared || storages_[step.slots[i]]->is_shared();
+  }
+  Operands operands = operands_of(step);
+  const auto& [group, channel, call] = *step.exchange;
+  vm::Instruction instruction =
+      group->announce(*channel, step.device, call, step.attributes.as<comm::CollectiveAttrs>());
+  instruction.operands = std::move(operands);
+  vm::Worker& worker = instruction.lifeline->worker();
+  const vm::Position position = worker.machine().submit(worker, std::move(instruction));
+  if (shared) worker.machine().wait_for(position, false);
+  worker.machine().throttle(worker);
+}
+
+void Program::Run::update(const Step& step) {
+  const size_t count = step.slots.size() / 2;
+  const Update& apply = *next_update_++;
+  TensorList parameters;
+  TensorList grads;
+  for (size_t i = 0; i < count; ++i) {
+    if (apply) parameters.push_back(tensor_of(step, i));
+    grads.push_back(tensor_of(step, count + i));
+  }
+  const Tensor overflowed = tensor_of(step, 2 * count);
+  if (apply) return apply(parameters, grads, overflowed);
+  grads.push_back(overflowed);
+  results_.left.push_back(std::move(grads));
+}
+
+void Program::Run::submit(const Step& step) {
+  if (step.kind == wire::Step::LAUNCH) {
+    launch(step);
+  } else if (step.exchange != nullptr) {
+    communicate(step);
+  } else if (step.kind == wire::Step::UPDATE) {
+    update(step);
+  } else if (step.kind == wire::Step::MARK) {
+    (step.kernel->id == vm::kEndIteration.id ? mark_end_of_iteration : mark_progress)(step.device);
+  } else if (step.kind == wire::Step::OUTPUT) {
+    // The next run writes what is kept again.
+    const bool is_kept = recording_.slots[step.slots[0]].kind == Storage::KEPT;
+    results_.outputs.push_back(is_kept ? ops::clone(tensor_of(step, 0)) : tensor_of(step, 0));
+  }
+}
+
+Program::Results Program::Run::submit_steps() {
+  for (const auto& [generator, draws] : recording_.generators) {
+    random_starts_.emplace_back(generator->seed, generator->offset);
+    generator->offset += draws;
+  }
+  {
+    // Late errors name the op, and the line that called it when the step was recorded.
+    std::optional<vm::OpScope> scope;
+    const vm::Origin* current = nullptr;
+    for (int index = 0; index < static_cast<int>(recording_.steps.size()); ++index) {
+      const Step& step = recording_.steps[index];
+      const vm::Origin& origin = recording_.calls[step.call].origin;
+      const char* op = origin.op != nullptr ? origin.op : "nn.Graph";
+      if (current == nullptr || current->call != origin.call || origin.call == 0) {
+        scope.emplace(op);
+        vm::set_current_location(origin.location);
+        current = &origin;
+      }
+      const vm::OpScope inner(op);
+      const vm::profiler::CallScope profiled(op);
+      try {
+        submit(step);
+      } catch (const Error& error) {
+        if (error.is_late()) throw;
+        throw Error(error.kind(), concat(op, ": ", error.what()));
+      }
+      for (int slot : step.slots) {
+        if (slot != kNone && program_.last_steps_[slot] == index) storages_[slot] = nullptr;
+      }
+    }
+  }
+  const vm::OpScope scope("nn.Graph");
+  for (const auto& [input, copy] : copied_inputs_) ops::copy_(input, copy);
+  return std::move(results_);
+}
+
+Program::Program(Recording recording, const std::string& name, int rank)
+    : recording_(std::move(recording)),
+      plan_(std::make_shared<wire::Plan>(to_plan(recording_, name, rank))),
+      last_steps_(recording_.slots.size(), kNone),
+      is_written_(recording_.slots.size()) {
+  validate(*plan_);
+  std::erase_if(recording_.steps, [](const Step& step) { return step.kind == wire::Step::NOTE; });
+  for (size_t index = 0; index < recording_.steps.size(); ++index) {
+    const Step& step = recording_.steps[index];
+    if (step.kind == wire::Step::UPDATE) ++update_count_;
+    for (size_t i = 0; i < step.slots.size(); ++i) {
+      if (step.slots[i] == kNone) continue;
+      last_steps_[step.slots[i]] = index;
+      if (step.operands[i].access != vm::Access::kRead) is_written_[step.slots[i]] = true;
+    }
+  }
+  for (size_t id = 0; id < recording_.slots.size(); ++id) {
+    const Storage::Kind kind = recording_.slots[id].kind;
+    if (kind != Storage::TEMPORARY && kind != Storage::INPUT) lasting_slots_.push_back(id);
+  }
+}
+
+bool Program::is_current() const {
+  return std::ranges::all_of(recording_.watches, &Watch::is_unchanged) &&
+         std::ranges::none_of(lasting_slots_,
+                              [&](int id) { return recording_.slots[id].storage.expired(); });
+}
+
+bool Program::uses_any(const std::vector<std::weak_ptr<vm::Storage>>& storages) const {
+  const std::set<std::weak_ptr<vm::Storage>, std::owner_less<>> sought(storages.begin(),
+                                                                       storages.end());
+  return std::ranges::any_of(lasting_slots_,
+                             [&](int id) { return sought.contains(recording_.slots[id].storage); });
+}
+
+Program::Results Program::run(const TensorList& inputs, const std::vector<Update>& updates) {
+  OF_ASSERT(updates.size() == update_count_);
+  Run run(*this, updates);
+  {
+    const vm::OpScope scope("nn.Graph");
+    run.bind_lasting_storages();
+    run.bind_inputs(inputs);
+  }
+  return run.submit_steps();
+}
+
+}  // namespace oneflow::graph
