@@ -12,10 +12,16 @@ constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kGranule = 512;
 constexpr size_t kLargestSmallBlock = kMiB;
 constexpr size_t kPage = 2 * kMiB;
+// Many bins of small blocks never hold more than a few. The driver puts such segments in one page.
+constexpr size_t kFirstSmallSegment = kPage / 4;
 // Blocks up to half this size share segments of this size.
 constexpr size_t kSharedSegment = 20 * kMiB;
 constexpr size_t kGrowthDivisor = 12;
 constexpr size_t kCacheSlack = 128 * kMiB;
+// A kernel that works on more than this fills the device alone.
+constexpr size_t kMostRestingBytes = 64 * kMiB;
+constexpr size_t kMostRestingBlocks = 16;
+constexpr size_t kLongestResting = size_t{1} << 14;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kGranule); }
@@ -69,29 +75,51 @@ void* CachingAllocator::take_cached(Owner owner, size_t size, Bin bin) {
       return unpark(parked->second)->first;
     }
   }
-  const auto fit = free_.lower_bound({bin, size, nullptr});
-  if (fit == free_.end() || std::get<Bin>(*fit) != bin) return nullptr;
+  auto fit = free_.lower_bound({bin, size, nullptr});
+  while (fit == free_.end() || std::get<Bin>(*fit) != bin) {
+    if (bin.pool != resting_pool_ || !wake_oldest()) return nullptr;
+    fit = free_.lower_bound({bin, size, nullptr});
+  }
   const auto block = blocks_.find(std::get<char*>(*fit));
   free_.erase(fit);
   return take_front(block, size, owner);
 }
 
 bool CachingAllocator::allocate_at(void* block, size_t bytes, const Stream* pool) {
-  const size_t size = block_size(bytes);
-  auto* const address = static_cast<char*>(block);
-
   const std::lock_guard guard(mutex_);
+  while (take_at(static_cast<char*>(block), block_size(bytes), pool) == nullptr) {
+    if (pool != resting_pool_ || !wake_oldest()) return false;
+  }
+  return true;
+}
+
+void* CachingAllocator::take_at(char* address, size_t size, const Stream* pool) {
   auto around = blocks_.upper_bound(address);
-  if (around == blocks_.begin()) return false;
+  if (around == blocks_.begin()) return nullptr;
   const Block& found = (--around)->second;
   const auto before = static_cast<size_t>(address - around->first);
-  if (found.taken || found.bin.pool != pool || before + size > found.size) return false;
+  if (found.taken || found.bin.pool != pool || before + size > found.size) return nullptr;
   free_.erase(key_of(around));
   if (before != 0) {
     const auto front = std::exchange(around, split(around, before));
     free_.insert(key_of(front));
   }
-  take_front(around, size, {});
+  return take_front(around, size, {});
+}
+
+void CachingAllocator::set_resting(const Stream* pool, bool on) {
+  const std::lock_guard guard(mutex_);
+  while (wake_oldest()) {
+  }
+  resting_pool_ = pool;
+  rests_left_ = on ? kLongestResting : 0;
+}
+
+bool CachingAllocator::wake_oldest() {
+  if (resting_.empty()) return false;
+  resting_bytes_ -= resting_.front()->second.size;
+  merge(resting_.front());
+  resting_.pop_front();
   return true;
 }
 
@@ -119,6 +147,7 @@ void CachingAllocator::count_taken(size_t size) {
 CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bin bin) {
   const size_t least = round_up(size, kPage);
   size_t bytes = !bin.small && size <= kSharedSegment / 2 ? kSharedSegment : least;
+  if (size <= kFirstSmallSegment && reserved_by_bin_[bin] == 0) bytes = kFirstSmallSegment;
   // A backward pass frees small blocks and then asks for large ones. Only neighbours in one segment
   // can merge to serve those, so segments grow with what their bin holds.
   if (!bin.small && !bin.owned && !has_run_short_) {
@@ -148,6 +177,14 @@ void CachingAllocator::free(void* block, size_t /*bytes*/) {
   const auto freed = blocks_.find(static_cast<char*>(block));
   OF_ASSERT(freed != blocks_.end() && freed->second.taken && freed->second.parked_at == 0);
   stats_.allocated -= freed->second.size;
+  if (rests_left_ > 0 && freed->second.bin.pool == resting_pool_ && !freed->second.bin.owned &&
+      freed->second.size <= kMostRestingBytes / 2) {
+    resting_.push_back(freed);
+    resting_bytes_ += freed->second.size;
+    const size_t most = --rests_left_ > 0 ? kMostRestingBlocks : 0;
+    while (resting_.size() > most || resting_bytes_ > kMostRestingBytes) wake_oldest();
+    return;
+  }
   if (freed->second.owner == 0 || has_run_short_) {
     merge(freed);
     return;
@@ -191,6 +228,8 @@ void CachingAllocator::merge(Blocks::iterator freed) {
 }
 
 void CachingAllocator::give_back_free_segments(bool streams_exist) {
+  while (wake_oldest()) {
+  }
   while (!parked_by_age_.empty()) merge(unpark(parked_by_age_.begin()->second));
   std::erase_if(free_, [&](const FreeKey& key) {
     const Stream* pool = std::get<Bin>(key).pool;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,6 +35,10 @@ class CachingAllocator : public Allocator {
   void lock() override { mutex_.lock(); }
   void unlock() override { mutex_.unlock(); }
 
+  // While this is on, the last few blocks that were freed in the pool are handed out only if no
+  // other fits. They count as free. It wears off by itself after many blocks.
+  void set_resting(const Stream* pool, bool on);
+
  private:
   // Small blocks have segments of their own, so that they do not keep large segments alive. So do
   // owned ones, so that they do not move the others.
@@ -47,7 +52,7 @@ class CachingAllocator : public Allocator {
     char* segment;
     size_t size;
     Bin bin;
-    bool taken = false;  // in use or parked
+    bool taken = false;  // in use, parked or resting
     uint64_t owner = 0;
     uint64_t parked_at = 0;
   };
@@ -59,6 +64,9 @@ class CachingAllocator : public Allocator {
   static ParkedKey parked_key_of(Blocks::iterator block);
   Bin bin_for(Owner owner, size_t size, const Stream* pool) const;
   void* take_cached(Owner owner, size_t size, Bin bin);
+  void* take_at(char* address, size_t size, const Stream* pool);
+  // False if no block is resting.
+  bool wake_oldest();
   // These two take a free block that is not in `free_`.
   Blocks::iterator split(Blocks::iterator block, size_t size);
   void* take_front(Blocks::iterator block, size_t size, Owner owner);
@@ -76,6 +84,10 @@ class CachingAllocator : public Allocator {
   std::map<ParkedKey, Blocks::iterator> parked_;
   std::map<uint64_t, Blocks::iterator> parked_by_age_;
   std::map<Bin, size_t> reserved_by_bin_;
+  std::deque<Blocks::iterator> resting_;
+  const Stream* resting_pool_ = nullptr;
+  size_t resting_bytes_ = 0;
+  size_t rests_left_ = 0;
   size_t parked_bytes_ = 0;
   uint64_t parkings_ = 0;
   bool has_run_short_ = false;  // until empty_cache()

@@ -123,6 +123,8 @@ void Launch::run_kernel() {
   worker_.flush();
   if (instruction_.is(kRecordEvent)) {
     if (!operands.empty()) operands[0].storage->event = stream.record(true);
+    // Only the start of a backward pass has an event that nobody keeps.
+    if (operands.empty() && worker_.replay() != nullptr) worker_.replay()->begin_backward();
     return;
   }
   // What runs inline is a part of its call.

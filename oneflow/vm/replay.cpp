@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "oneflow/common/logging.h"
+#include "oneflow/device/caching_allocator.h"
+
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/virtual_machine.h"
@@ -18,13 +20,14 @@ constexpr size_t kShortestGraph = 3;
 // The device starts on a run only when it ends, and every graph costs as much as a few launches.
 constexpr size_t kShortestRun = 16;
 constexpr uint64_t kEndOdds = 24;
-constexpr size_t kLongestRun = 128;
+
 constexpr int kSightingsBeforeCapture = 2;
 
 Counter replayed_launches("replay.launches_in_graphs");
 Counter launched_graphs("replay.graphs_launched");
 Counter captured_graphs("replay.graphs_captured");
 Counter refused_graphs("replay.captures_failed");
+Counter branches_captured("replay.branches_captured");
 Counter new_launches("replay.launches_new");
 Counter plain_launches("replay.launches_repeated_plainly");
 
@@ -69,7 +72,14 @@ class Replay::RepeatedLaunch final : public KernelContext {
   std::vector<ScratchBlock> unusual_;
 };
 
+void Replay::set_resting(bool on) {
+  if (auto* cache = dynamic_cast<CachingAllocator*>(&worker_.allocator())) {
+    cache->set_resting(&worker_.stream(), on);
+  }
+}
+
 void Replay::end_iteration() {
+  set_resting(false);
   Allocator& allocator = worker_.allocator();
   if (!trimmer_.is_due_after_iteration(sites_.end_iteration(), allocator.stats().reserved)) return;
   // Giving memory back waits for the whole device, and a collective there may be waiting for a peer
@@ -129,7 +139,7 @@ bool Replay::defer(Instruction& instruction, uint64_t guard) {
   launch.instruction.operands = std::move(instruction.operands);
   run_ids_.add(found.id);
   run_guard_ |= guard;
-  due_ = run_.size() >= kLongestRun ||
+  due_ = run_.size() >= kMostLaunchesInAGraph ||
          (run_.size() >= kShortestRun && (latest_.hash() >> 32) % kEndOdds == 0);
   return true;
 }
@@ -146,7 +156,7 @@ void Replay::launch() {
   Graph* graph = find_graph();
   if (graph == nullptr) {
     plain_launches.add(run_.size());
-    launch_plainly(false);
+    launch_plainly();
     return;
   }
   profiler::LaunchScope span(worker_.stream(), &run_.front().instruction, PlainReason::kInGraph);
@@ -192,10 +202,27 @@ Graph* Replay::find_graph() {
   return known.refused ? none(PlainReason::kCaptureFailed) : known.graph.get();
 }
 
+std::vector<Footprint> Replay::footprints() const {
+  std::vector<Footprint> all;
+  for (const Deferred& launch : run_) {
+    Footprint& footprint = all.emplace_back();
+    for (const Operand& operand : launch.instruction.operands) footprint.add(operand);
+    if (launch.scratch == nullptr) continue;
+    for (const auto& [block, bytes] : *launch.scratch) footprint.add(block, bytes, true);
+  }
+  return all;
+}
+
 std::unique_ptr<Graph> Replay::capture() {
   bool whole = true;
   try {
-    launch_plainly(true);
+    const Branches branches = find_branches(footprints());
+    for (size_t i = 0; i < run_.size(); ++i) {
+      const std::vector<size_t>& earlier = branches[i];
+      if (i > 0 && (earlier.empty() || earlier.front() != i - 1)) branches_captured.add();
+      worker_.stream().capture_after(earlier);
+      run(run_[i], true);
+    }
   } catch (const std::exception& error) {
     OF_LOG(kLogSetup, "a run of launches cannot be captured: ", error.what());
     whole = false;
@@ -204,15 +231,18 @@ std::unique_ptr<Graph> Replay::capture() {
   return whole ? std::move(graph) : nullptr;
 }
 
-void Replay::launch_plainly(bool capturing) {
+void Replay::launch_plainly() {
   for (const Deferred& launch : run_) {
-    const profiler::LaunchScope span(worker_.stream(), capturing ? nullptr : &launch.instruction,
-                                     why_plain_);
-    RepeatedLaunch context(worker_, launch, capturing);
-    context.run(*launch.instruction.kernel);
-    // What is remembered of scratch memory is out of date.
-    if (context.was_unusual()) launches_ = decltype(launches_)(kLaunchCapacity);
+    const profiler::LaunchScope span(worker_.stream(), &launch.instruction, why_plain_);
+    run(launch, false);
   }
+}
+
+void Replay::run(const Deferred& launch, bool capturing) {
+  RepeatedLaunch context(worker_, launch, capturing);
+  context.run(*launch.instruction.kernel);
+  // What is remembered of scratch memory is out of date.
+  if (context.was_unusual()) launches_ = decltype(launches_)(kLaunchCapacity);
 }
 
 void Replay::arm_guard() {

@@ -16,6 +16,7 @@
 #include <memory>
 #include <vector>
 
+#include "oneflow/vm/branches.h"
 #include "oneflow/vm/cache_trimmer.h"
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/lane.h"
@@ -41,6 +42,7 @@ class Replay {
 
   Sites& sites() { return sites_; }
   CacheTrimmer& trimmer() { return trimmer_; }
+  void begin_backward() { set_resting(true); }
   void end_iteration();
 
   // The instruction's memory is bound. If the launch is a known one, takes over its operands, which
@@ -73,12 +75,15 @@ class Replay {
   };
   class RepeatedLaunch;
 
+  void set_resting(bool on);
   void describe(const Instruction& instruction, bool guarded);
   bool is_free(const std::vector<ScratchBlock>& scratch);
   // Null if the run has to launch plainly, and then `why_plain_` says why.
   Graph* find_graph();
+  std::vector<Footprint> footprints() const;
   std::unique_ptr<Graph> capture();
-  void launch_plainly(bool capturing);
+  void launch_plainly();
+  void run(const Deferred& launch, bool capturing);
   void arm_guard();
 
   // In words of signature, and in launches.

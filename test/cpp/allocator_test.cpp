@@ -91,6 +91,26 @@ TEST(CachingAllocator, TakesABlockByAddressOnlyIfAllOfItIsFree) {
   EXPECT_EQ(allocator.stats().reserved, 0U);
 }
 
+TEST(CachingAllocator, ARestingBlockIsTakenLastAndCostsNoMemory) {
+  CachingAllocator allocator = allocator_of(1024 * kMiB);
+  const CpuStream pool;
+  allocator.set_resting(&pool, true);
+  void* first = allocator.allocate(8 * kMiB, &pool);
+  const size_t reserved = allocator.stats().reserved;
+  allocator.free(first, 8 * kMiB);
+  EXPECT_EQ(allocator.stats().allocated, 0U);
+  void* second = allocator.allocate(8 * kMiB, &pool);
+  EXPECT_NE(second, first);
+  EXPECT_EQ(allocator.allocate(8 * kMiB, &pool), first);
+  EXPECT_EQ(allocator.stats().reserved, reserved);
+
+  allocator.free(first, 8 * kMiB);
+  ASSERT_TRUE(allocator.allocate_at(first, 8 * kMiB, &pool));
+  for (void* block : {first, second}) allocator.free(block, 8 * kMiB);
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().reserved, 0U);
+}
+
 TEST(CachingAllocator, KeepsTheSegmentsOfAStreamThatDefersLaunches) {
   CachingAllocator allocator = allocator_of(64 * kMiB);
   CpuStream stream;

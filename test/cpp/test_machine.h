@@ -37,6 +37,8 @@ class DeferredStream final : public Stream, public FaultBoard {
   void reset(int slot) override;
   bool can_capture() const override { return role() == StreamRole::kCompute; }
   bool begin_capture() override;
+  void capture_after(std::span<const size_t> steps) override;
+  // The graph runs each step as early as it may, the latest first.
   std::unique_ptr<Graph> end_capture() override;
 
   // As enqueue(), but into the graph during a capture.
@@ -52,9 +54,15 @@ class DeferredStream final : public Stream, public FaultBoard {
   std::atomic<int64_t> extra_scratch = 0;
 
  private:
+  struct Step {
+    std::vector<size_t> follows;
+    std::vector<std::function<void()>> work;
+    bool done = false;
+  };
+
   std::array<FaultRecord, kSlots> records_{};
   uint64_t failed_bits_ = 0;
-  std::optional<std::vector<std::function<void()>>> captured_;
+  std::optional<std::vector<Step>> captured_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> queue_;
@@ -113,6 +121,7 @@ class TestMachine {
   // An in-place mix on the lifeline's stream.
   void collective(vm::Lifeline& lifeline, const vm::StorageRef& target, int64_t addend,
                   Pause pause = {});
+  void begin_backward(int stream) { submit(stream, vm::kRecordEvent, {}, {}); }
   void end_iteration(int stream) { submit(stream, vm::kEndIteration, {}, {}); }
   // Throws at launch.
   void break_down(int stream, const vm::StorageRef& target);

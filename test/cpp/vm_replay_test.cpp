@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "oneflow/vm/branches.h"
 #include "oneflow/vm/cache_trimmer.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/recently_used.h"
@@ -51,7 +52,9 @@ std::vector<std::vector<int64_t>> run_random_loop(unsigned seed, bool on_device,
       const auto [a, b] = std::array{pick(), pick()};
       vm::StorageRef& target = pick();
       const auto action = body() % 40;
-      const auto surprise = disturbance() % 300;
+      // A calm loop spends more of its time in graphs.
+      const auto surprise = disturbance() % (seed < 16 ? 300 : 6000);
+      if (line == 20 && seed % 4 < 2) machine.begin_backward(compute);
       if (surprise == 0) continue;
       if (surprise == 1 || action == 0) kept.push_back(a);
       if (surprise == 2) seen.push_back(machine.values(b));
@@ -72,12 +75,13 @@ std::vector<std::vector<int64_t>> run_random_loop(unsigned seed, bool on_device,
 
 TEST(Replay, RandomLoopsEqualTheirPlainRun) {
   const Tally tally;
-  for (unsigned seed = 0; seed < 16; ++seed) {
+  for (unsigned seed = 0; seed < 32; ++seed) {
     EXPECT_EQ(run_random_loop(seed, true, seed % 2 == 0 ? patient() : vm::Options{}),
               run_random_loop(seed, false))
         << "seed " << seed;
   }
   EXPECT_GT(tally["graphs_launched"], 100U);
+  EXPECT_GT(tally["branches_captured"], 100U);
 }
 
 // A forward pass that saves its activations, a backward pass that drops them, and an update.
@@ -98,6 +102,7 @@ class Training {
     gradients_.clear();
     vm::StorageRef loss =
         apply(saved.back(), label ? machine_.check(stream_, labels, 10) : nullptr);
+    machine_.begin_backward(stream_);
     vm::StorageRef flowing = loss;
     for (auto weight = weights_.rbegin(); weight != weights_.rend(); ++weight) {
       saved.pop_back();
@@ -165,6 +170,34 @@ TEST_F(ReplayedTraining, ASteadyLoopRunsInGraphsAndCapturesNoMore) {
   EXPECT_GE(tally["launches_in_graphs"], 10 * (kLaunchesPerStep - 4));
   EXPECT_EQ(tally["graphs_captured"], 0U);
   EXPECT_EQ(device.weights(), host.weights());
+}
+
+TEST_F(ReplayedTraining, WeightGradientsRunBesideTheLayersBelow) {
+  const Tally tally;
+  train(20);
+  EXPECT_GE(tally["branches_captured"], Training::kLayers);
+  EXPECT_EQ(device.weights(), host.weights());
+}
+
+// Each launch writes the first block of its list, and reads the others.
+vm::Branches branches_of(const std::vector<std::vector<size_t>>& launches) {
+  alignas(64) static std::array<std::array<char, 64>, 8> blocks;
+  std::vector<vm::Footprint> footprints;
+  for (const std::vector<size_t>& used : launches) {
+    vm::Footprint& footprint = footprints.emplace_back();
+    for (size_t i = 0; i < used.size(); ++i) footprint.add(&blocks.at(used[i]), 64, i == 0);
+  }
+  return vm::find_branches(footprints);
+}
+
+TEST(Branches, AWriteFollowsTheReadersAndNothingThatTheyFollow) {
+  EXPECT_EQ(branches_of({{0}, {1, 0}, {2, 0}, {3, 1}, {0}}),
+            vm::Branches({{}, {0}, {1}, {1}, {3, 2}}));
+}
+
+TEST(Branches, TheLongestChainWaitsForNoOtherLaunch) {
+  EXPECT_EQ(branches_of({{0}, {1, 0}, {5, 0}, {2, 1}, {6, 1}, {3, 2}}),
+            vm::Branches({{}, {0}, {1}, {1}, {3}, {3}}));
 }
 
 TEST_F(ReplayedTraining, KeptResultsDisturbOnlyTheirNeighbours) {

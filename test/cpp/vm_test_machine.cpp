@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -147,7 +148,7 @@ void DeferredStream::enqueue(std::function<void()> work) {
 
 void DeferredStream::launch(std::function<void()> work) {
   if (!captured_) return enqueue(std::move(work));
-  captured_->push_back(std::move(work));
+  captured_->back().work.push_back(std::move(work));
 }
 
 bool DeferredStream::begin_capture() {
@@ -155,10 +156,23 @@ bool DeferredStream::begin_capture() {
   return true;
 }
 
+void DeferredStream::capture_after(std::span<const size_t> steps) {
+  if (captured_) captured_->push_back({{steps.begin(), steps.end()}, {}});
+}
+
 std::unique_ptr<Graph> DeferredStream::end_capture() {
-  auto work = std::exchange(captured_, std::nullopt);
-  if (refuses_graphs || !work) return nullptr;
-  return std::make_unique<ListGraph>(*this, std::move(*work));
+  std::vector<Step> steps = std::exchange(captured_, std::nullopt).value_or(std::vector<Step>());
+  if (refuses_graphs) return nullptr;
+  const auto is_ready = [&](const Step& step) {
+    return !step.done && std::ranges::all_of(step.follows, [&](size_t i) { return steps[i].done; });
+  };
+  std::vector<std::function<void()>> work;
+  for (size_t count = 0; count < steps.size(); ++count) {
+    Step& step = *std::find_if(steps.rbegin(), steps.rend(), is_ready);
+    work.insert(work.end(), step.work.begin(), step.work.end());
+    step.done = true;
+  }
+  return std::make_unique<ListGraph>(*this, std::move(work));
 }
 
 void DeferredStream::fail(int slot, int64_t value) {

@@ -1,5 +1,6 @@
 #include "oneflow/device/cuda/graph.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "oneflow/common/logging.h"
@@ -20,6 +21,36 @@ bool succeeded(cudaError_t status, const char* action) {
   OF_LOG(kLogSetup, "CUDA could not ", action, ": ", cudaGetErrorString(status));
   cudaGetLastError();
   return false;
+}
+
+// The nodes that the next launch on a capturing stream would follow.
+std::vector<cudaGraphNode_t> frontier_of(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  size_t count = 0;
+#if CUDART_VERSION >= 13000
+  const cudaGraphEdgeData* edges = nullptr;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "inspect a capture");
+#else
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count),
+        "inspect a capture");
+#endif
+  return {nodes, nodes + count};
+}
+
+void set_frontier(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
+  std::ranges::sort(nodes);
+  const size_t count = std::unique(nodes.begin(), nodes.end()) - nodes.begin();
+#if CUDART_VERSION >= 13000
+  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, count,
+                                            cudaStreamSetCaptureDependencies),
+        "branch a capture");
+#else
+  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), count,
+                                            cudaStreamSetCaptureDependencies),
+        "branch a capture");
+#endif
 }
 
 class CudaGraph final : public Graph {
@@ -54,7 +85,16 @@ bool GraphCapture::begin() {
   }
   permit_ = std::move(permit);
   epoch_ = current_epoch;
+  ends_.clear();
   return true;
+}
+
+void GraphCapture::continue_after(std::span<const size_t> steps) {
+  if (!ends_.empty()) ends_.back() = frontier_of(stream_);
+  std::vector<cudaGraphNode_t> nodes;
+  for (const size_t step : steps) nodes.insert(nodes.end(), ends_[step].begin(), ends_[step].end());
+  set_frontier(stream_, std::move(nodes));
+  ends_.emplace_back();
 }
 
 std::unique_ptr<Graph> GraphCapture::end() {

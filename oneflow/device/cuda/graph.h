@@ -4,6 +4,8 @@
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
+#include <span>
+#include <vector>
 
 #include "oneflow/device/cuda/driver.h"
 #include "oneflow/device/stream.h"
@@ -17,6 +19,8 @@ class GraphCapture {
   explicit GraphCapture(cudaStream_t target) : target_(target) {}
 
   bool begin();
+  // See Stream::capture_after.
+  void continue_after(std::span<const size_t> steps);
   // Null if CUDA refuses what was launched.
   std::unique_ptr<Graph> end();
   // Null unless it is capturing.
@@ -27,6 +31,8 @@ class GraphCapture {
   cudaStream_t stream_ = nullptr;
   std::shared_lock<std::shared_mutex> permit_;
   uint64_t epoch_ = 0;
+  // The last nodes of each step. The step that is being captured has none yet.
+  std::vector<std::vector<cudaGraphNode_t>> ends_;
 };
 
 // CUDA forbids synchronising a device while any of its streams is capturing.

@@ -25,6 +25,9 @@ class CudaStream final : public Stream {
 
   bool can_capture() const override { return capture_.has_value(); }
   bool begin_capture() override { return capture_ && capture_->begin(); }
+  void capture_after(std::span<const size_t> steps) override {
+    if (capture_) capture_->continue_after(steps);
+  }
   std::unique_ptr<Graph> end_capture() override { return capture_ ? capture_->end() : nullptr; }
   bool is_capturing() const { return capture_ && capture_->stream() != nullptr; }
 
