@@ -15,7 +15,7 @@ namespace {
 constexpr int kNarrowestStripBytes = 32;
 constexpr int kWidestStripBytes = 128;
 // Up to this many rows for each thread take less time than a second launch.
-constexpr int64_t kStepsWorthOneLaunch = 32;
+constexpr int64_t kStepsWorthOneLaunch = 8;
 constexpr int64_t kFewestStepsPerSplit = 4;
 // As in the kernels' launch bounds, so that the whole grid runs at once.
 constexpr int kBlocksPerMultiprocessor = 2;
@@ -66,6 +66,7 @@ class ChannelPlan {
     width_ = packed ? pack_width(dtype_) : 1;
     grid_.channels = channels;
     grid_.samples = samples;
+    grid_.share = 1 / static_cast<double>(samples);
     grid_.rows = channels_last_ ? samples : samples / width_;
     if (!channels_last_) grid_.plane = Divisor::of(pixels / width_);
     share_out(stream_of(context).multiprocessors());

@@ -41,6 +41,7 @@ struct ChannelGrid {
   Long channels;
   Long rows;
   Long samples;   // elements per channel
+  double share;   // 1 / samples
   Divisor plane;  // rows per image; only for contiguous images
   Team team;      // spans the block
   int splits;     // how many blocks share a channel's rows in the first pass
@@ -164,6 +165,11 @@ struct ChannelWalk {
   }
 };
 
+// Within an ulp or two, which is all that a weight needs. A division would be ten times as slow,
+// and small images spend most of their time in the merges.
+OF_DEVICE float quick_reciprocal(float x) { return __fdividef(1.0F, x); }
+OF_DEVICE double quick_reciprocal(double x) { return 1.0 / x; }
+
 // The mean of some samples and the sum of their squared distances from it. Two such sets merge
 // without cancellation (Chan, Golub and LeVeque, 1979).
 template <class A, int kOwned>
@@ -176,7 +182,7 @@ struct Moments {
   OF_DEVICE Moments operator+(const Moments& other) const {
     Moments merged;
     merged.count = count + other.count;
-    const A share = other.count > A(0) ? other.count / merged.count : A(0);
+    const A share = other.count * quick_reciprocal(max(merged.count, A(1)));
     unrolled<kOwned>([&](int c) {
       const A gap = other.mean[c] - mean[c];
       merged.mean[c] = fma(gap, share, mean[c]);
@@ -219,11 +225,17 @@ OF_DEVICE auto own_moments(const ChannelWalk<kWidth, kChannelsLast>& walk, const
   return moments;
 }
 
+// Brings it from device memory now, so that a later read does not hold up the kernel's end.
+template <class A>
+OF_DEVICE void prefetch(const void* array, Long index) {
+  if (array != nullptr)
+    asm volatile("prefetch.L2 [%0];" ::"l"(static_cast<const A*>(array) + index));
+}
+
 template <class A, int kOwned>
-OF_DEVICE void blend_into(void* running, Long channel, A momentum, const A (&fresh)[kOwned]) {
+OF_DEVICE void blend_into(void* running, Long channel, A momentum, const A (&old)[kOwned],
+                          const A (&fresh)[kOwned]) {
   if (running == nullptr) return;
-  A old[kOwned];
-  unrolled<kOwned>([&](int c) { old[c] = read<A>(running, channel + c); });
   unrolled<kOwned>([&](int c) {
     write<A>(running, channel + c, (A(1) - momentum) * old[c] + momentum * fresh[c]);
   });
@@ -240,6 +252,10 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
   walk.read_channels(p.weight, A(1), scale);
   walk.read_channels(p.bias, A(0), bias);
   const bool stores = kPhase == kFirstPass || !p.guard.tripped();
+  if (walk.leads()) {
+    prefetch<A>(p.running_mean, walk.channel);
+    prefetch<A>(p.running_variance, walk.channel);
+  }
 
   A mean[kOwned], variance[kOwned];
   if constexpr (kPhase == kMapOnly) {
@@ -253,13 +269,13 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
         [&] { return own_moments<T, kPhase == kFirstPass>(walk, p.input, anchor); });
     unrolled<kOwned>([&](int c) {
       mean[c] = cast<A>(anchor[c]) + moments.mean[c];
-      variance[c] = moments.spread[c] / A(p.grid.samples);
+      variance[c] = moments.spread[c] * A(p.grid.share);
     });
   }
   if (kPhase == kFirstPass) return;
 
   unrolled<kOwned>([&](int c) {
-    const A inverse_deviation = A(1) / sqrt(variance[c] + A(p.epsilon));
+    const A inverse_deviation = rsqrt(variance[c] + A(p.epsilon));
     scale[c] *= inverse_deviation;
     if (!walk.leads()) return;
     write<A>(p.mean, walk.channel + c, mean[c]);
@@ -289,9 +305,12 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm(OF_PARAMS BatchNormPar
   }
 
   if (kPhase == kMapOnly || !walk.leads()) return;
+  A old_mean[kOwned], old_variance[kOwned];
+  walk.read_channels(p.running_mean, A(0), old_mean);
+  walk.read_channels(p.running_variance, A(1), old_variance);
   unrolled<kOwned>([&](int c) { variance[c] *= A(p.grid.samples) / A(p.grid.samples - 1); });
-  blend_into(p.running_mean, walk.channel, A(p.momentum), mean);
-  blend_into(p.running_variance, walk.channel, A(p.momentum), variance);
+  blend_into(p.running_mean, walk.channel, A(p.momentum), old_mean, mean);
+  blend_into(p.running_variance, walk.channel, A(p.momentum), old_variance, variance);
 }
 
 // The sums of the output's gradient, and of its product with the centred input.
@@ -395,7 +414,7 @@ __global__ __launch_bounds__(kThreads, 2) void batch_norm_grad(OF_PARAMS BatchNo
   // In training the statistics depend on the input too, which takes from the gradient its mean and
   // its component along the centred input.
   A grad_mean[kOwned], slope[kOwned];
-  const A share = A(1) / A(p.grid.samples);
+  const A share = A(p.grid.share);
   unrolled<kOwned>([&](int c) {
     const A weight_grad = sums.weighted[c] * inverse_deviation[c];
     grad_mean[c] = sums.plain[c] * share;
