@@ -17,6 +17,7 @@
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
 #include "oneflow/kernels/cuda/device/sweep.cuh"
+#include "oneflow/kernels/cuda/device/windows.cuh"
 #include "oneflow/kernels/cuda/launcher.h"
 
 namespace oneflow::cuda::catalog {
@@ -110,5 +111,8 @@ inline constexpr LongSoftmaxKernel kLongSoftmaxGrad{"softmax.cuh", "long_softmax
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
 
 inline constexpr KernelTemplate<CopyRowsParams, DType> kCopyRows{"sweep.cuh", "copy_rows"};
+
+inline constexpr KernelTemplate<SpreadWindowsParams, DType> kSpreadWindows{"windows.cuh",
+                                                                           "spread_windows"};
 
 }  // namespace oneflow::cuda::catalog

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "oneflow/common/strides.h"
+#include "oneflow/kernels/cuda/conv_folding.h"
 #include "oneflow/kernels/cuda/cudnn_plan.h"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
@@ -123,10 +124,9 @@ class Convolver {
       : cudnn_(stream), tuner_(stream, Cudnn::name_and_version()) {}
 
   // Returns false, having done nothing, if cuDNN has no plan for the tensors as they are.
-  bool convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor result,
-                bool channels_last) {
-    const ConvProblem problem =
-        problem_of(context.attrs<kernels::ConvAttrs>(), tensors, result, channels_last);
+  bool convolve(vm::KernelContext& context, const kernels::ConvAttrs& attrs, const Tensors& tensors,
+                ConvTensor result, bool channels_last) {
+    const ConvProblem problem = problem_of(attrs, tensors, result, channels_last);
     Workspace workspace(context);
     Choice& choice = choices_.find(problem, [&] { return choose(problem, tensors, workspace); });
     if (choice.plan && !choice.tuning.settled) {
@@ -195,7 +195,8 @@ void convolve_copies(vm::KernelContext& context, const Tensors& tensors, ConvTen
     copies[k].strides = contiguous_strides(tensor.shape);
     if (k != result) copy_elements(context, copies[k], tensor);
   }
-  OF_CHECK(stream_of(context).local<Convolver>().convolve(context, copies, result, false),
+  OF_CHECK(stream_of(context).local<Convolver>().convolve(
+               context, context.attrs<kernels::ConvAttrs>(), copies, result, false),
            "cuDNN has no algorithm for the input ", tensors[kConvInput].shape, " and the weight ",
            tensors[kConvWeight].shape, " in ", tensors[result].dtype,
            "; GLOG_v=1 shows its reasons");
@@ -204,10 +205,28 @@ void convolve_copies(vm::KernelContext& context, const Tensors& tensors, ConvTen
   }
 }
 
+// Returns false, having written nothing, if folding does not pay or cuDNN has no plan for it.
+bool convolve_folded(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  const auto attrs = context.attrs<kernels::ConvAttrs>();
+  const auto& [input, weight, output] = tensors;
+  if (result == kConvInput || !is_worth_folding(attrs, input, weight, output) ||
+      !all_channels_last(tensors)) {
+    return false;
+  }
+  const FoldedConv folded(context, attrs, input, weight, output.shape[3]);
+  if (result == kConvOutput) folded.read_weight(weight);
+  const bool done = stream_of(context).local<Convolver>().convolve(
+      context, folded.attrs, {folded.input, folded.weight, output}, result, true);
+  if (done && result == kConvWeight) folded.write_weight(weight);
+  return done;
+}
+
 void convolve_whole(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  if (convolve_folded(context, tensors, result)) return;
   // cuDNN's float64 engines are made for contiguous tensors.
   if (tensors[result].dtype == DType::kFloat64 ||
-      !stream_of(context).local<Convolver>().convolve(context, tensors, result,
+      !stream_of(context).local<Convolver>().convolve(context, context.attrs<kernels::ConvAttrs>(),
+                                                      tensors, result,
                                                       all_channels_last(tensors))) {
     convolve_copies(context, tensors, result);
   }

@@ -241,6 +241,10 @@ TEST(CudaCompile, RecurrentCells) {
   expect_compiles(kernels);
 }
 
+TEST(CudaCompile, CopiesOfWindows) {
+  expect_compiles({catalog::kSpreadWindows.code(kInt16), catalog::kSpreadWindows.code(kInt32)});
+}
+
 TEST(CudaCompile, Generators) {
   using enum random::Distribution;
   Kernels kernels;
