@@ -4,12 +4,15 @@
         --tool memcheck python tools/exercise_kernels.py [PART...]
 
 It needs no PyTorch, which is slow to start under the sanitizer. The tests check the values.
-memcheck and synccheck run it whole. racecheck stops with an internal error of its own in the three
-parts that multiply bfloat16 matrices; the cause is not known.
+
+Run racecheck without --kernel-name. With it, the tool crashes in cuBLASLt's bfloat16 kernels, as it
+does under PyTorch. It then also reports on the libraries' kernels, whose names lack "oneflow".
+Guards in graphs need a second run of the part "guards", without ONEFLOW_DEBUG_NO_MEMORY_CACHE.
 """
 
 import contextlib
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -107,10 +110,32 @@ def rare_paths() -> None:
     conv.weight.grad = flow.ones(7 * 5 * 9 + 1, device="cuda")[1:].view(7, 5, 3, 3)
     flow.optim.SGD(conv.parameters(), 0.1).step()
 
+    for dtype in (flow.float32, flow.bfloat16):
+        stem = F.conv2d(
+            sample(3, 3, 121, 119, dtype=dtype), sample(64, 3, 7, 7, dtype=dtype), None, 2, 3
+        )
+        stem.sum().backward()
+
+
+def guards() -> None:
+    table = sample(3, 37)
+    total = flow.zeros(37, device="cuda")
     # Enough checks follow a failed one for its slot to be cleared.
-    for index in (3, *[0] * 65):
+    for index in (3, *[0] * 130):
         with contextlib.suppress(IndexError):
-            table[flow.tensor([index]).cuda()].cpu()
+            row = table.detach()[flow.tensor([index]).cuda()]
+            for _ in range(3):
+                total += row.cumsum(1).sum(0)
+            total.cpu()
+
+
+def buckets() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        flow.distributed.init_process_group("nccl", f"file://{folder}/job", rank=0, world_size=1)
+        layers = nn.Sequential(nn.Conv2d(5, 7, 3), nn.Flatten(), nn.Linear(7 * 16, 1031))
+        model = nn.parallel.DistributedDataParallel(layers.cuda())
+        train(model, lambda: model(sample(2, 5, 6, 6)).sum(), flow.optim.Adam, half=False)
+        flow.distributed.destroy_process_group()
 
 
 PARTS: dict[str, list[Callable[[], None]]] = {
@@ -128,6 +153,8 @@ PARTS: dict[str, list[Callable[[], None]]] = {
         lambda: tensor_ops(67, 1032, flow.bfloat16),
         rare_paths,
     ],
+    "guards": [guards],
+    "buckets": [buckets],
 }
 
 if __name__ == "__main__":
