@@ -20,7 +20,7 @@ from typing import Any
 import oneflow as flow
 from oneflow import nn
 from oneflow.nn import functional as F
-from oneflow.utils.data import DataLoader
+from oneflow.utils.data import DataLoader, TensorDataset
 
 MIB = 1 << 20
 # The run is measured after each of its parts. The first few are the warm-up.
@@ -77,7 +77,8 @@ class Job:
         return loss
 
     def end_epoch(self) -> None:
-        for batch in DataLoader(range(8), 4, num_workers=1, pin_memory=self.device != "cpu"):
+        samples = TensorDataset(flow.zeros(8, 3))
+        for (batch,) in DataLoader(samples, 4, num_workers=1, pin_memory=self.device != "cpu"):
             batch.to(self.device, non_blocking=True)
         flow.save([self.network.state_dict(), self.optimizer.state_dict()], io.BytesIO())
         with suppress(IndexError):

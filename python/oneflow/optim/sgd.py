@@ -107,7 +107,7 @@ class SGD(SkippingOptimizer):
             return
         # `map` keeps the loop over parameters out of the interpreter.
         states = list(map(self._unsettled_state.__getitem__, params))
-        buffers = list(map(dict.get, states, repeat("momentum_buffer")))
+        buffers: list[Any] = list(map(dict.get, states, repeat("momentum_buffer")))
         new = []
         if NoneType in map(type, buffers):
             new = [i for i, buffer in enumerate(buffers) if buffer is None]
