@@ -59,6 +59,19 @@ def test_skipped_steps_are_not_counted(device, name, scaled, good_steps):
     assert disturbed.outcome() == undisturbed.outcome()
 
 
+@pytest.mark.parametrize("stepped", [False, True])
+def test_a_scaler_starts_afresh_after_an_error_before_its_update(device, stepped):
+    undisturbed, disturbed = (Trainer("SGD", device, scaled=True) for _ in range(2))
+    scaler, optimizer = disturbed.scaler, disturbed.optimizer
+    with pytest.raises(IndexError):
+        scaler.scale((disturbed.weights[0] * disturbed.batch(9)).sum()).backward()
+        (scaler.step if stepped else scaler.unscale_)(optimizer)
+        disturbed.wait()
+    for trainer in (undisturbed, disturbed):
+        trainer.step(trainer.batch(2))
+    assert disturbed.outcome() == undisturbed.outcome()
+
+
 def test_a_step_is_counted_exactly_if_it_was_taken_though_a_later_batch_has_failed(device):
     trainer = Trainer("Adam", device)
     trainer.step(trainer.batch(1))

@@ -107,6 +107,7 @@ void bind_devices(py::module_& module) {
   module.def("_cuda_properties", [](Device device) { return runtime().cuda_properties(device); });
   module.def("_synchronize",
              [](Device device) { runtime().machine().synchronize(runtime().resolve(device)); });
+  module.def("_late_error_epoch", [] { return runtime().machine().errors_raised_before(); });
   module.def("_undo_if_skipped", [](const Tensor& written, const py::function& undo) {
     op_body("step",
             [&] { undo_if_skipped(written, [call = Callback(undo)] { call(py::tuple()); }); });

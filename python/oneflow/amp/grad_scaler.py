@@ -19,6 +19,9 @@ class GradScaler:
     `growth_interval` steps without one. With SGD, Adam and AdamW nothing waits for the device.
     """
 
+    # What `_C._late_error_epoch` was at the last unscaling, or -1 if a step has raised since.
+    _error_epoch = -1
+
     def __init__(
         self,
         device: str = "cuda",
@@ -70,6 +73,9 @@ class GradScaler:
         """Returns a tensor, or each of an iterable of them, multiplied by the scale."""
         if not self._enabled:
             return outputs
+        if self._overflowed and self._error_epoch != _C._late_error_epoch():
+            # An error cut the last iteration short, and the new gradients must be unscaled again.
+            self._end_iteration()
         if isinstance(outputs, Tensor):
             device = outputs.device
             return outputs * self._make_tensors(device).to(device)
@@ -101,6 +107,7 @@ class GradScaler:
         overflowed = _C.zeros_like(scale)
         _C.scale_many(grads, scale.double().reciprocal_().float(), overflowed)
         self._overflowed[id(optimizer)] = overflowed if grads else None
+        self._error_epoch = _C._late_error_epoch()
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Calls `optimizer.step(*args, **kwargs)`, unless a gradient is infinite or NaN."""
@@ -120,14 +127,15 @@ class GradScaler:
                 "parameters has a gradient"
             )
         result = None
-        if (
-            isinstance(optimizer, SkippingOptimizer)
-            and optimizer._can_skip()
-            and not (args or kwargs)
-        ):
-            optimizer._step_unless(overflowed)
-        elif not overflowed.item():
-            result = optimizer.step(*args, **kwargs)
+        is_plain = not (args or kwargs)
+        try:
+            if isinstance(optimizer, SkippingOptimizer) and is_plain and optimizer._can_skip():
+                optimizer._step_unless(overflowed)
+            elif not overflowed.item():
+                result = optimizer.step(*args, **kwargs)
+        except BaseException:
+            self._error_epoch = -1
+            raise
         self._stepped.add(id(optimizer))
         return result
 
@@ -149,6 +157,9 @@ class GradScaler:
             raise AssertionError("GradScaler.update: new_scale must not require grad")
         else:
             scale.copy_(new_scale.reshape(()))
+        self._end_iteration()
+
+    def _end_iteration(self) -> None:
         self._overflowed.clear()
         self._stepped.clear()
 
