@@ -1,10 +1,18 @@
 # liboneflow_cuda<major>.so: the CUDA back end, which the core loads on first use. It holds host
 # code only; NVRTC compiles the kernels from sources embedded as text.
 
+set(CUDAToolkit_ROOT "" CACHE PATH "Prefix of the CUDA toolkit")
+set(CUDNN_ROOT "" CACHE PATH "Prefix of cuDNN 9, if it is not inside the toolkit")
+set(ONEFLOW_OTHER_CUDA "" CACHE PATH "NVIDIA's wheels for the other CUDA major version, to build both")
+
 if(NOT ONEFLOW_CUDA)
   return()
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/find_cuda.cmake)
+# Wheels come before the machine's toolkit, because they are what the package loads at run time.
+oneflow_site_paths(wheel_roots ${CUDA_WHEEL_FOLDERS} ${CUDA_HEADER_WHEEL_FOLDERS} .)
+oneflow_find_cuda(CUDA
+  ${CUDNN_ROOT} ${CUDAToolkit_ROOT} ${wheel_roots} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
 if(CUDA_MISSING)
   list(JOIN CUDA_MISSING ", " missing)
   if(NOT ONEFLOW_CUDA STREQUAL AUTO)
@@ -13,7 +21,6 @@ if(CUDA_MISSING)
   message(STATUS "Building without the CUDA back end, which needs ${missing}")
   return()
 endif()
-message(STATUS "Building the CUDA ${CUDA_MAJOR} back end")
 
 oneflow_glob(cuda_sources oneflow/device/cuda oneflow/kernels/cuda oneflow/comm/cuda)
 if(NOT cuda_sources OR NOT TARGET oneflow_core)
@@ -39,11 +46,31 @@ add_custom_command(
 set_source_files_properties(${PROJECT_SOURCE_DIR}/oneflow/kernels/cuda/cudnn_attention.cpp
   PROPERTIES COMPILE_OPTIONS "-O0;-g0")
 
-add_library(oneflow_cuda SHARED ${cuda_sources} ${embedded_sources})
-target_link_libraries(oneflow_cuda PUBLIC oneflow_core cuda_libraries PRIVATE ${CMAKE_DL_LIBS})
-oneflow_package_library(oneflow_cuda oneflow_cuda${CUDA_MAJOR})
+# For the CUDA that was found last.
+function(oneflow_add_cuda_backend target)
+  message(STATUS "Building the CUDA ${CUDA_MAJOR} back end")
+  add_library(${target} SHARED ${cuda_sources} ${embedded_sources})
+  target_include_directories(${target} SYSTEM PUBLIC ${CUDA_INCLUDE_DIRS})
+  target_link_libraries(${target} PUBLIC oneflow_core ${CUDA_LIBRARY_FILES} PRIVATE ${CMAKE_DL_LIBS})
+  oneflow_package_library(${target} oneflow_cuda${CUDA_MAJOR})
 
-# Once installed, look in NVIDIA's wheels beside the package first, then where this build looked.
-list(TRANSFORM CUDA_WHEEL_FOLDERS REPLACE "(.+)" "$ORIGIN/../../\\1/lib" OUTPUT_VARIABLE wheel_rpath)
-list(TRANSFORM cuda_library_files REPLACE "/[^/]+$" "" OUTPUT_VARIABLE build_rpath)
-set_property(TARGET oneflow_cuda APPEND PROPERTY INSTALL_RPATH ${wheel_rpath} ${build_rpath})
+  # Once installed, look in NVIDIA's wheels beside the package first, then where this build looked.
+  list(TRANSFORM CUDA_WHEEL_FOLDERS REPLACE "(.+)" "$ORIGIN/../../\\1/lib" OUTPUT_VARIABLE wheel_rpath)
+  list(TRANSFORM CUDA_LIBRARY_FILES REPLACE "/[^/]+$" "" OUTPUT_VARIABLE build_rpath)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${wheel_rpath} ${build_rpath})
+endfunction()
+
+oneflow_add_cuda_backend(oneflow_cuda)
+
+if(ONEFLOW_OTHER_CUDA)
+  set(first_major ${CUDA_MAJOR})
+  set(other_roots ${CUDA_WHEEL_FOLDERS} ${CUDA_HEADER_WHEEL_FOLDERS})
+  list(TRANSFORM other_roots PREPEND ${ONEFLOW_OTHER_CUDA}/)
+  oneflow_find_cuda(CUDA_OTHER ${other_roots} ${CUDA_INCLUDE_cudnn_frontend_h})
+  if(CUDA_MISSING OR CUDA_MAJOR EQUAL first_major)
+    message(FATAL_ERROR "${ONEFLOW_OTHER_CUDA} lacks the other CUDA version's wheels: ${CUDA_MISSING}")
+  endif()
+  oneflow_add_cuda_backend(oneflow_other_cuda)
+  # Two targets must not run the command that embeds the sources at once.
+  add_dependencies(oneflow_other_cuda oneflow_cuda)
+endif()

@@ -26,10 +26,12 @@ if(vm_tests)
 endif()
 
 file(GLOB cuda_tests CONFIGURE_DEPENDS cuda/*.cpp)
-if(cuda_tests AND TARGET oneflow_cuda)
-  oneflow_add_test(cuda_test ${cuda_tests})
-  target_link_libraries(cuda_test PRIVATE oneflow_cuda)
-  # NVRTC opens libnvrtc-builtins by name, and NVIDIA's wheels are not on the loader's path. An
-  # executable's RPATH applies to that search; the RUNPATH that linkers write by default does not.
-  target_link_options(cuda_test PRIVATE -Wl,--disable-new-dtags)
-endif()
+foreach(backend cuda other_cuda)
+  if(cuda_tests AND TARGET oneflow_${backend})
+    oneflow_add_test(${backend}_test ${cuda_tests})
+    target_link_libraries(${backend}_test PRIVATE oneflow_${backend})
+    # NVRTC opens libnvrtc-builtins by name, and NVIDIA's wheels are not on the loader's path. An
+    # executable's RPATH applies to that search; the RUNPATH that linkers write by default does not.
+    target_link_options(${backend}_test PRIVATE -Wl,--disable-new-dtags)
+  endif()
+endforeach()

@@ -23,18 +23,20 @@ using Kernels = std::vector<KernelCode>;
 using Path = PointwiseWalk::Path;
 
 constexpr int kHopper = 90;
-// It lacks the bfloat16 conversion, and so takes other branches.
+// The oldest that is supported. It lacks the bfloat16 conversion, and so takes other branches.
 constexpr int kTuring = 75;
 constexpr DType kFloats[] = {kFloat16, kBFloat16, kFloat32, kFloat64};
 constexpr DType kAll[] = {kBool,  kUInt8,   kInt8,     kInt16,   kInt32,
                           kInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
 
-void expect_compiles(const Kernels& kernels, int architecture = kHopper) {
-  const CompiledModule module = compile(kernels, architecture);
-  EXPECT_TRUE(module.image.starts_with("\177ELF"));
-  ASSERT_EQ(module.symbols.size(), kernels.size());
-  for (const std::string& symbol : module.symbols) {
-    EXPECT_NE(module.image.find(symbol), std::string::npos) << symbol;
+void expect_compiles(const Kernels& kernels) {
+  for (const int architecture : {kTuring, kHopper}) {
+    const CompiledModule module = compile(kernels, architecture);
+    EXPECT_TRUE(module.image.starts_with("\177ELF"));
+    ASSERT_EQ(module.symbols.size(), kernels.size());
+    for (const std::string& symbol : module.symbols) {
+      EXPECT_NE(module.image.find(symbol), std::string::npos) << symbol;
+    }
   }
 }
 
@@ -83,7 +85,7 @@ TEST(CudaCompile, EveryPointwiseWalk) {
     kernels.push_back(pointwise(PointwiseOp::where, t, t, {kBool, t, t}, {Path::kStrided}));
     kernels.push_back(pointwise(PointwiseOp::copy, t, t, {t}, {Path::kTiled}));
   }
-  expect_compiles(kernels, kTuring);
+  expect_compiles(kernels);
 }
 
 // relu(input0 * number + input1), which also keeps the sum.
