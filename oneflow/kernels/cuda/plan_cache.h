@@ -1,14 +1,16 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <list>
+#include <memory>
 #include <string_view>
 #include <type_traits>
-#include <unordered_map>
 #include <utility>
 
 #include "oneflow/device/cuda/graph.h"
+#include "oneflow/vm/recently_used.h"
 
 namespace oneflow::cuda {
 
@@ -31,26 +33,31 @@ class PlanCache {
   // The reference holds until the next call.
   template <class MakePlan>
   Plan& find(const Problem& problem, const MakePlan& make_plan) {
-    if (const auto found = index_.find(problem_bytes(problem)); found != index_.end()) {
-      entries_.splice(entries_.begin(), entries_, found->second);
-    } else {
-      entries_.emplace_front(problem, make_plan());
-      index_.emplace(problem_bytes(entries_.front().first), entries_.begin());
-      if (entries_.size() > kCapacity) {
-        invalidate_graphs();
-        index_.erase(problem_bytes(entries_.back().first));
-        entries_.pop_back();
-      }
-    }
-    return entries_.front().second;
+    const auto key = std::bit_cast<Key>(problem);
+    if (Held* known = plans_.find(key)) return **known;
+    Held made(new Plan(make_plan()));
+    return *(plans_.insert(key) = std::move(made));
   }
 
  private:
   static constexpr size_t kCapacity = 2048;
-  using Entries = std::list<std::pair<Problem, Plan>>;
+  static_assert(std::has_unique_object_representations_v<Problem>, "it must have no padding");
+  using Key = std::array<char, sizeof(Problem)>;
 
-  Entries entries_;  // the most recently used first
-  std::unordered_map<std::string_view, typename Entries::iterator> index_;
+  struct Hash {
+    size_t operator()(const Key& key) const {
+      return std::hash<std::string_view>()({key.data(), key.size()});
+    }
+  };
+  struct Destroy {
+    void operator()(Plan* plan) const {
+      invalidate_graphs();
+      delete plan;
+    }
+  };
+  using Held = std::unique_ptr<Plan, Destroy>;
+
+  vm::RecentlyUsed<Key, Held, Hash> plans_{kCapacity};
 };
 
 }  // namespace oneflow::cuda
