@@ -5,6 +5,7 @@
 
 #include "oneflow/kernels/cuda/device/batch_norm.cuh"
 #include "oneflow/kernels/cuda/device/cross_entropy.cuh"
+#include "oneflow/kernels/cuda/device/depthwise.cuh"
 #include "oneflow/kernels/cuda/device/embedding.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
 #include "oneflow/kernels/cuda/device/index.cuh"
@@ -33,6 +34,12 @@ inline constexpr BatchNormKernel<BatchNormGradParams> kBatchNormGrad{"batch_norm
 using CrossEntropyKernel = KernelTemplate<CrossEntropyParams, DType, bool>;
 inline constexpr CrossEntropyKernel kCrossEntropy{"cross_entropy.cuh", "cross_entropy"};
 inline constexpr CrossEntropyKernel kCrossEntropyGrad{"cross_entropy.cuh", "cross_entropy_grad"};
+
+// Arguments: dtype, the window's side, the stride, and whether the result is the input's gradient.
+inline constexpr KernelTemplate<DepthwiseParams, DType, int, int, bool> kDepthwise{"depthwise.cuh",
+                                                                                   "depthwise"};
+inline constexpr KernelTemplate<DepthwiseParams, DType, int, int> kDepthwiseWeightGrad{
+    "depthwise.cuh", "depthwise_weight_grad"};
 
 inline constexpr KernelTemplate<EmbeddingGradParams> kFindRowStarts{"embedding.cuh",
                                                                     "find_row_starts"};

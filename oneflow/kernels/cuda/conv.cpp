@@ -7,6 +7,7 @@
 #include "oneflow/common/strides.h"
 #include "oneflow/kernels/cuda/conv_folding.h"
 #include "oneflow/kernels/cuda/cudnn_plan.h"
+#include "oneflow/kernels/cuda/depthwise.h"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
 #include "oneflow/kernels/cuda/pointwise.h"
@@ -222,6 +223,7 @@ bool convolve_folded(vm::KernelContext& context, const Tensors& tensors, ConvTen
 }
 
 void convolve_whole(vm::KernelContext& context, const Tensors& tensors, ConvTensor result) {
+  if (convolve_depthwise(context, tensors, result)) return;
   if (convolve_folded(context, tensors, result)) return;
   // cuDNN's float64 engines are made for contiguous tensors.
   if (tensors[result].dtype == DType::kFloat64 ||

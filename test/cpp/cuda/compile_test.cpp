@@ -232,6 +232,13 @@ TEST(CudaCompile, CopiesOfMisalignedRows) {
   expect_compiles({catalog::kCopyRows.code(kInt16), catalog::kCopyRows.code(kInt32)});
 }
 
+TEST(CudaCompile, DepthwiseConvolutions) {
+  expect_compiles({catalog::kDepthwise.code(kBFloat16, 3, 1, false),
+                   catalog::kDepthwise.code(kFloat32, 5, 2, true),
+                   catalog::kDepthwiseWeightGrad.code(kFloat16, 3, 2),
+                   catalog::kDepthwiseWeightGrad.code(kFloat32, 7, 1)});
+}
+
 TEST(CudaCompile, RecurrentCells) {
   Kernels kernels;
   for (int mode = 0; mode <= static_cast<int>(recurrent::Mode::kLstm); ++mode) {

@@ -62,6 +62,7 @@ CONVOLUTIONS = [
                 conv32((3, 1, 28, 28), (16, 1, 3, 3), 16, padding=1),
                 conv32((2, 3, 33, 33), (64, 3, 7, 7), stride=2, padding=3),
                 conv32((2, 24, 9, 9), (24, 1, 3, 3), padding=1, groups=24),
+                conv32((3, 72, 8, 11), (72, 1, 5, 5), stride=2, padding=(2, 1), groups=72),
                 conv32((2, 8, 9, 9), (16, 1, 3, 3), stride=2, groups=8),
                 conv32((2, 64, 8, 8), (264, 64, 1, 1), stride=2),
                 conv32((3, 32, 29, 31), (16, 32, 3, 2), stride=(1, 2), padding=2, dilation=(2, 1)),

@@ -1,0 +1,247 @@
+#pragma once
+
+// Convolutions in which each channel sees only itself, on channels-last images.
+//
+// They do a few multiplications for each element, so they are bound by loads. A thread takes a tile
+// of positions of a few neighbouring channels, and loads each element that the tile's windows cover
+// once. A block takes a slice of the channels, whose weights it keeps in shared memory. Offsets fit
+// in 32 bits.
+
+#include "oneflow/kernels/cuda/device/launch.cuh"
+#ifdef __CUDACC_RTC__
+#include "oneflow/kernels/cuda/device/elements.cuh"
+#endif
+
+namespace oneflow::cuda {
+
+inline constexpr int kDepthwiseTileRows = 2;
+inline constexpr int kDepthwiseTileColumns = 4;
+inline constexpr int kDepthwiseSliceChannels = 64;
+inline constexpr int kDepthwiseLanes = 4;
+// For the weight's gradient a thread holds a sum for every tap of each of its channels.
+template <int kWindow>
+inline constexpr int kDepthwiseGradLanes = kWindow > 3 ? 2 : 4;
+
+struct DepthwiseImage {
+  void* data;
+  int height;
+  int width;
+};
+
+struct DepthwiseParams {
+  DepthwiseImage tiled;    // the result, or for the weight's gradient the output's
+  DepthwiseImage covered;  // what the windows lie on
+  void* weight;            // or the float sums of each chunk of tiles: [chunks, channels, taps]
+  int channels;
+  int padding[2];
+  int tiles;
+  int chunks;
+  Divisor slices;
+  Divisor slice_packs;
+  Divisor tiles_across;
+  Divisor tiles_down;
+};
+
+#ifdef __CUDACC_RTC__
+
+// What a thread works on. The threads with one `slot` share a tile.
+template <int kLanes>
+struct DepthwisePlace {
+  OF_DEVICE explicit DepthwisePlace(const DepthwiseParams& p) {
+    Long block = blockIdx.x;
+    Long thread = threadIdx.x;
+    slice_channels = int(p.slice_packs.value) * kLanes;
+    first_channel = int(p.slices.split(block)) * slice_channels;
+    in_slice = int(p.slice_packs.split(thread)) * kLanes;
+    chunk = int(block);
+    slot = int(thread);
+    slots = int(p.slice_packs.divide(kThreads));
+    channel = first_channel + in_slice;
+    active = slot < slots && channel < p.channels;
+    slice_channels = min(slice_channels, p.channels - first_channel);
+  }
+
+  int first_channel, slice_channels, in_slice, channel, chunk, slot, slots;
+  bool active;
+};
+
+struct DepthwiseTile {
+  OF_DEVICE DepthwiseTile(const DepthwiseParams& p, Long index) {
+    left = int(p.tiles_across.split(index)) * kDepthwiseTileColumns;
+    top = int(p.tiles_down.split(index)) * kDepthwiseTileRows;
+    image = int(index);
+  }
+
+  // Negative outside the image.
+  OF_DEVICE int offset(const DepthwiseImage& in, int y, int x, int channels, int channel) const {
+    const bool inside = unsigned(y) < unsigned(in.height) && unsigned(x) < unsigned(in.width);
+    return inside ? ((image * in.height + y) * in.width + x) * channels + channel : -1;
+  }
+
+  int image, top, left;
+};
+
+template <class T, int kLanes>
+OF_DEVICE Pack<float, kLanes> load_or_zero(const void* base, int offset) {
+  Pack<T, kLanes> pack{};
+  if (offset >= 0) pack = load<T, kLanes>(base, offset);
+  Pack<float, kLanes> values;
+  unrolled<kLanes>([&](int lane) { values[lane] = cast<float>(pack[lane]); });
+  return values;
+}
+
+// Along one axis, how a tile of kSize positions meets the positions that its windows cover. The
+// input's gradient is kTransposed. Its tiles are laid out so that each starts where a window does.
+template <int kSize, int kWindow, int kStride, bool kTransposed>
+struct DepthwiseAxis {
+  static constexpr int kBehind = (kWindow - 1) / kStride;
+  static constexpr int kCovered =
+      kTransposed ? kBehind + (kSize - 1) / kStride + 1 : (kSize - 1) * kStride + kWindow;
+
+  OF_DEVICE DepthwiseAxis(int start, int padding)
+      : first_tiled(kTransposed ? start - padding % kStride : start),
+        first_covered(kTransposed ? (first_tiled + padding) / kStride - kBehind
+                                  : start * kStride - padding) {}
+
+  // The tap that joins the two positions. It may be outside the window.
+  static OF_DEVICE int tap(int tiled, int covered) {
+    return kTransposed ? tiled - (covered - kBehind) * kStride : covered - tiled * kStride;
+  }
+
+  int first_tiled, first_covered;
+};
+
+// Calls body(row, column, tap, values) for each product of the tile. All is unrolled, so the first
+// three are constants.
+template <class T, int kLanes, int kWindow, class Rows, class Columns, class Body>
+OF_DEVICE void for_each_tap(const DepthwiseParams& p, const DepthwiseTile& tile, const Rows& rows,
+                            const Columns& columns, int channel, Body body) {
+#pragma unroll
+  for (int y = 0; y < Rows::kCovered; ++y) {
+    Pack<float, kLanes> line[Columns::kCovered];
+#pragma unroll
+    for (int x = 0; x < Columns::kCovered; ++x) {
+      line[x] = load_or_zero<T, kLanes>(
+          p.covered.data, tile.offset(p.covered, rows.first_covered + y, columns.first_covered + x,
+                                      p.channels, channel));
+    }
+#pragma unroll
+    for (int row = 0; row < kDepthwiseTileRows; ++row) {
+      const int down = Rows::tap(row, y);
+      if (down < 0 || down >= kWindow) continue;
+#pragma unroll
+      for (int x = 0; x < Columns::kCovered; ++x) {
+#pragma unroll
+        for (int column = 0; column < kDepthwiseTileColumns; ++column) {
+          const int across = Columns::tap(column, x);
+          if (across >= 0 && across < kWindow) body(row, column, down * kWindow + across, line[x]);
+        }
+      }
+    }
+  }
+}
+
+// The output or, if kTransposed, the input's gradient.
+template <class T, int kWindow, int kStride, bool kTransposed>
+OF_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
+  constexpr int kLanes = kDepthwiseLanes;
+  constexpr int kTaps = kWindow * kWindow;
+  // The spare pack spreads the taps of one channel over the banks.
+  __shared__ Pack<float, kLanes> weights[kTaps][kDepthwiseSliceChannels / kLanes + 1];
+  const DepthwisePlace<kLanes> place(p);
+  for (int i = threadIdx.x; i < place.slice_channels * kTaps; i += kThreads) {
+    const int channel = i / kTaps;
+    weights[i % kTaps][channel / kLanes][channel % kLanes] =
+        read<T>(p.weight, place.first_channel * kTaps + i);
+  }
+  __syncthreads();
+  const int index = place.chunk * place.slots + place.slot;
+  if (!place.active || index >= p.tiles) return;
+
+  const DepthwiseTile tile(p, index);
+  const DepthwiseAxis<kDepthwiseTileRows, kWindow, kStride, kTransposed> rows(tile.top,
+                                                                              p.padding[0]);
+  const DepthwiseAxis<kDepthwiseTileColumns, kWindow, kStride, kTransposed> columns(tile.left,
+                                                                                    p.padding[1]);
+  float sums[kDepthwiseTileRows][kDepthwiseTileColumns][kLanes] = {};
+  for_each_tap<T, kLanes, kWindow>(
+      p, tile, rows, columns, place.channel,
+      [&](int row, int column, int tap, const Pack<float, kLanes>& values) {
+        const Pack<float, kLanes> weight = weights[tap][place.in_slice / kLanes];
+        unrolled<kLanes>([&](int lane) {
+          sums[row][column][lane] = fmaf(values[lane], weight[lane], sums[row][column][lane]);
+        });
+      });
+  unrolled<kDepthwiseTileRows>([&](int row) {
+    unrolled<kDepthwiseTileColumns>([&](int column) {
+      const int offset = tile.offset(p.tiled, rows.first_tiled + row, columns.first_tiled + column,
+                                     p.channels, place.channel);
+      Pack<T, kLanes> pack;
+      unrolled<kLanes>([&](int lane) { pack[lane] = cast<T>(sums[row][column][lane]); });
+      if (offset >= 0) store(p.tiled.data, offset, pack);
+    });
+  });
+}
+
+// A block sums over every `chunks`th group of tiles. Nothing is atomic, so the order is fixed.
+template <class T, int kWindow, int kStride>
+OF_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
+  constexpr int kLanes = kDepthwiseGradLanes<kWindow>;
+  constexpr int kTaps = kWindow * kWindow;
+  const DepthwisePlace<kLanes> place(p);
+  float sums[kTaps][kLanes] = {};
+#pragma unroll 1
+  for (int index = place.chunk * place.slots + place.slot; place.active && index < p.tiles;
+       index += p.chunks * place.slots) {
+    const DepthwiseTile tile(p, index);
+    const DepthwiseAxis<kDepthwiseTileRows, kWindow, kStride, false> rows(tile.top, p.padding[0]);
+    const DepthwiseAxis<kDepthwiseTileColumns, kWindow, kStride, false> columns(tile.left,
+                                                                                p.padding[1]);
+    Pack<float, kLanes> grads[kDepthwiseTileRows][kDepthwiseTileColumns];
+    unrolled<kDepthwiseTileRows>([&](int row) {
+      unrolled<kDepthwiseTileColumns>([&](int column) {
+        grads[row][column] = load_or_zero<T, kLanes>(
+            p.tiled.data,
+            tile.offset(p.tiled, tile.top + row, tile.left + column, p.channels, place.channel));
+      });
+    });
+    for_each_tap<T, kLanes, kWindow>(
+        p, tile, rows, columns, place.channel,
+        [&](int row, int column, int tap, const Pack<float, kLanes>& values) {
+          // Past the output's edge there is no product, not even with an infinite input.
+          if (tile.top + row >= p.tiled.height || tile.left + column >= p.tiled.width) return;
+          unrolled<kLanes>([&](int lane) {
+            sums[tap][lane] = fmaf(values[lane], grads[row][column][lane], sums[tap][lane]);
+          });
+        });
+  }
+
+  // The slots' sums meet in shared memory, one row of the window at a time.
+  __shared__ float shared[kWindow][kThreads * kLanes];
+  const int slot_step = int(p.slice_packs.value) * kLanes;
+  float* totals = static_cast<float*>(p.weight) +
+                  (Long(place.chunk) * p.channels + place.first_channel) * kTaps;
+#pragma unroll
+  for (int down = 0; down < kWindow; ++down) {
+    unrolled<kWindow>([&](int across) {
+      unrolled<kLanes>([&](int lane) {
+        shared[across][threadIdx.x * kLanes + lane] = sums[down * kWindow + across][lane];
+      });
+    });
+    __syncthreads();
+    for (int i = threadIdx.x; i < kWindow * kDepthwiseSliceChannels; i += kThreads) {
+      const int across = i / kDepthwiseSliceChannels;
+      const int channel = i % kDepthwiseSliceChannels;
+      if (channel >= place.slice_channels) continue;
+      float total = 0;
+      for (int slot = 0; slot < place.slots; ++slot)
+        total += shared[across][slot * slot_step + channel];
+      totals[channel * kTaps + down * kWindow + across] = total;
+    }
+    __syncthreads();
+  }
+}
+
+#endif
+
+}  // namespace oneflow::cuda
