@@ -57,7 +57,7 @@ def seconds_to_full_speed(blocks: list[float], step_seconds: float) -> float:
 
 
 def pass_counters() -> dict[str, int]:
-    return flow._C._counters() if flow.__name__ == "oneflow" else {}
+    return flow._C._counters() if "oneflow" in sys.modules else {}
 
 
 def get_ready(settings: dict[str, Any]) -> Loop:
