@@ -40,14 +40,18 @@ class RemovableHandle:
         return type(self), (self.id, self._live_tables())
 
 
+def unused_key(table: HookTable) -> int:
+    # An unpickled table holds keys that another process handed out.
+    return next(key for key in _ids if key not in table)
+
+
 def add_hook(
     table: HookTable, hook: Hook, prepend: bool = False, marks: Sequence[HookTable] = ()
 ) -> RemovableHandle:
     """Adds `hook` to `table`, and its key to each of the option tables in `marks`."""
     if not callable(hook):
         raise TypeError(f"a hook must be callable, but got {type(hook).__name__}")
-    # An unpickled table holds keys that another process handed out.
-    key = next(key for key in _ids if key not in table)
+    key = unused_key(table)
     table[key] = hook
     if prepend:
         table.move_to_end(key, last=False)

@@ -1,6 +1,7 @@
 """Module hooks: each scenario runs under both libraries and must leave the same record."""
 
 import copy
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -166,3 +167,12 @@ def test_hooks_behave_as_in_pytorch(scenario):
     scenario(torch, lambda *event: theirs.append(event))
     assert theirs
     assert_same(ours, theirs)
+
+
+def test_a_library_can_make_handles_for_its_own_tables():
+    table, marks = OrderedDict(), OrderedDict()
+    first = flow.utils.hooks.RemovableHandle(table)
+    table[first.id] = "kept"
+    with flow.utils.hooks.RemovableHandle(table, extra_dict=marks) as second:
+        table[second.id] = marks[second.id] = "dropped"
+    assert (list(table.values()), marks) == (["kept"], {})

@@ -105,6 +105,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.cuda": {"CUDAGraph": _ABSENT},
     "torch.distributed._composable": {},
     "torch.distributed._composable.fsdp": {"fully_shard": _ABSENT},
+    "torch.distributed.algorithms": {},
+    "torch.distributed.algorithms.join": {"Join": _ABSENT},
     "torch.distributed.device_mesh": {"DeviceMesh": _ABSENT},
     "torch.distributed.fsdp": _absent(
         "CPUOffloadPolicy", "FullyShardedDataParallel", "MixedPrecisionPolicy"
