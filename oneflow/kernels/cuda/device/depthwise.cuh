@@ -44,6 +44,9 @@ struct DepthwiseParams {
 
 #ifdef __CUDACC_RTC__
 
+// Leaves registers for two blocks on a multiprocessor, so that one computes while the other loads.
+#define OF_PAIRED_KERNEL __global__ __launch_bounds__(kThreads, 2) void
+
 // What a thread works on. The threads with one `slot` share a tile.
 template <int kLanes>
 struct DepthwisePlace {
@@ -72,21 +75,39 @@ struct DepthwiseTile {
     image = int(index);
   }
 
-  // Negative outside the image.
-  OF_DEVICE int offset(const DepthwiseImage& in, int y, int x, int channels, int channel) const {
-    const bool inside = unsigned(y) < unsigned(in.height) && unsigned(x) < unsigned(in.width);
-    return inside ? ((image * in.height + y) * in.width + x) * channels + channel : -1;
+  // Calls body(column, offset, inside) for kCount positions of one row.
+  template <int kCount, class Body>
+  OF_DEVICE void along(const DepthwiseImage& in, int y, int x, int channels, int channel,
+                       Body body) const {
+    const int first = ((image * in.height + y) * in.width + x) * channels + channel;
+    const bool has_row = unsigned(y) < unsigned(in.height);
+    unrolled<kCount>([&](int column) {
+      body(column, first + column * channels, has_row && unsigned(x + column) < unsigned(in.width));
+    });
   }
 
   int image, top, left;
 };
 
 template <class T, int kLanes>
-OF_DEVICE Pack<float, kLanes> load_or_zero(const void* base, int offset) {
-  Pack<T, kLanes> pack{};
-  if (offset >= 0) pack = load<T, kLanes>(base, offset);
+OF_DEVICE Pack<float, kLanes> load_or_zero(const void* base, int offset, bool inside) {
+  // As whole words, the zeros and the loaded elements meet without being taken apart.
+  Pack<unsigned, kLanes * sizeof(T) / 4> words{};
+  if (inside) {
+    words =
+        load<unsigned, kLanes * sizeof(T) / 4>(static_cast<const T*>(base) + unsigned(offset), 0);
+  }
   Pack<float, kLanes> values;
-  unrolled<kLanes>([&](int lane) { values[lane] = cast<float>(pack[lane]); });
+  unrolled<kLanes>([&](int lane) {
+    const unsigned word = words[lane * sizeof(T) / 4];
+    if constexpr (kSame<T, float>) {
+      values[lane] = __uint_as_float(word);
+    } else if constexpr (kSame<T, BFloat16>) {
+      values[lane] = __uint_as_float(lane % 2 == 0 ? word << 16 : word & 0xffff0000U);
+    } else {
+      values[lane] = Half{static_cast<unsigned short>(word >> lane % 2 * 16)}.widen();
+    }
+  });
   return values;
 }
 
@@ -119,12 +140,11 @@ OF_DEVICE void for_each_tap(const DepthwiseParams& p, const DepthwiseTile& tile,
 #pragma unroll
   for (int y = 0; y < Rows::kCovered; ++y) {
     Pack<float, kLanes> line[Columns::kCovered];
-#pragma unroll
-    for (int x = 0; x < Columns::kCovered; ++x) {
-      line[x] = load_or_zero<T, kLanes>(
-          p.covered.data, tile.offset(p.covered, rows.first_covered + y, columns.first_covered + x,
-                                      p.channels, channel));
-    }
+    tile.along<Columns::kCovered>(p.covered, rows.first_covered + y, columns.first_covered,
+                                  p.channels, channel, [&](int x, int offset, bool inside) {
+                                    line[x] =
+                                        load_or_zero<T, kLanes>(p.covered.data, offset, inside);
+                                  });
 #pragma unroll
     for (int row = 0; row < kDepthwiseTileRows; ++row) {
       const int down = Rows::tap(row, y);
@@ -143,7 +163,7 @@ OF_DEVICE void for_each_tap(const DepthwiseParams& p, const DepthwiseTile& tile,
 
 // The output or, if kTransposed, the input's gradient.
 template <class T, int kWindow, int kStride, bool kTransposed>
-OF_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
+OF_PAIRED_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
   constexpr int kLanes = kDepthwiseLanes;
   constexpr int kTaps = kWindow * kWindow;
   // The spare pack spreads the taps of one channel over the banks.
@@ -173,19 +193,19 @@ OF_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
         });
       });
   unrolled<kDepthwiseTileRows>([&](int row) {
-    unrolled<kDepthwiseTileColumns>([&](int column) {
-      const int offset = tile.offset(p.tiled, rows.first_tiled + row, columns.first_tiled + column,
-                                     p.channels, place.channel);
-      Pack<T, kLanes> pack;
-      unrolled<kLanes>([&](int lane) { pack[lane] = cast<T>(sums[row][column][lane]); });
-      if (offset >= 0) store(p.tiled.data, offset, pack);
-    });
+    tile.along<kDepthwiseTileColumns>(
+        p.tiled, rows.first_tiled + row, columns.first_tiled, p.channels, place.channel,
+        [&](int column, int offset, bool inside) {
+          Pack<T, kLanes> pack;
+          unrolled<kLanes>([&](int lane) { pack[lane] = cast<T>(sums[row][column][lane]); });
+          if (inside) store(p.tiled.data, unsigned(offset), pack);
+        });
   });
 }
 
 // A block sums over every `chunks`th group of tiles. Nothing is atomic, so the order is fixed.
 template <class T, int kWindow, int kStride>
-OF_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
+OF_PAIRED_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
   constexpr int kLanes = kDepthwiseGradLanes<kWindow>;
   constexpr int kTaps = kWindow * kWindow;
   const DepthwisePlace<kLanes> place(p);
@@ -199,11 +219,11 @@ OF_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
                                                                                 p.padding[1]);
     Pack<float, kLanes> grads[kDepthwiseTileRows][kDepthwiseTileColumns];
     unrolled<kDepthwiseTileRows>([&](int row) {
-      unrolled<kDepthwiseTileColumns>([&](int column) {
-        grads[row][column] = load_or_zero<T, kLanes>(
-            p.tiled.data,
-            tile.offset(p.tiled, tile.top + row, tile.left + column, p.channels, place.channel));
-      });
+      tile.along<kDepthwiseTileColumns>(p.tiled, tile.top + row, tile.left, p.channels,
+                                        place.channel, [&](int column, int offset, bool inside) {
+                                          grads[row][column] =
+                                              load_or_zero<T, kLanes>(p.tiled.data, offset, inside);
+                                        });
     });
     for_each_tap<T, kLanes, kWindow>(
         p, tile, rows, columns, place.channel,
