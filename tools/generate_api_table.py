@@ -15,7 +15,9 @@ import oneflow
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "pytorch-api.md"
 NAMESPACES = """. Tensor nn nn.functional nn.init nn.utils optim optim.lr_scheduler autograd amp
-    linalg distributions cuda accelerator distributed utils.data utils.checkpoint hub"""
+    autograd.functional func linalg special testing optim.swa_utils nn.utils.parametrize
+    nn.utils.parametrizations distributions cuda accelerator distributed
+    utils.data utils.checkpoint hub"""
 
 INTRODUCTION = """\
 # PyTorch's names

@@ -123,8 +123,14 @@ from oneflow.amp._switches import (
     set_autocast_gpu_dtype,
 )
 from oneflow.autograd import enable_grad, inference_mode, no_grad, set_grad_enabled
+from oneflow.autograd.anomaly_mode import (
+    is_anomaly_check_nan_enabled,
+    is_anomaly_enabled,
+    set_anomaly_enabled,
+)
 from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from oneflow.compiler import compile
+from oneflow.func import vmap
 from oneflow.random import (
     default_generator,
     get_rng_state,
@@ -148,6 +154,7 @@ if TYPE_CHECKING:
         mock_torch,
         multiprocessing,
         profiler,
+        testing,
         types,
         utils,
         vision,
@@ -168,7 +175,7 @@ globals().update(_aliases.FUNCTIONS)
 
 _LOADED_ON_DEMAND = (
     *("accelerator", "comm", "distributed", "distributions", "env", "hub", "jit", "mock_torch"),
-    *("multiprocessing", "profiler", "types", "utils", "vision"),
+    *("multiprocessing", "profiler", "testing", "types", "utils", "vision"),
 )
 
 

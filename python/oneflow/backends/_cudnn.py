@@ -1,6 +1,8 @@
 """The switches for convolutions on the GPU."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 
 from oneflow.backends._setting import Setting
@@ -13,6 +15,30 @@ class _Cudnn(ModuleType):
     # A speed hint, which changes nothing: plans are tuned whatever it says.
     benchmark = False
     is_available = staticmethod(is_available)
+
+    benchmark_limit = 10
+
+    @contextlib.contextmanager
+    def flags(
+        self,
+        enabled: bool = False,
+        benchmark: bool = False,
+        benchmark_limit: int = 10,
+        deterministic: bool = False,
+        allow_tf32: bool = True,
+    ) -> Iterator[None]:
+        """Sets the switches for a while. Here `enabled` is a speed hint: cuDNN stays on."""
+        wanted = {
+            "benchmark": benchmark,
+            "benchmark_limit": benchmark_limit,
+            "deterministic": deterministic,
+            "allow_tf32": allow_tf32,
+        }
+        with contextlib.ExitStack() as undo:
+            for name, value in wanted.items():
+                undo.callback(setattr, self, name, getattr(self, name))
+                setattr(self, name, value)
+            yield
 
     @property
     def enabled(self) -> bool:

@@ -40,6 +40,8 @@ class ComposedOptimizer(Optimizer):
 
     # The keys of the state's numbers.
     _on_host: tuple[str, ...] = ("step",)
+    # Whether weight decay is left to `_update`.
+    _decays_itself = False
 
     def _new_state(self, param: Tensor, group: Group) -> State:
         raise NotImplementedError
@@ -61,7 +63,7 @@ class ComposedOptimizer(Optimizer):
             group.update(self.defaults | group)
             self._check_group(group)
             for entry in filter(None, map(self.state.get, group["params"])):
-                entry.update({key: on_host(float(entry[key])) for key in self._on_host})
+                entry.update({key: on_host(float(entry.get(key, 0))) for key in self._on_host})
 
     def _state_of(self, param: Tensor, group: Group) -> State:
         state: State = self.state[param]
@@ -96,9 +98,9 @@ class ComposedOptimizer(Optimizer):
     def _advance(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         value = param
         state["step"] += 1
-        if group["maximize"]:
+        if group.get("maximize"):
             grad = -grad
-        if decay := group.get("weight_decay"):
+        if (decay := group.get("weight_decay")) and not self._decays_itself:
             if group.get("decoupled_weight_decay"):
                 value = param * (1 - group["lr"] * decay)
             else:

@@ -36,6 +36,8 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
 
 def allowed_by_name() -> dict[str, Any]:
     """Our own classes go by PyTorch's names too."""
+    from oneflow.serialization._modules import pytorch_name
+
     found = {}
     for entry in _allowed:
         if isinstance(entry, tuple):
@@ -46,6 +48,8 @@ def allowed_by_name() -> dict[str, Any]:
         found[name] = entry
         if name.startswith("oneflow."):
             found["torch" + name.removeprefix("oneflow")] = entry
-            if getattr(functional, short, None) is entry:
-                found[f"torch.nn.functional.{short}"] = entry
+        if known := pytorch_name(entry):
+            found[known] = entry
+        if getattr(functional, short, None) is entry:
+            found[f"torch.nn.functional.{short}"] = found[f"torch._C._nn.{short}"] = entry
     return found

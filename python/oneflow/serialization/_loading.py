@@ -6,6 +6,7 @@ import io
 import pickle
 from typing import IO, Any
 
+from oneflow.serialization import _modules
 from oneflow.serialization._legacy import MAGIC, read_legacy
 from oneflow.serialization._safe_unpickler import SafeUnpickler
 from oneflow.serialization._tensors import TensorBuilder
@@ -36,7 +37,7 @@ class _TrustingUnpickler(pickle.Unpickler):
         if module.partition(".")[0] != "torch":
             return super().find_class(module, name)
         try:
-            return super().find_class("oneflow" + module.removeprefix("torch"), name)
+            return _modules.find(module, name)
         except (ImportError, AttributeError):
             raise pickle.UnpicklingError(
                 f"load: the file uses {full_name}, which is not supported"

@@ -10,8 +10,10 @@ from typing import IO, Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.nn.modules._members import Members
+from oneflow.nn.modules.module import Module
 from oneflow.nn.parameter import Buffer, Parameter, is_lazy
 from oneflow.serialization import _names as names
+from oneflow.serialization._modules import pytorch_name, pytorch_state
 from oneflow.serialization._zip_writer import ALIGNMENT, ZipWriter
 
 _ROOT = "archive"
@@ -54,6 +56,8 @@ class _Pickler(pickle._Pickler):
             self.save(_Global(names.DTYPES[obj]))
         elif isinstance(obj, type) and obj in _CLASS_NAMES:
             self.save(_Global(_CLASS_NAMES[obj]))
+        elif callable(obj) and not isinstance(obj, Module) and (known := pytorch_name(obj)):
+            self.save(_Global(known))
         else:
             base.save(obj, save_persistent_id)
 
@@ -78,12 +82,21 @@ class _Pickler(pickle._Pickler):
                 obj.type,
                 obj.index,
             )
+        if isinstance(obj, Module):
+            return self._reduce_module(obj)
         if type(obj) is Members:
             return OrderedDict, (), None, None, iter(obj.items())
         if type(obj) is bytes and not obj:
             # Pickle's own spelling, bytes(), is one that PyTorch's weights_only refuses.
             return _Global("_codecs.encode"), ("", "latin1")
         return NotImplemented
+
+    def _reduce_module(self, module: Module) -> Any:
+        match module.__reduce_ex__(vars(self)["proto"]):
+            case (make, arguments, dict(state), *rest) if "_modules" in state:
+                return make, arguments, pytorch_state(module, state), *rest
+            case other:
+                return other
 
     def _storage_of(self, tensor: Tensor) -> _Storage:
         identity = _C.storage_id(tensor)

@@ -1,0 +1,86 @@
+"""Whole pickled modules: PyTorch's names for our layers and functions, and ours for its."""
+
+from __future__ import annotations
+
+import importlib
+from collections import OrderedDict
+from typing import Any
+
+import oneflow
+from oneflow import nn
+from oneflow.nn.modules._call_hooks import LazyHookTable
+from oneflow.nn.modules.conv import _Conv
+
+# Ours, and where PyTorch defines the same.
+_MOVED = {
+    "oneflow.nn.modules.multihead_attention": "torch.nn.modules.activation",
+    "oneflow.nn.modules.sync_batchnorm": "torch.nn.modules.batchnorm",
+}
+_HOOKS = ("oneflow.nn.utils.spectral_norm", "oneflow.nn.utils.weight_norm")
+_NAMESPACES = {"nn.functional": nn.functional, "linalg": oneflow.linalg, "special": oneflow.special}
+
+
+def pytorch_name(value: Any) -> str | None:
+    """The name under which PyTorch finds its own version of a layer's class or of a function."""
+    name, module = getattr(value, "__name__", None), getattr(value, "__module__", None)
+    if not (isinstance(name, str) and isinstance(module, str) and module.startswith("oneflow.")):
+        return None
+    if isinstance(value, type):
+        is_layer = module.startswith("oneflow.nn.modules.") and issubclass(value, nn.Module)
+        if not (is_layer or module in _HOOKS) or module.endswith(".lazy"):
+            return None
+        return f"{_MOVED.get(module, 'torch' + module.removeprefix('oneflow'))}.{name}"
+    # PyTorch's nn.functional has these two only as wrappers.
+    if name not in ("sigmoid", "tanh"):
+        for path, namespace in _NAMESPACES.items():
+            if getattr(namespace, name, None) is value:
+                return f"torch.{path}.{name}"
+    return f"torch.{name}" if vars(oneflow).get(name) is value else None
+
+
+class _Natives:
+    """Stands for a class of PyTorch's, from which a pickle gets functions by `getattr`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(oneflow if hasattr(oneflow, name) else nn.functional, name)
+
+
+_NATIVE_CLASSES = {"_VariableFunctionsClass": _Natives(), "TensorBase": oneflow.Tensor}
+
+
+def find(module: str, name: str) -> Any:
+    """Our version of what PyTorch defines there. Raises ImportError or AttributeError."""
+    match module:
+        case "torch._C" if name in _NATIVE_CLASSES:
+            return _NATIVE_CLASSES[name]
+        case "torch._C._nn":
+            return getattr(nn.functional, "logsigmoid" if name == "log_sigmoid" else name)
+        case "torch._C._linalg" | "torch._C._special":
+            kind, _, short = name.partition("_")
+            return getattr(getattr(oneflow, kind), short)
+        case "torch.functional":
+            return getattr(oneflow, name)
+    if module in _MOVED.values() and hasattr(nn, name):
+        return getattr(nn, name)
+    found = importlib.import_module("oneflow" + module.removeprefix("torch"))
+    for part in name.split("."):
+        found = getattr(found, part)
+    return found
+
+
+def pytorch_state(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
+    """A module's attributes, with those that PyTorch's code reads and ours has no need of."""
+    tables = (name for name, kind in vars(nn.Module).items() if isinstance(kind, LazyHookTable))
+    usual: dict[str, Any] = {name: OrderedDict() for name in tables}
+    usual["_is_full_backward_hook"] = True if state.get("_backward_hooks") else None
+    derived: dict[str, Any] = {}
+    if isinstance(module, _Conv):
+        derived["_reversed_padding_repeated_twice"] = module._reversed_padding_repeated_twice
+    elif isinstance(module, nn.RNNBase):
+        derived["_flat_weights"] = [w for weights in module.all_weights for w in weights]
+    elif isinstance(module, nn.TransformerEncoderLayer):
+        # It then takes the path that works for every activation.
+        usual["activation_relu_or_gelu"] = 0
+    elif isinstance(module, nn.ZeroPad1d | nn.ZeroPad2d | nn.ZeroPad3d):
+        usual["value"] = 0.0
+    return usual | state | derived
