@@ -44,10 +44,12 @@ std::vector<int> ranks_where(int count, const Condition& condition) {
   return ranks;
 }
 
+constexpr const char* kForeignEntry = "the store holds something that no rank wrote";
+
 template <class Message>
 Message parse(const std::string& bytes) {
   Message message;
-  OF_CHECK(message.ParseFromString(bytes), "the store holds something that no rank wrote");
+  OF_CHECK(message.ParseFromString(bytes), kForeignEntry);
   return message;
 }
 
@@ -104,6 +106,8 @@ class Rendezvous {
       const auto [known, is_new] = members.emplace(member.rank(), member);
       if (member.size() != size_) {
         roster.set_error(describe_sizes(member));
+      } else if (member.rank() < 0 || member.rank() >= size_) {
+        roster.set_error(kForeignEntry);
       } else if (!is_new) {
         roster.set_error(describe_clash(known->second, member));
       }
@@ -144,8 +148,11 @@ class Rendezvous {
   // A process that comes after the list was complete is not on the roster.
   void check_roster(const wire::Roster& roster) const {
     OF_CHECK(roster.error().empty(), roster.error());
-    OF_ASSERT(roster.members_size() > 0);
+    OF_CHECK(roster.members_size() > 0, kForeignEntry);
     OF_CHECK(roster.members_size() == size_, describe_sizes(roster.members(0)));
+    for (int rank = 0; rank < size_; ++rank) {
+      OF_CHECK(roster.members(rank).rank() == rank, kForeignEntry);
+    }
     const wire::Member& listed = roster.members(rank_);
     OF_CHECK(listed.host() == self_.host() && listed.port() == self_.port(),
              describe_clash(listed, self_));

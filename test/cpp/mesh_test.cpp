@@ -136,6 +136,17 @@ TEST_F(MeshTest, ARankClaimedTwiceIsReportedToAll) {
   }
 }
 
+TEST_F(MeshTest, AMemberWithARankOutsideTheJobIsRefused) {
+  observer_.add("members", 1);
+  observer_.set("member/1", "\x08\x07\x10\x02");  // rank 7 of 2
+  EXPECT_THAT([&] { join(0, 2).get(); }, throws("something that no rank wrote"));
+}
+
+TEST_F(MeshTest, AnEmptyRosterIsRefused) {
+  observer_.set("roster", "");
+  EXPECT_THAT([&] { join(1, 2).get(); }, throws("something that no rank wrote"));
+}
+
 TEST_F(MeshTest, ARankThatSignsInAndLeavesIsNamedToAll) {
   EXPECT_THROW(join(1, 3, 0ms).get(), Error);
   for (Joining& rank : std::array{join(2, 3), join(0, 3)}) {

@@ -266,3 +266,44 @@ def test_cifar_is_unpacked_and_read_as_torchvision_reads_it(tmp_path, monkeypatc
     write(root / "cifar-10-batches-py", {"test_batch": pickle.dumps(os.getcwd)})
     with pytest.raises(RuntimeError, match=r"test_batch is damaged.*getcwd"):
         datasets.CIFAR10(root, train=False)
+
+
+def test_mnist_does_not_unpack_more_than_its_header_states(tmp_path):
+    files = idx_files()
+    name = "train-images-idx3-ubyte"
+    # A reader that went on to the end would report the last bytes instead.
+    files[name] = gzip.compress(files[name]) + gzip.compress(bytes(1 << 24)) * 3 + b"not gzip"
+    write(tmp_path, files)
+    with pytest.raises(RuntimeError, match="not a 3-d IDX file"):
+        datasets.MNIST(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pickle.dumps({"data": np.zeros((1, 3072), object), "labels": [0]}),
+        pickle.dumps({"data": np.zeros((1, 3071), np.uint8), "labels": [0]}),
+        pickle.dumps({"data": np.zeros((2, 3072), np.uint8), "labels": [0]}),
+        pickle.dumps({"data": np.zeros((1, 3072), np.uint8), "labels": [None]}),
+        b"}r\xff\xff\xff\x7f.",
+        b"})" + b"\x85" * 10**6 + b"Ns.",
+    ],
+    ids=["pointers", "width", "count", "label", "memo index", "deep key"],
+)
+def test_a_damaged_cifar_batch_is_named(tmp_path, content):
+    meta = pickle.dumps({"label_names": ["plane"]})
+    write(tmp_path / "cifar-10-batches-py", {"test_batch": content, "batches.meta": meta})
+    with pytest.raises(RuntimeError, match="test_batch is damaged"):
+        datasets.CIFAR10(tmp_path, train=False)
+
+
+def test_cifar_is_read_as_python_2_wrote_it(tmp_path):
+    pixels = bytes(range(256)) * 12
+    array = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
+    dtype = b"cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNN" + b"J\xff\xff\xff\xff" * 2
+    state = b"(K\x01K\x01M\x00\x0c\x86" + dtype + b"K\x00tb\x89T\x00\x0c\x00\x00" + pixels + b"tb"
+    batch = b"\x80\x02}(U\x04data" + array + state + b"U\x06labels]K\x00au."
+    meta = pickle.dumps({"label_names": ["plane"]}, 0)
+    write(tmp_path / "cifar-10-batches-py", {"test_batch": batch, "batches.meta": meta})
+    expected = pickle.loads(batch, encoding="latin1")["data"].reshape(3, 32, 32)
+    assert (datasets.CIFAR10(tmp_path, train=False).data[0] == expected.transpose(1, 2, 0)).all()

@@ -1,16 +1,19 @@
 """CIFAR-10, from the files of its Python version."""
 
-import pickle
+import operator
 import shutil
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oneflow.serialization._atomic import atomic_write
 from oneflow.vision._raster import image_of
 from oneflow.vision.datasets import _download
+from oneflow.vision.datasets._pickled_arrays import load_arrays
 from oneflow.vision.datasets.vision import Root, VisionDataset
 from oneflow.vision.transforms.compose import Step
 
@@ -19,30 +22,28 @@ _TEST_FILE = "test_batch"
 _META_FILE = "batches.meta"
 _ALL_FILES = (*_TRAIN_FILES, _TEST_FILE, _META_FILE)
 
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """The files are pickles, which could otherwise run any code."""
-
-    _ALLOWED = frozenset(
-        [
-            *("numpy.ndarray", "numpy.dtype", "_codecs.encode"),
-            *("numpy.core.multiarray._reconstruct", "numpy.core.numeric._frombuffer"),
-        ]
-    )
-
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}".replace("._core.", ".core.") not in self._ALLOWED:
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
-        return super().find_class(module, name)
+_Content = TypeVar("_Content")
 
 
-def _read(path: Path, *fields: str) -> list[Any]:
-    with path.open("rb") as file:
-        try:
-            content = _ArrayUnpickler(file, encoding="latin1").load()
-            return [content[field] for field in fields]
-        except Exception as error:
-            raise RuntimeError(f"{path} is damaged, or not of CIFAR-10: {error!r}") from None
+def _read(path: Path, convert: Callable[[Any], _Content]) -> _Content:
+    data = path.read_bytes()
+    try:
+        return convert(load_arrays(data))
+    except Exception as error:
+        raise RuntimeError(f"{path} is damaged, or not of CIFAR-10: {error!r:.200}") from None
+
+
+def _batch(content: Any) -> tuple[NDArray[np.uint8], list[int]]:
+    labels = [operator.index(label) for label in content["labels"]]
+    planes = content["data"].reshape(len(labels), 3, 32, 32)
+    return planes.astype(np.uint8, casting="no", copy=False), labels
+
+
+def _class_names(content: Any) -> list[str]:
+    names = list(content["label_names"])
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("a class's name is not a string")
+    return names
 
 
 class CIFAR10(VisionDataset):
@@ -69,11 +70,11 @@ class CIFAR10(VisionDataset):
         for path in (*paths, self._path(_META_FILE)):
             if not path.is_file():
                 raise RuntimeError(f"Dataset not found: there is no {path}. Pass download=True")
-        batches = [_read(path, "data", "labels") for path in paths]
-        planes = np.concatenate([rows for rows, _ in batches]).reshape(-1, 3, 32, 32)
+        batches = [_read(path, _batch) for path in paths]
+        planes = np.concatenate([rows for rows, _ in batches])
         self.data = np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
         self.targets = [label for _, labels in batches for label in labels]
-        (self.classes,) = _read(self._path(_META_FILE), "label_names")
+        self.classes = _read(self._path(_META_FILE), _class_names)
         self.class_to_idx = {name: index for index, name in enumerate(self.classes)}
 
     def download(self) -> None:

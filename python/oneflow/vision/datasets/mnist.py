@@ -1,6 +1,7 @@
 """Datasets of 28x28 grey images in MNIST's file format."""
 
 import gzip
+import io
 import math
 import struct
 import zlib
@@ -16,19 +17,25 @@ from oneflow.vision.datasets import _download
 from oneflow.vision.datasets.vision import Root, VisionDataset
 from oneflow.vision.transforms.compose import Step
 
+_CHUNK = 1 << 24
+
 
 def _read_idx(path: Path, rank: int) -> Tensor:
     """Three marker bytes, the rank, big-endian sizes, and then the bytes. It may be gzipped."""
-    data = path.read_bytes()
+    packed = path.read_bytes()
+    raw = io.BytesIO(packed)
+    file = gzip.GzipFile(fileobj=raw) if packed.startswith(b"\x1f\x8b") else raw
+    data = bytearray()
     try:
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        shape = struct.unpack_from(f">{rank}I", data, 4)
+        marker, *shape = struct.unpack(f">{1 + rank}I", file.read(4 + 4 * rank))
+        # Neither the stated size nor the file's expansion alone decides how much is held.
+        while len(data) <= math.prod(shape) and (chunk := file.read(_CHUNK)):
+            data += chunk
     except (OSError, EOFError, zlib.error, struct.error) as error:
         raise RuntimeError(f"{path} is damaged: {error}") from None
-    start = 4 + 4 * rank
-    if data[:4] != bytes([0, 0, 8, rank]) or len(data) - start != math.prod(shape):
+    if marker != 0x800 + rank or len(data) != math.prod(shape) or 0 in shape[1:]:
         raise RuntimeError(f"{path} is damaged, or is not a {rank}-d IDX file of bytes")
-    return tensor(np.frombuffer(data, np.uint8, offset=start).reshape(shape))
+    return tensor(np.frombuffer(data, np.uint8).reshape(shape))
 
 
 class MNIST(VisionDataset):
