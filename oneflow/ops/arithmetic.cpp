@@ -48,6 +48,15 @@ void check_factor(Scalar factor, Args operands) {
            "for integer tensors the factor must be an integer, but it is ", factor);
 }
 
+// A bound, an exponent or a chosen value that an integer dtype cannot hold would wrap around.
+void check_numbers_fit(Args args) {
+  const DType dtype = result_type(args);
+  if (is_floating(dtype)) return;
+  for (const Arg& arg : args) {
+    if (!arg.is_tensor()) checked_cast(arg.scalar, dtype);
+  }
+}
+
 Call add(const Arg& input, const Arg& other, Scalar alpha) {
   if (alpha.dtype() == DType::kInt64 && alpha.to_int() == 1) return {Op::add, {input, other}};
   check_factor(alpha, {input, other});
@@ -78,6 +87,7 @@ Call power(const Arg& base, const Arg& exponent) {
   if (!is_floating(base.tensor.dtype())) {
     OF_CHECK(exponent.scalar.is_floating() || value >= 0,
              "integers cannot be raised to negative integer powers");
+    check_numbers_fit({base, exponent});
     return {Op::pow, {base, exponent}};
   }
   if (value == 1) return {Op::copy, {base}};
@@ -102,10 +112,11 @@ Call addcdiv(const Tensor& input, const Tensor& first, const Tensor& second, Sca
 }
 
 Call clamp(const Tensor& input, const std::optional<Arg>& min, const std::optional<Arg>& max) {
-  if (min && max) return {Op::clamp, {input, *min, *max}};
-  if (min) return {Op::clamp_min, {input, *min}};
-  OF_CHECK(max, "at least one of min and max must be given");
-  return {Op::clamp_max, {input, *max}};
+  OF_CHECK(min || max, "at least one of min and max must be given");
+  Call call = min && max ? Call(Op::clamp, {input, *min, *max})
+                         : Call(min ? Op::clamp_min : Op::clamp_max, {input, min ? *min : *max});
+  check_numbers_fit({call.args.data(), call.count});
+  return call;
 }
 
 Call round(const Tensor& input, int64_t decimals) {
@@ -152,6 +163,9 @@ Call masked_fill(const Tensor& input, const Tensor& mask, const Arg& value) {
 }
 
 Tensor where(const Tensor& condition, const Arg& input, const Arg& other) {
+  if (!input.is_tensor() || !other.is_tensor()) check_numbers_fit({input, other});
+  if (condition.dtype() == DType::kUInt8)
+    return pw::where(to_dtype(condition, DType::kBool), input, other);
   check_mask(condition);
   return pw::where(condition, input, other);
 }
@@ -193,6 +207,38 @@ constexpr std::array<std::pair<Op, std::string_view>, 11> kAliases{{
 
 enum class Target : uint8_t { kFresh, kFirstArgument, kByFlag };
 
+// The rules that a few entries have for their arguments, beyond those of their type rule.
+void adjust_arguments(Op op, std::span<Arg> args, Target target) {
+  switch (op) {
+    case Op::clamp_min:
+    case Op::clamp_max:
+      return check_numbers_fit({args.data(), args.size()});
+    case Op::square:
+      if (target == Target::kFresh && args[0].tensor.dtype() == DType::kBool)
+        args[0] = to_dtype(args[0].tensor, DType::kInt64);
+      return;
+    case Op::celu:
+      OF_CHECK(args[1].is_tensor() || args[1].scalar.to_bool(), "alpha must not be 0");
+      return;
+    case Op::hardtanh:
+      OF_CHECK_AS(kValue,
+                  target != Target::kByFlag || args[1].is_tensor() || args[2].is_tensor() ||
+                      !(args[1].scalar.to_double() > args[2].scalar.to_double()),
+                  "min_val ", args[1].scalar, " must not exceed max_val ", args[2].scalar);
+      [[fallthrough]];
+    case Op::threshold:
+      // The numbers do not make an integer tensor's result a float.
+      if (const DType dtype = args[0].tensor.dtype(); !is_floating(dtype)) {
+        for (Arg& arg : args.subspan(1)) {
+          if (!arg.is_tensor()) arg = checked_cast(arg.scalar, dtype);
+        }
+      }
+      return;
+    default:
+      return;
+  }
+}
+
 OpDef table_def(Op op, std::string signature, Forms forms, Target target, std::string doc) {
   const auto arity = static_cast<size_t>(kernels::info_of(op).arity);
   std::vector<Type> parameters(arity, Boxing<Arg>::kType);
@@ -203,6 +249,7 @@ OpDef table_def(Op op, std::string signature, Forms forms, Target target, std::s
   const auto call = [op, arity, target](Value* values) -> Value {
     std::array<Arg, kMaxPointwiseArgs> args;
     for (size_t i = 0; i < arity; ++i) args[i] = Boxing<Arg>::unbox(values[i]);
+    adjust_arguments(op, {args.data(), arity}, target);
     if (target == Target::kFresh ||
         (target == Target::kByFlag && !Boxing<bool>::unbox(values[arity]))) {
       return pointwise(op, {args.data(), arity});

@@ -86,6 +86,13 @@ Lookup slices_lookup(const Tensor& input, int64_t dim, const Tensor& index, bool
 // For gather and scatter: an index for each element.
 Lookup elements_lookup(const Tensor& input, int64_t dim, const Tensor& index) {
   const int axis = wrap_dim(dim, input.rank());
+  // An empty index picks nothing, whatever its shape.
+  if (index.numel() == 0) {
+    check_same_device(input, index);
+    Lookup nothing(index.shape());
+    nothing.index_by(index, input, axis, false);
+    return nothing;
+  }
   OF_CHECK(std::max(index.rank(), 1) == std::max(input.rank(), 1), "the index ", index.shape(),
            " must have as many dimensions as the input ", input.shape());
   for (int other = 0; other < input.rank(); ++other) {
@@ -110,6 +117,8 @@ Tensor write_slices(const Tensor& target, int64_t dim, const Tensor& index, cons
 
 Tensor index_add_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source,
                   Scalar alpha) {
+  if (!is_floating(source.dtype())) alpha = checked_cast(alpha, source.dtype());
+  if (source.dtype() == DType::kBool) alpha = alpha.to_bool();
   return write_slices(target, dim, index, alpha.to_double() == 1 ? source : source * alpha, true);
 }
 
@@ -138,8 +147,14 @@ Tensor index_put_with_masks_(const Tensor& target, const TensorList& indices, co
                              bool accumulate) {
   TensorList expanded;
   for (const Tensor& entry : indices) {
-    const TensorList axes =
-        entry.dtype() == DType::kBool ? nonzero_by_axis(entry) : TensorList{entry};
+    const bool is_mask = entry.dtype() == DType::kBool || entry.dtype() == DType::kUInt8;
+    const int axis = static_cast<int>(expanded.size());
+    OF_CHECK_AS(kIndex,
+                !is_mask || (axis + entry.rank() <= target.rank() &&
+                             entry.shape() == target.shape().slice(axis, axis + entry.rank())),
+                "the mask ", entry.shape(), " does not match the indexed tensor ", target.shape(),
+                " at dimension ", axis);
+    const TensorList axes = is_mask ? nonzero_by_axis(entry) : TensorList{entry};
     expanded.insert(expanded.end(), axes.begin(), axes.end());
   }
   return index_put_(target, expanded, values, accumulate);
@@ -238,6 +253,7 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
 Tensor scatter_(const Tensor& target, int64_t dim, const Tensor& index, const Arg& source,
                 bool accumulate) {
   Tensor values = as_values(target, source);
+  if (index.numel() == 0) values = reshape(narrow(flatten(values), 0, 0, 0), index.shape());
   if (values.rank() > 0 && values.shape() != index.shape()) {
     OF_CHECK(values.rank() == std::max(index.rank(), 1), "the index ", index.shape(),
              " must have as many dimensions as the source ", values.shape());

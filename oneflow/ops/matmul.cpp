@@ -133,6 +133,10 @@ template <int kRankA, int kRankB>
 Tensor add_product(const Tensor& input, const Tensor& a, const Tensor& b, Scalar beta,
                    Scalar alpha) {
   check_same_dtype_and_device(a, input);
+  if (!is_floating(a.dtype())) {
+    alpha = checked_cast(alpha, a.dtype());
+    beta = checked_cast(beta, a.dtype());
+  }
   if (kRankB == 2 && a.rank() == 2 && b.rank() == 2 && input.shape() == Dims{b.size(1)} &&
       beta.to_double() == 1 && alpha.to_double() == 1) {
     return product(a, b, {}, input);

@@ -54,9 +54,12 @@ Tensor source_positions(const std::string& mode, const Margin& margin, int64_t l
   OF_CHECK_AS(kNotImplemented, mode == "circular",
               "the mode must be 'constant', 'reflect', 'replicate' or 'circular', but is '", mode,
               "'");
-  OF_CHECK(widest <= length, "a circular padding of ", widest, " would wrap a dimension of size ",
-           length, " more than once");
-  return pw::remainder(positions, length);
+  // What a negative amount cuts off does not wrap around.
+  const int64_t first = std::max<int64_t>(-margin.before, 0);
+  const int64_t kept = length - first + std::min<int64_t>(margin.after, 0);
+  OF_CHECK(widest <= kept, "a circular padding of ", widest, " would wrap a dimension of size ",
+           kept, " more than once");
+  return pw::remainder(positions - first, std::max<int64_t>(kept, 1)) + first;
 }
 
 Tensor pad(const Tensor& input, const IntList& amounts, const std::string& mode,

@@ -150,7 +150,7 @@ void launch_pointwise(const Tensor& output, PointwiseOp op, DType dtype, Args ar
       continue;
     }
     const Scalar value = by_value ? item(tensor) : args[i].scalar;
-    attrs.immediates[i] = compares || dtype == DType::kBool ? value.rounded_to(dtype) : value;
+    attrs.immediates[i] = compares || !is_floating(dtype) ? value.rounded_to(dtype) : value;
     attrs.immediate_mask |= 1U << i;
   }
   dispatch(output.device(), kernels::kPointwise, attrs, std::move(operands));

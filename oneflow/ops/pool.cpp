@@ -22,8 +22,8 @@ struct Pooling {
   explicit Pooling(const Tensor& image)
       : input_shape(image.shape()), output_shape(image.shape()), format(image.memory_format()) {
     check_floating(image);
-    OF_CHECK(input_shape.slice(1, 4).product() > 0,
-             "only the batch dimension may be empty, but the shape is ", input_shape);
+    OF_CHECK(input_shape[2] > 0 && input_shape[3] > 0,
+             "the pooled dimensions must not be empty, but the shape is ", input_shape);
   }
 
   // Averages, or with `backward` spreads a gradient. Each is the other's gradient.

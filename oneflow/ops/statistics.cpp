@@ -137,7 +137,7 @@ Tensor vector_norm(const Tensor& input, double order, const Axes& dims, bool kee
   } else if (order == 1) {
     norm = sum(pw::abs(x), dims, keepdim);
   } else if (order == 0) {
-    norm = sum(pw::abs(pw::sign(x)), dims, keepdim);
+    norm = sum(pw::abs(pw::sign(x)) + pw::isnan(x), dims, keepdim);
   } else if (std::isinf(order)) {
     norm = order > 0 ? amax(pw::abs(x), dims, keepdim) : amin(pw::abs(x), dims, keepdim);
   } else {

@@ -97,6 +97,8 @@ def matrix_norm(
     if isinstance(ord, str):
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     sums = vector_norm(A, 1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
+    if ord > 0 and not sums.numel():
+        return sums.sum(dim, keepdim)
     return sums.amax(dim, keepdim) if ord > 0 else sums.amin(dim, keepdim)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast
@@ -76,6 +77,17 @@ def add_in_place_form(op: Callable[..., Tensor]) -> None:
 def method_and_in_place(op: _Op) -> _Op:
     add_in_place_form(op)
     return method(op)
+
+
+def whole(op: str, name: str, value: Any) -> int:
+    """`value` as a native op would take an integer argument."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be an integer, but is {value!r}") from None
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"{op}: {name} does not fit in 64 bits")
+    return number
 
 
 def axis_of(op: str, dim: int, rank: int) -> int:

@@ -149,7 +149,10 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         if not 0 <= dims <= min(a.ndim, b.ndim):
             raise RuntimeError(f"tensordot: cannot contract {dims} of {a.ndim} and {b.ndim} dims")
         dims = range(-dims, 0), range(dims)
-    of_a, of_b = ([axis_of("tensordot", d, t.ndim) for d in ds] for t, ds in zip((a, b), dims))  # noqa: B905
+    if len(dims) != 2:
+        raise ValueError(f"tensordot: dims must be a number or two lists, but is {dims}")
+    pairs = (a, dims[0]), (b, dims[1])
+    of_a, of_b = ([axis_of("tensordot", d, t.ndim) for d in ds] for t, ds in pairs)
     if len(of_a) != len(of_b) or len({*of_a}) != len(of_a) or len({*of_b}) != len(of_b):
         raise RuntimeError(f"tensordot: {of_a} and {of_b} do not pair distinct dimensions")
     partners = dict(zip(of_b, of_a, strict=True))
@@ -211,7 +214,7 @@ def cdist(
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
     """The `p`-norm distance between each row of `x1` and each row of `x2`."""
-    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or not p >= 0:
         raise RuntimeError(f"cdist: cannot compare {list(x1.shape)} and {list(x2.shape)} at p={p}")
     by_product = {
         "use_mm_for_euclid_dist_if_necessary": max(x1.shape[-2], x2.shape[-2]) > 25,

@@ -41,7 +41,9 @@ def rad2deg(input: Tensor) -> Tensor:
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """log(x / (1 - x)), with x first clamped to [eps, 1 - eps]."""
     input = as_floating(input)
-    x = widened(input) if eps is None or eps < 0 else widened(input).clamp(eps, 1 - eps)
+    x = widened(input)
+    if eps is not None and eps >= 0:
+        x = x.clamp(eps, 1 - eps) if eps <= 0.5 else _C.where(x < eps, eps, x.clamp(max=1 - eps))
     return (x / (1 - x)).log().to(input.dtype)
 
 
@@ -112,12 +114,13 @@ def atanh(input: Tensor) -> Tensor:
 @method_and_in_place
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     """sqrt(input ** 2 + other ** 2), without overflow."""
-    a, b = widened(input), widened(other)
+    dtype = _C.result_type(input, other)
+    a, b = widened(input.to(dtype)), widened(other.to(dtype))
     scale = _C.maximum(a.abs(), b.abs()).detach()
     scale = _C.where((scale > 0) & scale.isfinite(), scale, 1)
     a, b = a / scale, b / scale
     length = _C.where(a.isinf() | b.isinf(), math.inf, (a * a + b * b).sqrt() * scale)
-    return length.to(_C.result_type(input, other))
+    return length.to(dtype)
 
 
 @method

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import tensor
-from oneflow._ops._forms import axis_of, method, widened, with_out
+from oneflow._ops._forms import axis_of, method, whole, widened, with_out
 
 
 class ValuesAndIndices(NamedTuple):
@@ -137,8 +137,9 @@ def quantile(
     roundings = {"lower": _C.floor, "higher": _C.ceil, "nearest": _C.round}
     if interpolation not in (*roundings, "linear", "midpoint"):
         raise RuntimeError(f"quantile: there is no interpolation {interpolation!r}")
-    whole = dim is None or input.ndim == 0
-    lines = (input.flatten() if whole else input.movedim(dim or 0, -1)).sort().values
+    dim = None if dim is None else axis_of("quantile", dim, input.ndim)
+    of_all = dim is None or input.ndim == 0
+    lines = (input.flatten() if of_all else input.movedim(dim or 0, -1)).sort().values
     last = lines.shape[-1] - 1
     ranks = _C.where(lines[..., -1:].isnan(), last, levels.to(input.device).reshape(-1) * last)
     below = roundings.get(interpolation, _C.floor)(ranks.detach())
@@ -146,8 +147,8 @@ def quantile(
     if interpolation not in roundings:
         above = lines.gather(-1, ranks.detach().ceil().long())
         result = result.lerp(above, 0.5 if interpolation == "midpoint" else ranks - below)
-    shape = [1] * input.ndim if whole else list(input.shape)
-    if not whole:
+    shape = [1] * input.ndim if of_all else list(input.shape)
+    if not of_all:
         shape[dim or 0] = 1
     return result.movedim(-1, 0).reshape((*levels.shape, *(shape if keepdim else lines.shape[:-1])))
 
@@ -167,11 +168,15 @@ def searchsorted(
         raise RuntimeError(f"searchsorted: side={side!r} does not go with right={right}")
     rows = sorted_sequence.detach()
     dtype = _C.result_type(rows, input)
-    values = input if isinstance(input, Tensor) else rows.new_full((), input, dtype=dtype)
+    values = input if isinstance(input, Tensor) else tensor(input, dtype=dtype, device=rows.device)
     if rows.ndim == 0 or (rows.ndim > 1 and rows.shape[:-1] != values.shape[:-1]):
         raise RuntimeError(
             f"searchsorted: rows of shape {list(rows.shape)} do not fit values of shape "
             f"{list(values.shape)}"
+        )
+    if sorter is not None and sorter.shape != rows.shape:
+        raise RuntimeError(
+            f"searchsorted: a sorter {list(sorter.shape)} does not fit rows {list(rows.shape)}"
         )
     rows = (rows if sorter is None else rows.gather(-1, sorter)).to(dtype)
     wanted = values.detach().to(dtype).reshape(values.shape if rows.ndim > 1 else values.numel())
@@ -265,9 +270,13 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each whole number occurs, or the sum of its `weights`."""
     if input.is_floating_point():
         raise NotImplementedError(f"bincount: cannot count {input.dtype} values")
-    if input.ndim != 1 or minlength < 0 or (input.numel() and input.min() < 0):
+    if (
+        input.ndim != 1
+        or whole("bincount", "minlength", minlength) < 0
+        or (input.numel() and input.min() < 0)
+    ):
         raise RuntimeError("bincount: expected a vector and a minlength with nothing negative")
-    if weights is None:
+    if weights is None or (weights.shape == input.shape and not len(input)):
         weights = _C.ones_like(input, dtype=_C.int64)
     elif weights.shape != input.shape:
         raise RuntimeError(f"bincount: {list(weights.shape)} weights for {len(input)} values")

@@ -9,13 +9,16 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import axis_of, method, method_and_in_place, method_only, with_out
+from oneflow._ops._forms import axis_of, method, method_and_in_place, method_only, whole, with_out
+
+# As for `split` and `chunk`.
+_MAX_PIECES = 2**24
 
 
 @method
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """Makes `k` quarter turns from the first of `dims` towards the second."""
-    rank = input.ndim
+    rank, k = input.ndim, whole("rot90", "k", k)
     if (
         len(dims) != 2
         or not all(-rank <= d < rank for d in dims)
@@ -69,10 +72,11 @@ def tensor_split(
     cuts = given[0]
     cuts = cuts.tolist() if isinstance(cuts, Tensor) else cuts
     if isinstance(cuts, int):
-        if cuts <= 0:
-            raise RuntimeError(f"tensor_split: cannot make {cuts} sections")
+        if not 0 < cuts <= _MAX_PIECES:
+            raise RuntimeError(f"tensor_split: cannot make {cuts} pieces: the limit is 2^24")
         least, longer = divmod(input.size(dim), cuts)
         return input.split([least + (i < longer) for i in range(cuts)], dim)
+    cuts = [whole("tensor_split", "each index", cut) for cut in cuts]
     leading = (slice(None),) * axis_of("tensor_split", dim, input.ndim)
     return tuple(input[*leading, slice(*ends)] for ends in itertools.pairwise([0, *cuts, None]))
 
@@ -140,7 +144,7 @@ def diff(
 ) -> Tensor:
     """The differences of neighbours along `dim`, taken `n` times."""
     _need_rank("diff", input, 1)
-    if n < 0:
+    if whole("diff", "n", n) < 0:
         raise RuntimeError(f"diff: n must not be negative, but is {n}")
     if n == 0:
         return input.clone()
@@ -169,6 +173,7 @@ def tril_indices(
     row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
 ) -> Tensor:
     """The rows and the columns of a matrix's lower triangle."""
+    col = min(whole("tril_indices", "col", col), max(row + offset, 0))
     inside = _C.ones(row, col, dtype=_C.bool, device=device).tril(offset)
     return _C.stack(_C.where(inside)).to(dtype)
 
@@ -177,6 +182,7 @@ def triu_indices(
     row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
 ) -> Tensor:
     """The rows and the columns of a matrix's upper triangle."""
+    row = min(whole("triu_indices", "row", row), max(col - offset, 0))
     inside = _C.ones(row, col, dtype=_C.bool, device=device).triu(offset)
     return _C.stack(_C.where(inside)).to(dtype)
 

@@ -144,7 +144,8 @@ def lstsq(
 ) -> LeastSquares:
     """The least X that minimizes |A @ X - B|. `driver` says which other results are not empty."""
     _check("lstsq", A, square=False)
-    driver = driver or ("gels" if A.is_cuda else "gelsy")
+    if driver is None:
+        driver = "gels" if A.is_cuda else "gelsy"
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"linalg.lstsq: there is no driver {driver!r}")
     columns, are_vectors = _as_columns("lstsq", A, B)

@@ -62,6 +62,8 @@ def embedding_bag(
         raise ValueError(f"{_OP}: mode must be 'sum', 'mean' or 'max', but is {mode!r}")
     if mode == "max" and scale_grad_by_freq:
         raise ValueError(f"{_OP}: mode='max' does not take scale_grad_by_freq")
+    if offsets is not None:
+        input = input.to(_C.promote_types(input.dtype, offsets.dtype))
     bounds, indices = _bounds(input, offsets, include_last_offset), input.flatten()
     options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
     rows = widened(_C.embedding(indices, weight, *options))

@@ -44,7 +44,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x moved towards 0 by at most `lambd`."""
-    if lambd < 0:
+    if not lambd >= 0:
         raise RuntimeError(f"softshrink: lambd must not be negative, but is {lambd}")
     return (input - lambd * input.detach().sign()).masked_fill(input.abs() <= lambd, 0)
 
@@ -74,9 +74,12 @@ def normalize(
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting."""
+    if not eps >= 0:
+        raise RuntimeError(f"cosine_similarity: eps must not be negative, but is {eps}")
     if x1.is_cuda:
         x1, x2 = _C._autocast_float(x1), _C._autocast_float(x2)
-    x1, x2 = _C.broadcast_tensors(x1, x2)
+    dtype = _C.result_type(x1, x2)
+    x1, x2 = _C.broadcast_tensors(x1.to(dtype), x2.to(dtype))
     return (normalize(x1, 2.0, dim, eps) * normalize(x2, 2.0, dim, eps)).sum(dim)
 
 
@@ -88,8 +91,13 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
             f"bilinear: the inputs {list(input1.shape)} and {list(input2.shape)} do not fit each "
             f"other and the weight {list(weight.shape)}"
         )
+    if bias is not None and bias.shape[:1] != weight.shape[:1]:
+        raise RuntimeError(
+            f"bilinear: a bias of shape {list(bias.shape)} for {len(weight)} outputs"
+        )
     rows = _C.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    result = (rows * input1.unsqueeze(-2)).sum(-1)
+    terms = rows * input1.unsqueeze(-2)
+    result = terms.sum(-1) if terms.is_floating_point() else terms.sum(-1, dtype=terms.dtype)
     return result if bias is None else result + bias
 
 

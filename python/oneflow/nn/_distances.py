@@ -16,7 +16,7 @@ def pairwise_distance(
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance from each row to each later one."""
-    if input.ndim != 2 or p < 0:
+    if input.ndim != 2 or not p >= 0:
         raise RuntimeError(f"pdist: expected a matrix and p >= 0, not {list(input.shape)} and {p}")
     first, second = triu_indices(len(input), len(input), 1, device=input.device)
     return _C.norm(input[first] - input[second], p, -1)

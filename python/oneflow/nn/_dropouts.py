@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.nn._composed import _drop_channels
@@ -14,6 +16,8 @@ def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """Zeroes each channel of (N, C, D, H, W) or (C, D, H, W) with probability `p`."""
+    if input.ndim == 0 and training and p != 0:
+        raise RuntimeError("dropout3d: a 0-d input has no channels")
     return _drop_channels("dropout3d", input, 2 if input.ndim == 5 else 1, p, training, inplace)
 
 
@@ -22,7 +26,7 @@ def _saturate(
 ) -> Tensor:
     if not 0 <= p <= 1:
         raise ValueError(f"{op}: p must be from 0 to 1, but is {p}")
-    if not training or p == 0:
+    if not training or p == 0 or not input.numel():
         return input
     shape = [*input.shape[:leading], *[1] * (input.ndim - leading)]
     dropped = _C.rand(shape, dtype=_C.float32, device=input.device) < p
@@ -55,8 +59,8 @@ def rrelu(
     inplace: bool = False,
 ) -> Tensor:
     """A leaky ReLU with slopes drawn from [lower, upper] in training, and otherwise their mean."""
-    if lower > upper:
-        raise RuntimeError(f"rrelu: {lower=} must not exceed {upper=}")
+    if not -math.inf < lower <= upper < math.inf:
+        raise RuntimeError(f"rrelu: {lower=} must not exceed {upper=}, and both must be finite")
     if not training:
         return _C.leaky_relu(input, (lower + upper) / 2, inplace)
     slope = _C.empty_like(input).uniform_(lower, upper).masked_fill_(input > 0, 1)

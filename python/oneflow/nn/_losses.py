@@ -49,7 +49,11 @@ def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
             "shape, so they are broadcast, which is rarely what was meant",
             stacklevel=3,
         )
-    return _autocast_float(input) - _autocast_float(target)
+    input, target = _autocast_float(input), _autocast_float(target)
+    if _C.bool in (input.dtype, target.dtype):
+        dtype = _C.result_type(input, target)
+        input, target = input.to(dtype), target.to(dtype)
+    return input - target
 
 
 def _weighted_reduce(op: str, loss: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
@@ -104,7 +108,7 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """The Huber loss with `delta=beta`, divided by `beta`; the L1 loss when `beta` is 0."""
-    if beta < 0:
+    if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     distance = _difference("smooth_l1_loss", input, target).abs()
     loss = _huber(distance, beta) / beta if beta else distance
@@ -119,7 +123,7 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Half the squared difference below `delta`, and linear with slope `delta` above."""
-    if delta <= 0:
+    if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
     loss = _huber(_difference("huber_loss", input, target).abs(), delta)
     if weight is not None:
@@ -203,7 +207,7 @@ def binary_cross_entropy_with_logits(
     )
     log_yes = _C.logsigmoid(input)
     if pos_weight is not None:
-        log_yes = log_yes * (1 + (pos_weight - 1) * target)
+        log_yes = log_yes * (1 + (pos_weight - 1).expand_as(target) * target)
     loss = (1 - target) * input - log_yes
     if weight is not None:
         loss = loss * weight.expand_as(loss)

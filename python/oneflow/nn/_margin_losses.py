@@ -27,7 +27,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """max(0, margin - target * (input1 - input2)), for targets of 1 or -1."""
     _check_ranks("margin_ranking_loss", input1, input2, target)
-    loss = (margin - target * (_autocast_float(input1) - _autocast_float(input2))).clamp(min=0)
+    loss = (-target * (_autocast_float(input1) - _autocast_float(input2)) + margin).clamp(min=0)
     return reduce_loss(
         "margin_ranking_loss", loss, resolve_reduction(size_average, reduce, reduction)
     )
@@ -97,7 +97,7 @@ def multilabel_soft_margin_loss(
     """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
     input = _autocast_float(input)
     terms = -(target * _C.logsigmoid(input) + (1 - target) * _C.logsigmoid(-input))
-    loss = (terms if weight is None else terms * weight).mean(-1)
+    loss = (terms if weight is None else terms * weight).sum(input.ndim - 1) / input.size(-1)
     return reduce_loss(
         "multilabel_soft_margin_loss", loss, resolve_reduction(size_average, reduce, reduction)
     )
@@ -157,6 +157,8 @@ def multilabel_margin_loss(
     op = "multilabel_margin_loss"
     scores = _scores(op, input, target, target.shape == input.shape)
     labels = target.reshape(scores.shape)
+    if ((labels < -1) | (labels >= scores.shape[1])).any():
+        raise RuntimeError(f"{op}: each label must be -1 or one of {scores.shape[1]} classes")
     listed = (labels < 0).cumsum(1) == 0
     longest = int(listed.any(0).sum())
     listed = listed[:, :longest]

@@ -24,7 +24,7 @@ def _check_per_channel(op: str, input: Tensor, *vectors: Tensor | None) -> None:
 def _in_groups(
     input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
-    length = math.prod(input.shape[1:]) // groups
+    length = math.prod(input.shape[1:]) // max(groups, 1)
     rows = widened(input).reshape(len(input), groups, length)
     result = _C.layer_norm(rows, length, None, None, eps).view(input.shape)
     along_channels = (-1, *[1] * (input.ndim - 2))
@@ -68,7 +68,7 @@ def instance_norm(
         return _C.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
     if math.prod(input.shape[2:]) == 1:
         raise ValueError(f"instance_norm: {list(input.shape)} has one value in each channel")
-    if len(input) and (running_mean is not None or running_var is not None):
+    if input.numel() and (running_mean is not None or running_var is not None):
         moments = _C.var_mean(widened(input.detach()).flatten(2), 2)
         for running, moment in zip((running_var, running_mean), moments, strict=True):
             if running is not None:
@@ -82,6 +82,10 @@ def local_response_norm(
     """Divides by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
     if input.ndim < 3:
         raise ValueError(f"local_response_norm: expected (N, C, ...), not {list(input.shape)}")
+    if not input.numel():
+        return input
+    if size <= 0:
+        raise RuntimeError(f"local_response_norm: size must be positive, but is {size}")
     wide = widened(input)
     squares = _C.pad((wide * wide).flatten(2), (0, 0, size // 2, (size - 1) // 2))
     means = squares.unfold(1, size, 1).mean(-1).reshape(input.shape)

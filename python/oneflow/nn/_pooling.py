@@ -11,7 +11,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import widened
+from oneflow._ops._forms import whole, widened
 
 Sizes = int | Sequence[int]
 
@@ -25,9 +25,9 @@ def _sizes(op: str, name: str, value: Any, count: int) -> tuple[Any, ...]:
 
 def _checked(op: str, input: Tensor, rank: int) -> Tensor:
     """The input, in float32 under the CPU's autocast."""
-    if input.ndim - rank not in (1, 2) or 0 in input.shape[-rank - 1 :]:
+    if input.ndim - rank not in (1, 2) or 0 in input.shape[-rank:]:
         raise RuntimeError(
-            f"{op}: expected an optional batch, then channels and {rank} more dimensions that are "
+            f"{op}: expected an optional batch, channels, and then {rank} dimensions that are "
             f"not empty, but got the shape {list(input.shape)}"
         )
     return input if input.is_cuda else _C._autocast_float(input)
@@ -111,11 +111,21 @@ def avg_pool3d(
     )
 
 
+def _without_area(volume: Tensor, depth: int | None, area: Sequence[int | None]) -> Tensor:
+    """The result of an adaptive pool whose planes are empty, and leave no columns to pool."""
+    planes = _C.adaptive_avg_pool2d(_planes(volume), area)
+    depth = volume.shape[-3] if depth is None else depth
+    return planes.view(*volume.shape[:-3], depth, *planes.shape[-2:])
+
+
 def adaptive_avg_pool3d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Averages the last three dimensions down to `output_size`, where None keeps a size."""
     depth, *area = _sizes("adaptive_avg_pool3d", "output_size", output_size, 3)
+    input = _checked("adaptive_avg_pool3d", input, 3)
+    if 0 in area:
+        return _without_area(input, depth, area)
     return _means(
-        _checked("adaptive_avg_pool3d", input, 3),
+        input,
         lambda planes: _C.adaptive_avg_pool2d(planes, area),
         lambda columns: _C.adaptive_avg_pool2d(columns, (depth, columns.shape[-1])),
     )
@@ -126,8 +136,12 @@ def adaptive_max_pool3d(
 ) -> Any:
     """Takes maxima of the last three dimensions down to `output_size`, where None keeps a size."""
     depth, *area = _sizes("adaptive_max_pool3d", "output_size", output_size, 3)
+    input = _checked("adaptive_max_pool3d", input, 3)
+    if 0 in area:
+        empty = _without_area(input, depth, area)
+        return (empty, empty.long()) if return_indices else empty
     return _maxima(
-        _checked("adaptive_max_pool3d", input, 3),
+        input,
         lambda planes: _C.adaptive_max_pool2d(planes, area, True),
         lambda columns: _C.adaptive_max_pool2d(columns, (depth, columns.shape[-1]), True),
         return_indices,
@@ -195,7 +209,10 @@ def _unpool(
     axes = zip(
         input.shape[-rank:], kernel, steps, _sizes(op, "padding", padding, rank), strict=True
     )
-    size = [(count - 1) * step + width - 2 * pad for count, width, step, pad in axes]
+    size = [
+        whole(op, "each size", (count - 1) * step + width - 2 * pad)
+        for count, width, step, pad in axes
+    ]
     if output_size is not None:
         wanted = list(output_size[2:] if len(output_size) == rank + 2 else output_size)
         if len(wanted) != rank or any(abs(wanted[i] - size[i]) >= steps[i] for i in range(rank)):
