@@ -11,6 +11,17 @@ import oneflow as flow
 os.environ.setdefault("ONEFLOW_AUTOTUNE", "0")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shard", metavar="I/N", help="runs every Nth test, from the Ith on")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if shard := config.getoption("shard"):
+        first, count = map(int, shard.split("/"))
+        items[:] = items[first - 1 :: count]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not flow.cuda.is_available():
         pytest.skip("needs a GPU")

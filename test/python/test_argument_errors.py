@@ -1,21 +1,9 @@
 """Bad arguments give Python errors that explain themselves, and never end the process."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import oneflow as flow
 from scenarios import as_in_pytorch, outcome
-
-
-def test_every_op_survives_odd_arguments():
-    command = [sys.executable, Path(__file__).with_name("fuzz_ops.py"), "0", "10", "cpu"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    last_line = result.stdout.splitlines()[-1]
-    assert result.returncode == 0, f"{last_line}\n{result.stderr}"
-    assert int(last_line) > 3000, "too few calls got past the argument checks"
 
 
 @as_in_pytorch

@@ -1,15 +1,17 @@
-"""Calls every op with odd arguments. Usage: fuzz_ops.py SEED CALLS_PER_OP DEVICE
+"""Calls each native op with arguments made up from its signature, some of them of a wrong type.
 
-It prints each call before making it, so the last line names the one that ended the process.
+It has no oracle, so it goes where PyTorch would not survive, and to the ops that PyTorch lacks.
 """
 
-import faulthandler
+import functools
 import math
 import random
-import resource
-import sys
+from collections import defaultdict
 
 import oneflow as flow
+
+from .case import USER_ERRORS, Finding
+from .sandbox import announce
 
 SHAPES = [(), (0,), (1,), (3,), (0, 3), (3, 0), (1, 1), (2, 3), (3, 3), (2, 3, 3), (2, 0, 3)]
 SHAPES += [(3, 3, 1), (2, 3, 4, 4), (3, 3, 2, 2), (0, 3, 4, 4), (2, 3, 0, 4), (3, 0, 1, 1)]
@@ -20,11 +22,10 @@ FLOATS = [0.0, 0.5, 1.0, -1.0, 2.0, 1e300, 1e-300, math.inf, -math.inf, math.nan
 WORDS = ["", "none", "mean", "sum", "same", "valid", "floor", "trunc", "tanh", "constant"]
 WORDS += ["reflect", "replicate", "circular", "ij", "xy", "fro", "\ud800"]
 WRONG = ["None", "'x'", "1.5", "[]", "[[1]]", "[None]", "object()", "flow.int8", "...", "1j"]
-USER_ERRORS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)
 
 
-def tensor(shape, dtype, value, form):
-    made = flow.full(shape, value, device=sys.argv[3]).to(getattr(flow, dtype))
+def tensor(device, shape, dtype, value, form):
+    made = flow.full(shape, value, device=device).to(getattr(flow, dtype))
     if form == "transposed":
         return made.mT.contiguous().mT if made.ndim > 1 else made
     if form == "expanded":
@@ -70,7 +71,7 @@ class Arguments:
             "Sequence[int]": lambda: self.several(self.integer),
             "Sequence[Tensor]": lambda: self.several(self.tensor),
             "dtype": lambda: f"flow.{rng.choice(DTYPES)}",
-            "device": lambda: repr(sys.argv[3]),
+            "device": lambda: "device",
             "memory_format": lambda: rng.choice(["flow.channels_last", "flow.preserve_format"]),
             "Generator": lambda: "flow.Generator()",
             "None": lambda: "None",
@@ -86,54 +87,55 @@ class Arguments:
         return ", ".join(entry() for _ in range(self.rng.randint(1, 3)))
 
 
-def calls(rng, count):
-    for name, is_method, _, _, parameters in flow._C._describe_ops():
-        for _ in range(count * len(parameters)):
-            arguments = Arguments(rng)
-            given = [
-                f"{key}={arguments.of(key, annotation)}"
-                for key, annotation, default, _, _ in parameters
-                if not default or rng.random() < 0.4
-            ]
-            yield f"flow.{'Tensor' if is_method else '_C'}.{name}({', '.join(given)})"
-    for _ in range(count * 100):
-        arguments = Arguments(rng)
-        yield f"result = {arguments.tensor()}[{arguments.subscript()}]"
-        yield f"{arguments.tensor()}[{arguments.subscript()}] = {arguments.of('', 'Tensor | int')}"
+OVERLOADS = defaultdict(list)
+for _name, _is_method, _, _, _parameters in flow._C._describe_ops():
+    OVERLOADS[f"{'Tensor' if _is_method else '_C'}.{_name}"].append(_parameters)
 
 
-def attempt(source):
-    names = {"flow": flow, "tensor": tensor, "inf": math.inf, "nan": math.nan}
-    exec(f"result = {source}" if source.startswith("flow") else source, names)
-    result = names.get("result")
-    for each in result if isinstance(result, tuple) else [result]:
-        # A view can have more elements than could ever be visited.
-        if flow.is_tensor(each) and each.numel() < 10**6:
-            each.detach().double().sum().item()
-            if each.requires_grad:
-                each.sum().backward(retain_graph=True)
-    flow._C._synchronize(flow.device(sys.argv[3]))
+def names():
+    return [*OVERLOADS, "read", "write"]
 
 
-def main():
-    if sys.argv[3] == "cpu":
-        # A large but possible size then fails at once, rather than fill the machine.
-        flow.ones(512, 512).matmul(flow.ones(512, 512)).sum().item()
-        with open("/proc/self/statm") as file:
-            mapped = int(file.read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (mapped + (1 << 30), resource.RLIM_INFINITY))
-    succeeded = 0
-    for source in calls(random.Random(int(sys.argv[1])), int(sys.argv[2])):
-        print(source, flush=True)
-        faulthandler.dump_traceback_later(20, exit=True)
-        try:
-            attempt(source)
-            succeeded += 1
-        except USER_ERRORS as error:
-            if "internal error" in str(error):
-                raise
-    print(succeeded)
+def source_of(name, rng):
+    arguments = Arguments(rng)
+    if name == "read":
+        return f"result = {arguments.tensor()}[{arguments.subscript()}]"
+    if name == "write":
+        return f"{arguments.tensor()}[{arguments.subscript()}] = {arguments.of('', 'Tensor | int')}"
+    given = [
+        f"{key}={arguments.of(key, annotation)}"
+        for key, annotation, default, _, _ in rng.choice(OVERLOADS[name])
+        if not default or rng.random() < 0.4
+    ]
+    return f"result = flow.{name}({', '.join(given)})"
 
 
-if __name__ == "__main__":
-    main()
+def attempt(source, device):
+    """Returns whether the call succeeded."""
+    scope = {"flow": flow, "device": device, "inf": math.inf, "nan": math.nan}
+    scope["tensor"] = functools.partial(tensor, device)
+    try:
+        exec(source, scope)
+        result = scope.get("result")
+        for each in result if isinstance(result, tuple) else [result]:
+            # A view can have more elements than could ever be visited.
+            if flow.is_tensor(each) and each.numel() < 10**6:
+                each.detach().double().sum().item()
+                if each.requires_grad:
+                    each.sum().backward(retain_graph=True)
+        flow._C._synchronize(flow.device(device))
+    except USER_ERRORS as error:
+        if "internal error" in str(error):
+            raise
+        return False
+    return True
+
+
+def check(name, data, device):
+    source = source_of(name, random.Random(data))
+    announce(source, 5 if device == "cpu" else 30)
+    try:
+        attempt(source, device)
+    except Exception as error:
+        return Finding("unclear error", source, repr(error))
+    return None

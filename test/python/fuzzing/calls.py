@@ -1,0 +1,152 @@
+"""Makes a spoiled call in both libraries. Where PyTorch gives a result, oneflow must give that one.
+
+Elsewhere it must raise an error that a user can expect, and in either case the next op must work.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import oneflow as flow
+from op_table.compare import to_array
+from op_table.inputs import FLOATS, Call
+from op_table.row import Form, Match
+
+from .case import Finding
+from .differences import Disagreement, is_known
+from .outcome import Array, Outcome, outcome_of
+from .sandbox import Sandbox, announce
+from .spoiling import arguments_of, spell, tensors_of
+from .subjects import SUBJECTS, spoiled_call
+
+# Loose: the op table measures rounding, and this looks for other answers.
+TOLERANCES = {"float64": 1e-5, "float32": 2e-3, "float16": 3e-2, "bfloat16": 1e-1}
+
+# PyTorch's outcome for the call, with the options of `oracle.ask`. None if it crashed or hung.
+Oracle = Callable[..., Outcome | None]
+
+
+def _wrong_elements(got: Array, expected: np.ndarray) -> np.ndarray:
+    if got.dtype not in FLOATS:
+        return got.elements != expected
+    expected, tolerance = expected.astype("float64"), TOLERANCES[got.dtype]
+    sizes = np.abs(expected[np.isfinite(expected)])
+    scale = max(np.median(sizes) if sizes.size else 0, 1)
+    return ~np.isclose(got.elements, expected, tolerance, tolerance * scale, equal_nan=True)
+
+
+def _other_metadata(ours: Outcome, theirs: Outcome) -> bool:
+    def describe(outcome):
+        return [v[:2] if isinstance(v, Array) else None for v in outcome.results + outcome.tensors]
+
+    return describe(ours) != describe(theirs)
+
+
+def _other_values(ours: Outcome, theirs: Outcome, widened: Oracle = lambda: None) -> str | None:
+    """An element may agree with PyTorch's call in float64 instead."""
+    pairs = zip(ours.results + ours.tensors, theirs.results + theirs.tensors, strict=True)
+    for i, (got, expected) in enumerate(pairs):
+        where = f"result {i}" if i < len(ours.results) else f"tensor {i - len(ours.results)}"
+        if not isinstance(got, Array):
+            if repr(got) != repr(expected):
+                return f"{where} is {got}, not {expected}"
+        elif got.elements is not None and (wrong := _wrong_elements(got, expected.elements)).any():
+            wide = widened()
+            exact = (wide.results + wide.tensors)[i] if wide and not wide.error else None
+            if exact is not None and exact.shape == got.shape:
+                rounded = torch.tensor(exact.elements).to(getattr(torch, got.dtype))
+                wrong &= _wrong_elements(got, to_array(rounded))
+            if wrong.any():
+                return f"{where} has {got.elements[wrong][:3]}, not {expected.elements[wrong][:3]}"
+    return None
+
+
+def _disagreement(ours: Outcome, theirs: Outcome, match: Match, described: Call, oracle: Oracle):
+    if theirs.error:
+        return None if ours.error else ("accepted", f"PyTorch raises {theirs}")
+    if ours.error:
+        # PyTorch often returns before its checks if a tensor is empty.
+        if any(0 in tensor.shape for tensor in tensors_of(described)):
+            whole = oracle(fill=True)
+            if whole is None or whole.error:
+                return None
+        return "refused", f"{ours}; PyTorch gives {theirs}"
+    if _other_metadata(ours, theirs):
+        return "metadata", f"{ours}, not {theirs}"
+    detail = match is Match.VALUES and _other_values(ours, theirs, lambda: oracle(widen=True))
+    # A spoiled call can be random where the good one is not, as with a dropout_p.
+    is_repeatable = detail and (again := oracle()) and not _other_values(again, theirs)
+    return ("values", detail) if is_repeatable else None
+
+
+def _next_op_works(device: str) -> bool:
+    try:
+        return (flow.arange(4, device=device) * 2).tolist() == [0, 2, 4, 6]
+    except Exception:
+        return False
+
+
+def _with_meta_tensors(form: Form, described: Call) -> Form:
+    """With no GPU, the meta device is the other one. PyTorch hardly checks it, so is no oracle."""
+
+    def invoke(library, *args, **kwargs):
+        elsewhere = iter(tensor.on_cpu for tensor in tensors_of(described))
+        moved = Call(args, kwargs).map_arguments(
+            lambda a: a.to("meta") if isinstance(a, flow.Tensor) and next(elsewhere) else a
+        )
+        form.invoke(library, *moved.args, **moved.kwargs)
+
+    return replace(form, invoke=invoke)
+
+
+def compare(
+    match: Match, form: Form, described: Call, dtype: str, device: str, oracle: Oracle
+) -> Finding | None:
+    case = f"{form.name}{spell(described, dtype)}"
+    is_split = any(tensor.on_cpu for tensor in tensors_of(described))
+    announce(case, 5 if device == "cpu" else 30)
+    run = functools.partial(outcome_of, flow, described=described, dtype=dtype, device=device)
+    ours = run(form)
+    others = [] if ours.error else [run(form, track=True)]
+    if is_split and device == "cpu":
+        others.append(run(_with_meta_tensors(form, described)))
+    if not _next_op_works(device):
+        return Finding("broke the next op", case, str(ours))
+
+    theirs = oracle()
+    if is_split and device != "cpu" and theirs and not theirs.error:
+        # Only now: on a GPU, PyTorch does not survive a bad index.
+        theirs = oracle(device=device)
+    for outcome in (ours, *others):
+        if not outcome.is_clear and not (theirs and not theirs.is_clear):
+            return Finding("unclear error", case, str(outcome))
+    if not theirs or not (found := _disagreement(ours, theirs, match, described, oracle)):
+        return None
+    stem = form.name.rpartition(".")[2].strip("_")
+    tensors = [replace(tensor, dtype=tensor.dtype or dtype) for tensor in tensors_of(described)]
+    numbers = [value for value in arguments_of(described) if type(value) in (int, float)]
+    known = is_known(Disagreement(stem, *found, tensors, numbers, form.in_place, device))
+    return None if known else Finding(found[0], case, found[1])
+
+
+@functools.cache
+def _oracles_sandbox() -> Sandbox:
+    return Sandbox("oracle")
+
+
+def names() -> list[str]:
+    return list(SUBJECTS)
+
+
+def check(name: str, data: bytes, device: str) -> Finding | None:
+    flow.backends.cudnn.allow_tf32 = False
+
+    def oracle(**options):
+        return _oracles_sandbox().check(name, (data, options))
+
+    return compare(*spoiled_call(name, data), device, oracle)

@@ -1,0 +1,144 @@
+"""Where oneflow knowingly answers a call otherwise than PyTorch. docs/pytorch.md tells users."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from op_table.inputs import FLOATS, Input, Layout
+
+from .spoiling import Refilled
+
+
+class Disagreement(NamedTuple):
+    # Without its namespace, and without the underscores of an operator or an in-place form.
+    op: str
+    # "refused" or "accepted" by oneflow alone, or other "metadata" or "values".
+    kind: str
+    detail: str
+    tensors: list[Input]
+    numbers: list[float]
+    in_place: bool
+    device: str
+
+
+class Rule(NamedTuple):
+    """Regular expressions for the kind, the op and part of the detail, and a further condition."""
+
+    kind: str
+    op: str = ".*"
+    detail: str = ""
+    when: Callable[[Disagreement], bool] = lambda d: True
+
+    def covers(self, d: Disagreement) -> bool:
+        is_named = re.fullmatch(self.kind, d.kind) and re.fullmatch(self.op, d.op)
+        return bool(is_named and re.search(self.detail, d.detail) and self.when(d))
+
+
+def empty(d: Disagreement) -> bool:
+    return any(0 in tensor.shape for tensor in d.tensors)
+
+
+def huge(d: Disagreement) -> bool:
+    """NaN too."""
+    return any(not abs(number) < 2**40 for number in d.numbers)
+
+
+def some_float(d: Disagreement) -> bool:
+    return any(t.dtype in FLOATS for t in d.tensors) or float in map(type, d.numbers)
+
+
+def odd_dtypes(d: Disagreement) -> bool:
+    dtypes = {tensor.dtype for tensor in d.tensors}
+    return len(dtypes) > 1 or not dtypes <= {*FLOATS}
+
+
+def overlapping(d: Disagreement) -> bool:
+    return any(tensor.layout is Layout.EXPANDED for tensor in d.tensors)
+
+
+def refilled(d: Disagreement) -> bool:
+    """Values that were sorted, or all different, may no longer be."""
+    return any(isinstance(tensor.values, Refilled) for tensor in d.tensors)
+
+
+def on_gpu(d: Disagreement) -> bool:
+    return d.device == "cuda"
+
+
+ANY = ".*"
+ABOUT_DTYPES = (
+    r"(?i)not implemented for '|dtype|(scalar|result|input) type|type promot|floating.point"
+    r"|\b(bool|integral) .*not supported|long tensor for|indices (must|should) be"
+)
+
+KNOWN = {
+    "Ranks, windows, counts of pieces and of elements, and integers have stated limits.": [
+        Rule("refused", detail=r"at most 12 dim|to 2\^30|limit is|too many elem|fit in 64 bits"),
+    ],
+    "Some options are missing. So are the kernels for integers that PyTorch's GPUs lack too.": [
+        Rule("refused", detail="^NotImplementedError.*(is missing|no meaning|integer matrices)"),
+        Rule("refused", ".*(conv|pool|response_norm|dropout).*", "expected a floating-point"),
+    ],
+    "Ops share kernels and promotion, so they take dtypes, and mixtures, that PyTorch's do not.": [
+        Rule("accepted", detail=ABOUT_DTYPES),
+        Rule("metadata|values", ".*_loss|binary_cross.*|kl_div|einsum", when=odd_dtypes),
+    ],
+    "A huge number becomes infinite in a float op, and wraps in an integer sum. With one, or with "
+    "NaN, the order of a formula decides what overflows.": [
+        Rule("accepted", detail="without overflow", when=some_float),
+        Rule("accepted", ".*(add|sub).*", "without overflow"),
+        Rule("values", detail="nan|inf", when=huge),
+        Rule("values", "[cp]dist|isclose|allclose", when=huge),
+    ],
+    "An empty tensor is an ordinary operand, which some ops of PyTorch refuse or answer oddly.": [
+        Rule("accepted", when=empty),
+        Rule("values", "stride|is_contiguous|multi.*margin_loss", when=empty),
+        Rule(ANY, "conv.*|pixel_unshuffle|addmv|lstsq|.*median|adaptive_avg.*", when=empty),
+    ],
+    "Unspecified: ties, new memory, the sign of NaN, NaN times padding, which write wins, and "
+    "integer division by zero on a GPU.": [
+        Rule("values", "sort|kthvalue|.*median", "^result 1"),
+        Rule("values", "argsort|topk|resize|signbit"),
+        Rule("values", "searchsorted|bucketize", when=refilled),
+        Rule("values", "conv.*|multilabel_margin_loss", "nan"),
+        Rule("refused", detail="single memory location", when=overlapping),
+        Rule(ANY, when=lambda d: d.in_place and overlapping(d)),
+        Rule("values", "index_put|index_copy|scatter|setitem|max_unpool.d", when=on_gpu),
+        Rule("accepted", detail="ZeroDivisionError", when=on_gpu),
+    ],
+    "PyTorch lacks a check, and ignores the argument, reads out of bounds or makes up a value.": [
+        Rule("refused", ".*tensor|asarray", "sequence of length|float16 without overflow"),
+        Rule("refused", "take_along_dim|ctc_loss|max_unpool.d", "out of bounds|has size 0"),
+        Rule("refused", "embedding_bag", "offsets must rise"),
+        Rule("refused", "fractional_max_pool.d", r"reshape|does not hold \[(.*, )?0"),
+        Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
+        Rule("refused", "multi_head.*|scaled_dot.*|cross_entropy", "must be from 0 to 1"),
+        Rule("refused", "affine_grid", r"size \[\d+, (-|0)"),
+        Rule("refused", "conv.*", "same dtype"),
+        Rule("values", "arange"),
+    ],
+    "PyTorch's own arithmetic on sizes overflows, or its own composition fails.": [
+        Rule(ANY, "chunk|unfold|roll|tri[lu]_indices|.*pool.*", when=huge),
+        Rule("accepted", "kron|take_along_dim", "view size is not compatible"),
+        Rule("accepted", "logsumexp|isclose|allclose", "doesn't match the broadcast shape"),
+        Rule("metadata|values", "unique_consecutive", r"int64\[0\]|^result 1"),
+    ],
+    "The call has one obvious meaning, although PyTorch refuses it.": [
+        Rule(
+            "accepted", detail="unexpected keyword|invalid combination", when=lambda d: not huge(d)
+        ),
+        Rule("accepted", "adaptive_.*", "-1"),
+        Rule(
+            "accepted", "avg_pool3d|fractional.*", "kernel size|too large|single Int|3 dimensions"
+        ),
+        Rule("accepted", "scatter.*", "same number of dimensions as src"),
+        Rule("accepted", "(instance|batch)_norm", "eps must be positive, but got 0"),
+        Rule("accepted", "solve|lstsq|vecdot|pinv", "shapes|size|input.dim|invalid combination"),
+    ],
+}
+
+
+def is_known(disagreement: Disagreement) -> bool:
+    return any(rule.covers(disagreement) for rules in KNOWN.values() for rule in rules)
