@@ -23,6 +23,8 @@ foreach(messages oneflow/comm/messages oneflow/graph/plan)
     APPEND PROPERTY COMPILE_OPTIONS -isystem${generated})
   target_sources(oneflow_core PRIVATE ${generated}/${messages}.pb.cc)
 endforeach()
+# For the targets of other folders, which cannot see the commands.
+add_custom_target(oneflow_messages DEPENDS ${generated}/oneflow/comm/messages.pb.cc)
 
 set_property(SOURCE oneflow/api/python/graph.cpp
   APPEND PROPERTY COMPILE_OPTIONS -isystem${generated} -idirafter${PROTOBUF_INCLUDE_DIR})

@@ -13,17 +13,7 @@ if(core_tests)
   target_link_libraries(core_test PRIVATE oneflow_core)
 endif()
 
-# ThreadSanitizer has to see every synchronisation, so this binary compiles the VM itself and leaves
-# out the kernels, whose OpenMP runtime is not instrumented.
-file(GLOB vm_tests CONFIGURE_DEPENDS vm_*.cpp)
-oneflow_glob(vm_sources oneflow/common oneflow/device oneflow/vm)
-list(FILTER vm_sources EXCLUDE REGEX "/oneflow/device/cuda/")
-if(vm_tests)
-  oneflow_add_test(vm_tsan_test ${vm_tests} ${vm_sources})
-  target_compile_options(vm_tsan_test PRIVATE -fsanitize=thread -O1 -g1)
-  target_link_options(vm_tsan_test PRIVATE -fsanitize=thread)
-  target_link_libraries(vm_tsan_test PRIVATE glog::glog OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-endif()
+include(sanitizers.cmake)
 
 file(GLOB cuda_tests CONFIGURE_DEPENDS cuda/*.cpp)
 foreach(backend cuda other_cuda)
