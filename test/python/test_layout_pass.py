@@ -9,6 +9,7 @@ import pytest
 
 import oneflow as flow
 import oneflow.nn.functional as F
+from twins import assert_twin_calls, leaf, random_twins
 
 CHANNELS = 4
 
@@ -194,3 +195,12 @@ def test_gradients_that_share_a_storage_update_hidden_weights(device, dtype):
 
     assert (after["staged"] - before["staged"], after["moved"]) == (len(weights), before["moved"])
     assert flow.cat([weight.flatten() for weight in weights]).tolist() == (-flat).tolist()
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_resizing_between_convolutions_matches_pytorch(mode, device):
+    def build(nn):
+        resize = nn.Upsample(scale_factor=(2, 1.5), mode=mode)
+        return nn.Sequential(nn.Conv2d(3, 8, 3), resize, nn.Conv2d(8, 4, 3))
+
+    assert_twin_calls(*random_twins(build, device), leaf(2, 3, 7, 9), device=device)

@@ -114,7 +114,7 @@ NOT_IN_THE_TABLE = {
     *("cpu", "cuda", "get_device", "pin_memory", "is_pinned", "data_ptr"),
     *("storage_bytes", "storage_id", "requires_grad_", "retain_grad"),
     *("sgd_step", "adam_step", "zero_grads", "scale_many", "clamp_many", "norm_many"),
-    *("_recurrent_scan", "_recurrent_scan_gradient"),
+    *("_recurrent_scan", "_recurrent_scan_gradient", "_resample"),
 }
 
 

@@ -14,6 +14,7 @@
 #include "oneflow/kernels/cuda/device/pool.cuh"
 #include "oneflow/kernels/cuda/device/recurrent.cuh"
 #include "oneflow/kernels/cuda/device/reduce.cuh"
+#include "oneflow/kernels/cuda/device/resample.cuh"
 #include "oneflow/kernels/cuda/device/scan.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
@@ -102,6 +103,9 @@ inline constexpr KernelTemplate<CellParams, DType, int, bool> kRecurrentCell{"re
 inline constexpr KernelTemplate<ReduceParams, DType, DType, int, int, bool> kReduce{"reduce.cuh",
                                                                                     "reduce"};
 inline constexpr KernelTemplate<ArgReduceParams, DType> kArgReduce{"reduce.cuh", "arg_reduce"};
+
+// Arguments: dtype, pack width.
+inline constexpr KernelTemplate<ResampleParams, DType, int> kResample{"resample.cuh", "resample"};
 
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};

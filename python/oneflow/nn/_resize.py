@@ -32,9 +32,9 @@ class _Axis(NamedTuple):
     antialias: bool
 
 
-def _nearest_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, None]:
+def _nearest_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
     centres = pixels + 0.5 if axis.mode == "nearest-exact" else pixels
-    return (centres * axis.step).float().floor()[None], None
+    return (centres * axis.step).float().floor()[None], _C.ones_like(pixels)[None]
 
 
 def _fixed_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,26 +69,37 @@ def _antialiased_taps(axis: _Axis, pixels: Tensor) -> tuple[Tensor, Tensor]:
     return taps, weights / total.masked_fill(total == 0, 1)
 
 
+def _transposed(positions: Tensor, weights: Tensor, old: int) -> tuple[Tensor, Tensor]:
+    """Which outputs take each slice, and with what weights. A position of -1 is a gap."""
+    slices, entries = positions.flatten().sort()
+    counts = slices.bincount(minlength=old)
+    taps = _C.arange(len(slices), device="cpu") - (counts.cumsum(0) - counts)[slices]
+    takers = positions.new_full((int(counts.max()), old), -1)
+    takers[taps, slices] = entries % positions.shape[1]
+    shares = weights.new_zeros(takers.shape)
+    shares[taps, slices] = weights.flatten()[entries]
+    return takers, shares
+
+
 @functools.lru_cache(maxsize=256)
 @inference_mode(False)
-def _taps(axis: _Axis, dtype: _C.dtype, device: _C.device) -> tuple[Tensor, Tensor | None]:
+def _tables(axis: _Axis, dtype: _C.dtype, device: _C.device, tracked: bool) -> list[Tensor]:
     """Which slices each output takes, and with what weights, both as (tap, output)."""
     rule = _antialiased_taps if axis.antialias else _fixed_taps
     pixels = _C.arange(axis.new, dtype=dtype, device="cpu")
     taps, weights = (_nearest_taps if axis.mode in _NEAREST else rule)(axis, pixels)
-    indices = taps.long().clamp(0, axis.old - 1).to(device)
-    return indices, None if weights is None else weights.to(device)
+    pairs = [(taps.long().clamp(0, axis.old - 1), weights)]
+    if tracked:
+        pairs.append(_transposed(*pairs[0], axis.old))
+    return [table.to(device) for where, weights in pairs for table in (where.int(), weights)]
 
 
 def _resize_axis(input: Tensor, dim: int, axis: _Axis) -> Tensor:
     dtype = _C.float64 if input.dtype == _C.float64 else _C.float32
-    indices, weights = _taps(axis, dtype, input.device)
-    if weights is None:
-        return input.index_select(dim, indices[0])
-    weights = weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))
-    result = input.index_select(dim, indices[0]) * weights[0]
-    for tap in range(1, len(indices)):
-        result = result + input.index_select(dim, indices[tap]) * weights[tap]
+    tables = _tables(axis, dtype, input.device, input.requires_grad)
+    if axis.mode in _NEAREST and input.is_floating_point():
+        return _C._resample(input, dim, tables)
+    result = _C._resample(input.to(dtype), dim, tables)
     return (result + 0.5).clamp(0, 255).to(_C.uint8) if input.dtype == _C.uint8 else result
 
 

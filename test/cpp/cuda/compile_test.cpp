@@ -239,6 +239,10 @@ TEST(CudaCompile, DepthwiseConvolutions) {
                    catalog::kDepthwiseWeightGrad.code(kFloat32, 7, 1)});
 }
 
+TEST(CudaCompile, Resampling) {
+  expect_compiles({catalog::kResample.code(kBFloat16, 8), catalog::kResample.code(kFloat64, 1)});
+}
+
 TEST(CudaCompile, RecurrentCells) {
   Kernels kernels;
   for (int mode = 0; mode <= static_cast<int>(recurrent::Mode::kLstm); ++mode) {
