@@ -62,6 +62,7 @@ def declarations(of_methods: bool) -> list[str]:
         )
         if forms & FACTORY:
             extra += [("requires_grad", "bool", "False"), ("pin_memory", "bool", "False")]
+            extra += [("placement", "_placement | None", "None"), ("sbp", "_Sbps | None", "None")]
         parameters += [Parameter(*entry, True, False) for entry in extra]
         for spread in (False, True)[: 1 + any(parameter.variadic for parameter in parameters)]:
             listed = parameter_list(parameters, spread)

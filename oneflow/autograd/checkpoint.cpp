@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "oneflow/autograd/global_gradients.h"
 #include "oneflow/common/error.h"
 #include "oneflow/ops/recording.h"
 
@@ -28,10 +29,17 @@ Nodes saving_nodes_of(const std::function<TensorList()>& run) {
   };
   for (const Tensor& result : run()) visit(ops::grad_fn(result));
   for (size_t next = 0; next < found.size();) {
-    for (const Edge& edge : found[next++]->inputs) visit(edge.node);
+    const Node& node = *found[next++];
+    for (const Edge& edge : node.inputs) visit(edge.node);
+    if (const std::vector<Edge>* local = global_gradients->local_graph(node)) {
+      for (const Edge& edge : *local) visit(edge.node);
+    }
   }
-  std::erase_if(found,
-                [](const auto& node) { return std::ranges::none_of(node->saved, can_drop); });
+  // Running again may communicate, so every rank must do it at the same global op.
+  std::erase_if(found, [](const auto& node) {
+    return std::ranges::none_of(node->saved, can_drop) &&
+           global_gradients->local_graph(*node) == nullptr;
+  });
   std::ranges::sort(found, {}, [](const auto& node) { return node->sequence; });
   return found;
 }

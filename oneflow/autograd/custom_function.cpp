@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "oneflow/autograd/global_gradients.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/vm/origin.h"
 
@@ -24,7 +25,7 @@ TensorList record_custom(CustomCall call) {
   TensorList differentiable;
   for (Tensor& output : call.outputs) {
     if (!output.defined() || contains(call.non_differentiable, output)) {
-      if (output.defined() && output.requires_grad()) output = ops::detach(output);
+      if (output.defined() && output.requires_grad()) output = global_gradients->detach(output);
       differentiable.emplace_back();
       continue;
     }
@@ -32,7 +33,9 @@ TensorList record_custom(CustomCall call) {
       if (contains(call.inputs, output) || output.requires_grad() ||
           contains(differentiable, output)) {
         const Tensor view =
-            ops::make_view(output, output.shape(), output.strides(), output.data().offset);
+            output->global != nullptr
+                ? global_gradients->detach(output)
+                : ops::make_view(output, output.shape(), output.strides(), output.data().offset);
         // A saved output must stay one, or second derivatives would not flow through it.
         if (!contains(call.inputs, output) && !contains(differentiable, output)) {
           std::replace_if(
@@ -48,6 +51,9 @@ TensorList record_custom(CustomCall call) {
   const std::shared_ptr<Node> node = ops::record(vm::intern(call.name), call.inputs, differentiable,
                                                  call.saved, std::move(call.backward));
   node->always_runs = true;
+  for (const Tensor& tensor : call.dirty) {
+    if (tensor->global != nullptr) global_gradients->note_change(tensor);
+  }
   for (size_t slot = 0; slot < call.outputs.size(); ++slot) {
     const Tensor& output = call.outputs[slot];
     if (output.defined()) node->outputs[slot] = {output.shape(), output.dtype(), output.device()};

@@ -5,6 +5,8 @@
 #include <queue>
 #include <unordered_map>
 
+#include "oneflow/autograd/global_gradients.h"
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/pointwise.h"
@@ -20,6 +22,10 @@ namespace oneflow::autograd {
 namespace {
 
 using ops::operator+;
+
+Device device_of(const Tensor& tensor) {
+  return tensor->global != nullptr ? global_gradients->device(tensor) : tensor.device();
+}
 
 void run_hooks(const Hooks& hooks, TensorList& values, const TensorList& context = {}) {
   // A hook may add or remove hooks, even itself.
@@ -62,7 +68,12 @@ Tensor conform(Tensor grad, const Edge& edge) {
     }
     OF_CHECK(broadcasts, "returned an invalid gradient: its shape is ", grad.shape(),
              ", but the input's is ", wanted.shape);
-    grad = ops::sum_to_size(grad, wanted.shape);
+    if (grad->global == nullptr) grad = ops::sum_to_size(grad, wanted.shape);
+  }
+  if (grad->global != nullptr) [[unlikely]] {
+    OF_CHECK(wanted.device == kMetaDevice,
+             "the gradient of a local tensor must be local, but it is global");
+    return global_gradients->conform(grad, wanted.shape, wanted.dtype);
   }
   grad = ops::to_dtype(grad, wanted.dtype);
   return grad.device() == wanted.device ? grad : ops::to_device(grad, wanted.device);
@@ -75,6 +86,8 @@ bool can_overwrite(const Tensor& grad) {
 void add_to(Tensor& total, const Tensor& grad) {
   if (!total.defined()) {
     total = grad;
+  } else if (total->global != nullptr || grad->global != nullptr) [[unlikely]] {
+    total = global_gradients->add(total, grad);
   } else if (can_overwrite(total)) {
     ops::add_(total, grad);
   } else {
@@ -93,6 +106,8 @@ Tensor first_grad(const Tensor& tensor, const Tensor& grad) {
 
 // Another thread's pass may run during any op. If it sets `grad` meanwhile, this starts again.
 void accumulate_into(const Tensor& tensor, const Tensor& grad, bool in_place) {
+  if (tensor->global != nullptr || grad->global != nullptr) [[unlikely]]
+    return global_gradients->accumulate(tensor, grad, in_place);
   while (true) {
     const Tensor before = tensor->grad;
     if (before.defined() && in_place) {
@@ -113,6 +128,8 @@ class Pass {
       : inputs_(inputs), accumulates_(accumulates), options_(options), captured_(inputs.size()) {}
 
   TensorList run(const TensorList& roots, const TensorList& seeds);
+  TensorList run_between(const std::vector<Edge>& starts, TensorList seeds,
+                         const std::vector<Edge>& ends);
 
  private:
   struct Task {
@@ -131,6 +148,7 @@ class Pass {
   };
 
   static Tensor seed_for(const Tensor& root, const Tensor& seed);
+  TensorList propagate(const std::vector<Edge>& starts, TensorList seeds);
   void discover(const std::vector<Edge>& starts);
   void decide_need(Task& task);
   void deliver(const Edge& edge, Tensor grad);
@@ -154,7 +172,8 @@ Tensor Pass::seed_for(const Tensor& root, const Tensor& seed) {
     OF_CHECK(root.numel() == 1,
              "grad can be implicitly created only for scalar outputs, but the shape is ",
              root.shape());
-    return ops::full_on(root, root.shape(), 1);
+    return root->global != nullptr ? global_gradients->ones_like(root)
+                                   : ops::full_on(root, root.shape(), 1);
   }
   OF_CHECK(seed.shape() == root.shape(), "the gradient has shape ", seed.shape(),
            ", but the output has shape ", root.shape());
@@ -166,10 +185,11 @@ TensorList Pass::run(const TensorList& roots, const TensorList& seeds) {
            " gradients");
   std::vector<Edge> starts;
   for (const Tensor& root : roots) {
+    if (root->global != nullptr) global_gradients->refresh(root);
     starts.push_back(ops::gradient_edge(root));
     OF_CHECK(starts.back().node != nullptr, "element ", starts.size() - 1,
              " of tensors does not require grad and does not have a grad_fn");
-    mark_progress(root.device());
+    mark_progress(device_of(root));
   }
   std::vector<Edge> ends;
   for (const Tensor& input : inputs_) {
@@ -184,7 +204,22 @@ TensorList Pass::run(const TensorList& roots, const TensorList& seeds) {
   const InferenceMode ordinary_gradients(false);
   TensorList first_grads;
   for (size_t i = 0; i < roots.size(); ++i) first_grads.push_back(seed_for(roots[i], seeds[i]));
-  for (size_t i = 0; i < roots.size(); ++i) deliver(starts[i], std::move(first_grads[i]));
+  return propagate(starts, std::move(first_grads));
+}
+
+TensorList Pass::run_between(const std::vector<Edge>& starts, TensorList seeds,
+                             const std::vector<Edge>& ends) {
+  captured_.resize(ends.size());
+  for (size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i].node != nullptr) targets_.emplace(ends[i].node.get(), std::pair(ends[i].slot, i));
+  }
+  if (targets_.empty()) return std::move(captured_);
+  discover(starts);
+  return propagate(starts, std::move(seeds));
+}
+
+TensorList Pass::propagate(const std::vector<Edge>& starts, TensorList seeds) {
+  for (size_t i = 0; i < starts.size(); ++i) deliver(starts[i], std::move(seeds[i]));
   while (!ready_.empty()) {
     Task& task = *ready_.top();
     ready_.pop();
@@ -210,7 +245,7 @@ void Pass::discover(const std::vector<Edge>& starts) {
       Task& task = *path.back().first;
       const size_t next = path.back().second++;
       if (next == task.node->inputs.size()) {
-        if (!inputs_.empty()) decide_need(task);
+        if (!targets_.empty()) decide_need(task);
         path.pop_back();
       } else if (task.node->inputs[next].node != nullptr) {
         reach(task.node->inputs[next]);
@@ -317,6 +352,7 @@ void Pass::execute(Task& task) {
 struct Nesting {
   int depth = 0;
   bool reaches_every_leaf = false;
+  PassOptions options;
   std::vector<std::function<void(bool)>> end_callbacks;
 };
 thread_local Nesting nesting;
@@ -324,6 +360,7 @@ thread_local Nesting nesting;
 TensorList run_pass(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
                     bool accumulates, PassOptions options) {
   const bool outer_reach = std::exchange(nesting.reaches_every_leaf, inputs.empty());
+  const PassOptions outer_options = std::exchange(nesting.options, options);
   ++nesting.depth;
   TensorList results;
   std::exception_ptr failure;
@@ -336,16 +373,26 @@ TensorList run_pass(const TensorList& roots, const TensorList& seeds, const Tens
   };
   attempt([&] { results = Pass(inputs, accumulates, options).run(roots, seeds); });
   nesting.reaches_every_leaf = outer_reach;
+  nesting.options = outer_options;
   if (--nesting.depth == 0) {
     for (const auto& callback : std::exchange(nesting.end_callbacks, {}))
       attempt([&] { callback(failure != nullptr); });
-    if (accumulates && !failure && !roots.empty()) mark_end_of_iteration(roots[0].device());
+    if (accumulates && !failure && !roots.empty()) mark_end_of_iteration(device_of(roots[0]));
   }
   if (failure) std::rethrow_exception(failure);
   return results;
 }
 
 }  // namespace
+
+const GlobalGradients* global_gradients = nullptr;
+
+TensorList grad_between(const std::vector<Edge>& starts, TensorList seeds,
+                        const std::vector<Edge>& ends, bool always_retain) {
+  const TensorList none;
+  const PassOptions options{always_retain || nesting.options.retain_graph, grad_enabled()};
+  return Pass(none, false, options).run_between(starts, std::move(seeds), ends);
+}
 
 bool pass_reaches_every_leaf() { return nesting.reaches_every_leaf; }
 

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "oneflow/tensor/tensor.h"
+#include "oneflow/tensor/node.h"
 
 namespace oneflow::autograd {
 
@@ -24,6 +24,11 @@ void backward(const TensorList& roots, const TensorList& seeds, const TensorList
 // Returns the gradients of `inputs`, undefined for those that the roots do not depend on.
 TensorList grad(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
                 PassOptions options);
+
+// For a node whose backward runs a graph of its own, with the options of the pass that it is in.
+// Returns the gradients that reach `ends`, of which those without a node are not wanted.
+TensorList grad_between(const std::vector<Edge>& starts, TensorList seeds,
+                        const std::vector<Edge>& ends, bool always_retain);
 
 // These two are for hooks, which run inside a pass.
 // Whether it is a backward() that names no inputs.

@@ -33,6 +33,7 @@ class Submission {
     if (!first_.defined()) first_ = tensor;
     check_same_dtype_and_device(first_, tensor);
     const auto overlaps = [&](const Tensor& result) { return may_overlap(tensor, result); };
+    OF_CHECK(tensor->global == nullptr, "expected a local tensor. Use to_global() or to_local()");
     // An op on shared memory must finish before it returns, which a collective cannot promise.
     OF_CHECK_AS(kNotImplemented, tensor.device() != kMetaDevice,
                 "a meta tensor has no values to exchange");

@@ -79,6 +79,11 @@ SavedTensor save(const Tensor& tensor, TensorSpan outputs) {
   } else if (tensor->requires_grad) {
     saved.leaf = tensor;
   }
+  if (tensor->global != nullptr && !saved.leaf.defined()) [[unlikely]] {
+    // Its shard is not part of its data, so a handle without history keeps that.
+    saved.leaf = Tensor(tensor.data());
+    saved.leaf->global = tensor->global;
+  }
   return saved;
 }
 

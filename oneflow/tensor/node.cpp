@@ -43,7 +43,9 @@ Tensor Backward::saved(size_t index) const {
       "at version ",
       *entry.data.version, " but was saved at version ", entry.version,
       ". Change a clone of it, or use the out-of-place op");
-  if (const Tensor& leaf = entry.leaf; leaf.defined()) {
+  const Tensor& leaf = entry.leaf;
+  const bool only_keeps_shard = leaf.defined() && leaf->global != nullptr && !leaf->requires_grad;
+  if (leaf.defined() && !only_keeps_shard) {
     // Gradient kernels trust the shapes that the forward op checked.
     OF_CHECK(leaf.shape() == entry.data.shape && leaf.dtype() == entry.data.dtype &&
                  leaf.device() == entry.data.device,
@@ -53,6 +55,7 @@ Tensor Backward::saved(size_t index) const {
     return leaf;
   }
   Tensor tensor(entry.data);
+  if (only_keeps_shard) tensor->global = leaf->global;
   tensor->grad_fn = entry.is_output ? node_ : entry.history.node;
   tensor->output_slot = entry.history.slot;
   return tensor;

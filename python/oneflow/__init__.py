@@ -29,6 +29,7 @@ from oneflow._C import (
     is_grad_enabled,
     is_inference_mode_enabled,
     memory_format,
+    placement,
     preserve_format,
     set_default_dtype,
     set_num_threads,
@@ -50,6 +51,7 @@ from oneflow import (
     optim,
     overrides,
     random,
+    sbp,
     special,
 )
 from oneflow._asarray import asarray

@@ -1,5 +1,6 @@
 """Tensors from existing data."""
 
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 from oneflow import _C
@@ -22,8 +23,23 @@ def tensor(
     device: _C.device | str | int | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
-    """A new leaf tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    """A new leaf tensor with a copy of `data`: a number, nested sequences, an array or a tensor.
+
+    With `placement` and `sbp` it is global, and `data` on the placement's first rank is its value.
+    """
+    if placement is not None or sbp is not None:
+        if placement is None or sbp is None or device is not None or pin_memory:
+            raise ValueError(
+                "tensor: placement and sbp go together, and without device and pin_memory"
+            )
+        if isinstance(data, Tensor) and data.is_global:
+            made = data.detach().to(dtype=dtype).to_global(placement, sbp, copy=True)
+        else:
+            made = _C._from_first_rank(tensor(data, dtype=dtype, device="cpu"), placement, sbp)
+        return made.requires_grad_(requires_grad)
     if device is None:
         device = _C._default_device()
     if isinstance(data, Tensor):

@@ -122,7 +122,7 @@ def _format_values(tensor: Tensor, column: int) -> str:
     if edge == 0 and any(elided):
         return "[...]"
     # The middles are cut on the device, so only what is shown travels to the host.
-    shown = tensor.detach()
+    shown = _C._logical_value(tensor).detach()
     for dim, size in enumerate(tensor.shape):
         if elided[dim]:
             shown = _C.cat([shown.narrow(dim, 0, edge), shown.narrow(dim, size - edge, edge)], dim)
@@ -133,7 +133,10 @@ def _format_values(tensor: Tensor, column: int) -> str:
 
 def _annotations(tensor: Tensor) -> Iterator[str]:
     """What the values alone do not tell."""
-    if tensor.device.type != "cpu":
+    if tensor.is_global:
+        yield f"placement={tensor.placement}"
+        yield f"sbp={tensor.sbp}"
+    elif tensor.device.type != "cpu":
         yield f"device='{tensor.device}'"
     implied = [_C.get_default_dtype()]
     if tensor.is_meta:

@@ -232,6 +232,8 @@ def __dlpack__(
     copy: bool | None = None,
 ) -> Any:
     # The export waits for the tensor's ops, so it is ready on whichever stream is asked for.
+    if self.is_global:
+        raise BufferError("a global tensor cannot be exported. Use to_local()")
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported. Use detach()")
     exported = self
@@ -266,16 +268,24 @@ def _over_bytes(
 def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("only leaf tensors can be deep-copied. Use detach() or clone()")
+    if self.is_global:
+        result = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+    else:
+        result = _copy_with_storage(self, memo)
+    memo[id(self)] = result
+    result.grad = copy.deepcopy(self.grad, memo)
+    vars(result).update(copy.deepcopy(vars(self), memo))
+    return result
+
+
+def _copy_with_storage(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     # Tensors that share a storage share its copy. The original is kept, so its id is not reused.
     key = (Tensor, _C.storage_id(self))
     if key not in memo:
         original = _C.storage_bytes(self)
         memo[key] = (original, original.clone())
     like = (self.dtype, self.shape, self.stride(), self.storage_offset())
-    result = memo[id(self)] = _over_bytes(memo[key][1], like, type(self), self.requires_grad)
-    result.grad = copy.deepcopy(self.grad, memo)
-    vars(result).update(copy.deepcopy(vars(self), memo))
-    return result
+    return _over_bytes(memo[key][1], like, type(self), self.requires_grad)
 
 
 def _unpickle(
@@ -286,6 +296,11 @@ def _unpickle(
 
 @_method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    if self.is_global:
+        raise RuntimeError(
+            "a global tensor cannot be pickled. Call save(..., global_dst_rank=) on all ranks, or "
+            "pickle its to_local()"
+        )
     # Only the tensor's own elements travel: a clone is dense, and has nothing else in its storage.
     dense = self.detach().to("cpu", copy=True)
     data = _C.storage_bytes(dense).numpy().tobytes()

@@ -7,6 +7,8 @@
 #include "oneflow/autograd/custom_function.h"
 #include "oneflow/autograd/engine.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/parallel/global_op.h"
+#include "oneflow/parallel/global_tensor.h"
 #include "oneflow/tensor/inference.h"
 
 namespace oneflow::python {
@@ -58,7 +60,10 @@ TensorList tensors_among(const py::tuple& values) {
 py::tuple record_function(const std::string& name, const py::tuple& inputs,
                           const py::tuple& outputs, py::handle dirty, py::handle non_differentiable,
                           const py::tuple& saved, bool materialize, const py::object& backward) {
-  const PythonBackward run{Callback(backward), saved.size(), materialize};
+  PythonBackward run{Callback(backward), saved.size(), materialize, tensors_among(outputs)};
+  for (Tensor& output : run.global_outputs)
+    output = parallel::is_global(output) ? parallel::make_global({}, parallel::describe(output))
+                                         : Tensor();
   return wrap_all(autograd::record_custom({name, tensors_among(inputs), tensors_among(outputs),
                                            all_tensors(dirty), all_tensors(non_differentiable),
                                            tensors_or_nones(saved), run}));
@@ -131,8 +136,10 @@ void PythonBackward::operator()(Backward& step) const {
   for (size_t i = 0; i < saved_count; ++i) saved.push_back(step.saved(i));
   for (size_t i = 0; materialize && i < step.grads.size(); ++i) {
     const Node::Output& output = step.node().outputs[i];
-    if (!step.grads[i].defined() && output.is_tensor)
-      step.grads[i] = ops::full(output.shape, 0, output.dtype, output.device);
+    if (step.grads[i].defined() || !output.is_tensor) continue;
+    step.grads[i] = global_outputs[i].defined()
+                        ? parallel::invoke("zeros_like(", {global_outputs[i]})
+                        : ops::full(output.shape, 0, output.dtype, output.device);
   }
   TensorList results =
       tensors_or_nones(function(py::make_tuple(wrap_all(saved), wrap_all(step.grads))));

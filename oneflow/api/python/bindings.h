@@ -19,6 +19,7 @@ void bind_autocast(pybind11::module_& module);
 void bind_runtime(pybind11::module_& module);
 void bind_rendezvous(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
+void bind_global_tensors(pybind11::module_& module);
 void bind_image(pybind11::module_& module);
 
 }  // namespace oneflow::python

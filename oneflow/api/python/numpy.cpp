@@ -11,6 +11,7 @@
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/parallel/conversion.h"
 #include "oneflow/tensor/memory.h"
 
 namespace oneflow::python {
@@ -99,6 +100,10 @@ Tensor copy_of_array(py::handle array, bool pinned) {
 }
 
 py::array to_numpy(const Tensor& given, bool force) {
+  if (parallel::is_global(given)) {
+    const Tensor host = blank(given.shape(), given.dtype(), Device{});
+    return to_numpy(ops::copy_(host, parallel::logical_value(given)), false);
+  }
   const Tensor tensor = force ? ops::to_device(ops::detach(given), Device{}) : given;
   OF_CHECK_AS(kType, tensor.device().is_cpu(), "can't convert a ", tensor.device(),
               " tensor to numpy. Use Tensor.cpu() first");

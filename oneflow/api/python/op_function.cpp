@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/global_calls.h"
 #include "oneflow/api/python/signature.h"
 #include "oneflow/api/python/tensor_data.h"
 #include "oneflow/ops/autocast.h"
@@ -155,8 +156,12 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject*
     }
     BoundArguments bound;
     for (const Signature& signature : overloads.signatures) {
-      if (signature.bind(call, overloads.signatures.size() == 1, bound, nullptr))
-        return run(signature, overloads.autocast, bound).release().ptr();
+      if (!signature.bind(call, overloads.signatures.size() == 1, bound, nullptr)) continue;
+      if (parallel::global_tensors_exist || bound.placement || bound.sbp) [[unlikely]] {
+        if (py::object result = try_global_call(signature, call, bound))
+          return result.release().ptr();
+      }
+      return run(signature, overloads.autocast, bound).release().ptr();
     }
     if ((overloads.signatures[0].def().forms & ops::kOperator) == 0)
       explain_mismatch(overloads, call);

@@ -27,6 +27,8 @@ struct PythonBackward {
   Callback function;
   size_t saved_count;
   bool materialize;  // whether missing gradients become zeros
+  // For each output that is global, a tensor without values that is spread as it was.
+  TensorList global_outputs;
 };
 
 }  // namespace oneflow::python

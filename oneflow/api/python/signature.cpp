@@ -3,6 +3,7 @@
 #include <span>
 
 #include "oneflow/ops/copy.h"
+#include "oneflow/parallel/conversion.h"
 
 namespace oneflow::python {
 namespace {
@@ -33,8 +34,9 @@ py::object parse_literal(const std::string& text) {
 std::optional<Scalar> scalar_from(py::handle object) {
   if (!is_tensor(object)) return as_number(object);
   const Tensor& tensor = tensor_of(object);
-  return tensor.numel() == 1 && !tensor.requires_grad() ? std::optional(ops::item(tensor))
-                                                        : std::nullopt;
+  return tensor.numel() == 1 && !tensor.requires_grad()
+             ? std::optional(ops::item(parallel::logical_value(tensor)))
+             : std::nullopt;
 }
 
 std::optional<Items> items_of(PyObject* object) {
@@ -195,6 +197,8 @@ bool Signature::place_keyword(PyObject* key, PyObject* value, Given& given,
         return (bound.out = value) != nullptr;
       if (name == "requires_grad" && factory) return (bound.requires_grad = value) != nullptr;
       if (name == "pin_memory" && factory) return (bound.pin_memory = value) != nullptr;
+      if (name == "placement" && factory) return (bound.placement = value) != nullptr;
+      if (name == "sbp" && factory) return (bound.sbp = value) != nullptr;
       return name == "layout" && factory &&
              (value == Py_None || py::repr(value).equal(py::str("oneflow.strided")));
     }

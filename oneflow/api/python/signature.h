@@ -26,6 +26,8 @@ struct BoundArguments {
   PyObject* out = nullptr;
   PyObject* requires_grad = nullptr;
   PyObject* pin_memory = nullptr;
+  PyObject* placement = nullptr;
+  PyObject* sbp = nullptr;
 };
 
 struct Parameter {

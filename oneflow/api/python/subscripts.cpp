@@ -4,6 +4,8 @@
 #include "oneflow/api/python/tensor_data.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/subscript.h"
+#include "oneflow/parallel/global_op.h"
+#include "oneflow/parallel/global_tensor.h"
 #include "oneflow/vm/profiler.h"
 
 namespace oneflow::python {
@@ -59,7 +61,8 @@ PyObject* tensor_get_item(PyObject* self, PyObject* key) {
   const vm::profiler::CallScope profiled("index");
   if (profiled.wants_shapes()) profiled.add_shape(tensor_of(self).shape());
   return slot_body("index", [&] {
-    return wrap(ops::get_item(tensor_of(self), parse_key(key))).release().ptr();
+    const auto get = parallel::global_tensors_exist ? parallel::get_item : ops::get_item;
+    return wrap(get(tensor_of(self), parse_key(key))).release().ptr();
   });
 }
 
@@ -72,8 +75,8 @@ int tensor_set_item(PyObject* self, PyObject* key, PyObject* value) {
     const std::optional<Scalar> number = as_number(value);
     OF_CHECK_AS(kType, number || is_tensor(value), "can't assign a ", Py_TYPE(value)->tp_name,
                 " to a tensor");
-    ops::set_item(tensor_of(self), parse_key(key),
-                  number ? ops::Arg(*number) : ops::Arg(tensor_of(value)));
+    const auto put = parallel::global_tensors_exist ? parallel::set_item : ops::set_item;
+    put(tensor_of(self), parse_key(key), number ? ops::Arg(*number) : ops::Arg(tensor_of(value)));
     return 0;
   };
   return slot_body("index_put", set, -1);

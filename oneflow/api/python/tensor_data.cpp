@@ -4,6 +4,7 @@
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/parallel/conversion.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/tensor/memory.h"
 
@@ -18,7 +19,8 @@ bool is_array(py::handle object) {
 
 // A contiguous CPU tensor that nothing else writes.
 Tensor host_copy(const Tensor& tensor) {
-  return ops::copy_(blank(tensor.shape(), tensor.dtype(), Device{}), ops::detach(tensor));
+  return ops::copy_(blank(tensor.shape(), tensor.dtype(), Device{}),
+                    ops::detach(parallel::logical_value(tensor)));
 }
 
 // Collects the numbers of nested sequences, and finds their shape and dtype.
@@ -146,6 +148,8 @@ Tensor construct_tensor(const py::tuple& arguments, std::optional<DType> dtype) 
     const py::object data = arguments[0];
     if (is_tensor(data)) {
       const Tensor& source = tensor_of(data);
+      OF_CHECK_AS(kType, !parallel::is_global(source),
+                  "takes no global tensor. Use to() or clone()");
       return ops::view(ops::to_dtype(source, dtype.value_or(source.dtype())), source.shape());
     }
     if (!py::type::of(data).is(py::type::of(wrap_size({})))) return copy_of_data(data, type);

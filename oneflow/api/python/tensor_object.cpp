@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/global_calls.h"
 #include "oneflow/api/python/objects.h"
 #include "oneflow/api/python/python_hook.h"
 #include "oneflow/api/python/subscripts.h"
@@ -126,11 +127,10 @@ int setter(PyObject* self, PyObject* value, void* /*closure*/) {
 
 py::object get_shape(const Tensor& tensor) { return wrap_size(tensor.shape()); }
 py::object get_dtype(const Tensor& tensor) { return wrap(tensor.dtype()); }
-Device get_device(const Tensor& tensor) { return tensor.device(); }
 int get_ndim(const Tensor& tensor) { return tensor.rank(); }
-bool get_is_cpu(const Tensor& tensor) { return tensor.device() == Device{}; }
-bool get_is_meta(const Tensor& tensor) { return tensor.device() == kMetaDevice; }
-bool get_is_cuda(const Tensor& tensor) { return !tensor.device().is_cpu(); }
+bool get_is_cpu(const Tensor& tensor) { return parallel::device_of(tensor) == Device{}; }
+bool get_is_meta(const Tensor& tensor) { return parallel::device_of(tensor) == kMetaDevice; }
+bool get_is_cuda(const Tensor& tensor) { return !parallel::device_of(tensor).is_cpu(); }
 bool get_requires_grad(const Tensor& tensor) { return tensor.requires_grad(); }
 bool get_is_leaf(const Tensor& tensor) { return ops::grad_fn(tensor) == nullptr; }
 bool get_retains_grad(const Tensor& tensor) { return tensor->retains_grad; }
@@ -145,9 +145,14 @@ uint32_t get_version(const Tensor& tensor) {
 
 // Changes made through it are hidden from autograd.
 Tensor get_data(const Tensor& tensor) {
-  Tensor data = ops::detach(tensor);
-  data->data.own_version = std::make_shared<uint32_t>(0);
-  data->data.version = data->data.own_version.get();
+  const auto count_apart = [](const Tensor& handle) {
+    handle->data.own_version = std::make_shared<uint32_t>(0);
+    handle->data.version = handle->data.own_version.get();
+  };
+  Tensor data = parallel::detach(tensor);
+  count_apart(data);
+  if (parallel::is_global(data) && data->global->shard.defined())
+    count_apart(data->global->shard = ops::detach(data->global->shard));
   return data;
 }
 
@@ -157,15 +162,16 @@ void set_data(const Tensor& tensor, py::handle value) {
   const Tensor& source = tensor_of(value);
   OF_CHECK(!tensor.requires_grad() || is_floating(source.dtype()),
            "the data of a tensor that requires grad must be floating point, not ", source.dtype());
-  tensor->data = source.data();
+  parallel::rebind(tensor, source);
   tensor->is_inference = source->is_inference;
-  tensor->base = {};
 }
 
 void set_grad(const Tensor& tensor, py::handle value) {
   const Tensor grad = tensor_or_none(value);
   if (grad.defined()) {
     OF_CHECK(!grad.is_same(tensor), "a tensor cannot be its own grad");
+    OF_CHECK(parallel::is_global(grad) == parallel::is_global(tensor),
+             "a tensor and its gradient must be both global or both local");
     OF_CHECK(grad.shape() == tensor.shape() && grad.dtype() == tensor.dtype() &&
                  grad.device() == tensor.device(),
              "cannot assign a ", grad.dtype(), grad.shape(), " gradient on ", grad.device(),
@@ -184,7 +190,7 @@ void set_requires_grad(const Tensor& tensor, py::handle value) {
 PyGetSetDef properties[] = {
     {"shape", object_getter<get_shape>, nullptr, "The size of each dimension.", nullptr},
     {"dtype", object_getter<get_dtype>, nullptr, "The type of the elements.", nullptr},
-    {"device", getter<get_device>, nullptr, "Where the elements are.", nullptr},
+    {"device", object_getter<wrap_device_of>, nullptr, "Where the elements are.", nullptr},
     {"ndim", getter<get_ndim>, nullptr, "The number of dimensions.", nullptr},
     {"is_cpu", getter<get_is_cpu>, nullptr, nullptr, nullptr},
     {"is_meta", getter<get_is_meta>, nullptr, nullptr, nullptr},
@@ -213,7 +219,7 @@ py::object make_subclass(const py::type& type, const Tensor& data, bool requires
   auto* raw = reinterpret_cast<PyTypeObject*>(type.ptr());
   OF_CHECK_AS(kType, PyType_IsSubtype(raw, the_tensor_type) != 0, raw->tp_name,
               " is not a subclass of Tensor");
-  const Tensor tensor = ops::detach(data);
+  const Tensor tensor = parallel::detach(data);
   ops::set_requires_grad(tensor, requires_grad);
   return new_object(raw, tensor);
 }

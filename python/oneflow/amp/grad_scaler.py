@@ -77,7 +77,8 @@ class GradScaler:
             # An error cut the last iteration short, and the new gradients must be unscaled again.
             self._end_iteration()
         if isinstance(outputs, Tensor):
-            device = outputs.device
+            # For a global tensor too, each rank keeps the scale as a local one.
+            device = _C.device(outputs.device)
             return outputs * self._make_tensors(device).to(device)
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise ValueError(

@@ -107,6 +107,13 @@ def connected_world() -> ProcessGroup:
     return _membership.world
 
 
+def ordered_group(purpose: str, ranks: list[int]) -> ProcessGroup:
+    """A group whose ranks keep the order given. This rank is one of them."""
+    world = connected_world()
+    name = f"{purpose} (ranks {','.join(map(str, ranks))})"
+    return _joined(purpose).make_group(name, ranks, BOTH, world.timeout)
+
+
 def bound_device() -> _C.device | None:
     """The `device_id` that `init_process_group` was given."""
     return None if _membership is None else _membership.device

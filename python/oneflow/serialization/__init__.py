@@ -9,6 +9,7 @@ import io
 import os
 from typing import IO, Any
 
+from oneflow import _C
 from oneflow.serialization._allowed import (
     add_safe_globals,
     clear_safe_globals,
@@ -45,25 +46,46 @@ def save(
     pickle_module: Any = None,
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
+    *,
+    global_dst_rank: int | None = None,
 ) -> None:
     """Writes `obj` to a path or a binary file, in a form that PyTorch loads too.
 
     Tensors keep their strides and their sharing, so a view saves its whole storage. A path is
     replaced atomically: if saving fails or is killed, the old file is still whole.
+
+    If `obj` holds global tensors, all ranks must call this, and `global_dst_rank` writes the file.
     """
+    arguments = (obj, f, pickle_module, pickle_protocol, _use_new_zipfile_serialization)
+    if global_dst_rank is None:
+        _write(*arguments, [])
+    else:
+        from oneflow.serialization._global import save_on
+
+        save_on(global_dst_rank, obj, lambda values: _write(*arguments, values))
+
+
+def _write(
+    obj: object,
+    f: File,
+    pickle_module: Any,
+    pickle_protocol: int,
+    use_zip: bool,
+    global_values: list[_C.Tensor],
+) -> None:
     from oneflow.serialization._atomic import atomic_write
     from oneflow.serialization._saving import write_checkpoint
 
     _check_arguments("save", f, "write", pickle_module)
-    if not _use_new_zipfile_serialization:
+    if not use_zip:
         raise NotImplementedError("save: only the zip format is supported")
     if 0 <= pickle_protocol < 2:
         raise ValueError(f"save: pickle_protocol must be 2 or more, but is {pickle_protocol}")
     if isinstance(f, str | os.PathLike):
         with atomic_write(os.fsdecode(f)) as file:
-            write_checkpoint(obj, file, pickle_protocol)
+            write_checkpoint(obj, file, pickle_protocol, global_values)
     else:
-        write_checkpoint(obj, f, pickle_protocol)
+        write_checkpoint(obj, f, pickle_protocol, global_values)
         if hasattr(f, "flush"):
             f.flush()
 
@@ -75,6 +97,7 @@ def load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
+    global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
     """Reads what `save` or PyTorch wrote, from a path or a binary file.
@@ -85,7 +108,18 @@ def load(
 
     Only tensors and plain data are accepted, and the file can run no code, unless `weights_only`
     is False. `mmap` is a speed hint with no effect: every record is read and checksummed.
+
+    With `global_src_rank`, all ranks must call this, and that one reads the file. The tensors are
+    then global and lie on that rank, or are broadcast on `map_location` if that is a placement.
     """
+    if global_src_rank is not None:
+        from oneflow.serialization._global import load_on
+
+        target = map_location if isinstance(map_location, _C.placement) else None
+        location = map_location if target is None else "cpu"
+        options = {"weights_only": weights_only, **pickle_load_args}
+        return load_on(global_src_rank, lambda: load(f, location, pickle_module, **options), target)
+
     from oneflow.serialization._loading import read_checkpoint
 
     _check_arguments("load", f, "read", pickle_module)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple
 
 from oneflow import _C
@@ -43,8 +44,11 @@ class _Storage(NamedTuple):
 
 # The pickler written in C imports every global to check it, so this extends the Python one.
 class _Pickler(pickle._Pickler):
-    def __init__(self, file: IO[bytes], protocol: int) -> None:
+    def __init__(
+        self, file: IO[bytes], protocol: int, value_of_global: Callable[[Tensor], Tensor]
+    ) -> None:
         super().__init__(file, protocol)
+        self._value_of_global = value_of_global
         self.storages: dict[int, _Storage] = {}
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
@@ -108,8 +112,9 @@ class _Pickler(pickle._Pickler):
         return self.storages[identity]
 
     def _reduce_tensor(self, tensor: Tensor) -> tuple[Any, ...]:
-        storage = self._storage_of(tensor)
-        geometry = (tensor.storage_offset(), tuple(tensor.shape), tuple(tensor.stride()))
+        local = self._value_of_global(tensor) if tensor.is_global else tensor
+        storage = self._storage_of(local)
+        geometry = (local.storage_offset(), tuple(local.shape), tuple(local.stride()))
         args: tuple[Any, ...] = (storage, *geometry, tensor.requires_grad, OrderedDict())
         rebuild = _Global(names.REBUILD_TENSOR)
         if storage.dtype != tensor.dtype:
@@ -128,9 +133,34 @@ class _Pickler(pickle._Pickler):
         return _Global(names.REBUILD_PARAMETER), args
 
 
-def write_checkpoint(obj: object, file: IO[bytes], protocol: int) -> None:
+def find_global_tensors(obj: object) -> list[Tensor]:
+    """The global tensors that saving `obj` meets, in that order."""
+    found = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor)
+        return _C.empty(0, dtype=tensor.dtype, device="cpu")
+
+    _Pickler(io.BytesIO(), pickle.HIGHEST_PROTOCOL, note).dump(obj)
+    return found
+
+
+def write_checkpoint(
+    obj: object, file: IO[bytes], protocol: int, global_values: Sequence[Tensor] = ()
+) -> None:
+    """`global_values` stand for the tensors that `find_global_tensors` gives."""
+    values = iter(global_values)
+
+    def next_value(tensor: Tensor) -> Tensor:
+        if (value := next(values, None)) is None:
+            raise RuntimeError(
+                "save: the object holds a global tensor, so all ranks must call "
+                "save(..., global_dst_rank=RANK)"
+            )
+        return value
+
     description = io.BytesIO()
-    pickler = _Pickler(description, protocol)
+    pickler = _Pickler(description, protocol, next_value)
     pickler.dump(obj)
 
     archive = ZipWriter(file)

@@ -1,5 +1,29 @@
 """Every case, by name."""
 
-from rank_cases import CASES, collectives, ddp, faults, messages, sync_batchnorm, training
+from rank_cases import (
+    CASES,
+    boxing,
+    collectives,
+    ddp,
+    faults,
+    global_tensors,
+    global_training,
+    messages,
+    sbp_rules,
+    sync_batchnorm,
+    training,
+)
 
-__all__ = ["CASES", "collectives", "ddp", "faults", "messages", "sync_batchnorm", "training"]
+__all__ = [
+    "CASES",
+    "boxing",
+    "collectives",
+    "ddp",
+    "faults",
+    "global_tensors",
+    "global_training",
+    "messages",
+    "sbp_rules",
+    "sync_batchnorm",
+    "training",
+]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -590,6 +590,20 @@ class Module:
         elif isinstance(other := kwargs.pop("tensor", None), Tensor):
             args = (other.device, other.dtype)
         return self._apply(_converter(*args, **kwargs))
+
+    def to_global(
+        self, placement: _C.placement | None = None, sbp: _C.sbp | Sequence[_C.sbp] | None = None
+    ) -> Self:
+        """Calls `to_global` on the parameters and buffers, in place. All ranks must call it.
+
+        So a local parameter is taken as this rank's shard. To split a whole one, make it
+        broadcast first.
+        """
+        return self._apply(lambda tensor: tensor.to_global(placement, sbp))
+
+    def to_local(self) -> Self:
+        """Replaces each global parameter and buffer with this rank's shard, in place."""
+        return self._apply(Tensor.to_local)
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Gives every tensor new, uninitialised memory on `device`."""

@@ -1,0 +1,157 @@
+#include "oneflow/parallel/boxing.h"
+
+#include "oneflow/ops/collective.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/creation.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/parallel/observer.h"
+#include "oneflow/parallel/slice_boxing.h"
+#include "oneflow/parallel/world.h"
+#include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/node.h"
+
+namespace oneflow::parallel {
+namespace {
+
+// A step along one mesh axis, on a rank of the placement.
+class LineStep {
+ public:
+  LineStep(const Dims& shape, const Step& step, int index)
+      : step_(step),
+        index_(index),
+        ranks_(step.from.placement.mesh()[step.axis]),
+        before_(region_of(shape, step.from, index)),
+        after_(region_of(shape, step.to, index)) {}
+
+  Tensor take(const Tensor& shard, bool expendable, int64_t& sent) const {
+    const int64_t share = bytes_of(shard) * (ranks_ - 1);
+    switch (step_.move) {
+      case Move::kAllReduce:
+        sent = 2 * share / ranks_;
+        return all_reduce(shard, expendable);
+      case Move::kReduceScatter:
+        sent = share / ranks_;
+        return reduce_scatter(shard);
+      case Move::kAllGather:
+        sent = share;
+        return all_gather(shard);
+      case Move::kSlice:
+        return window(shard, before_, after_);
+      case Move::kKeepFirst:
+        return step_.from.placement.coordinate(index_, step_.axis) == 0
+                   ? shard
+                   : ops::zeros_on(shard, shard.shape());
+      default:
+        return pad_zeros(shard);
+    }
+  }
+
+ private:
+  comm::Group& group() const {
+    return group_of(step_.from.placement.line_through(index_, step_.axis));
+  }
+
+  Tensor all_reduce(const Tensor& shard, bool expendable) const {
+    Tensor total =
+        expendable && shard.is_contiguous() ? shard : ops::clone(shard, MemoryFormat::kContiguous);
+    ops::all_reduce(group(), "boxing by all_reduce", total, comm::Reduction::kSum).order();
+    return total;
+  }
+
+  // The collectives take the ranks' parts one after another. This views `whole` in that order.
+  Tensor by_rank(const Tensor& whole, int dim) const {
+    const int64_t part = whole.shape()[dim] / ranks_;
+    Dims shape = whole.shape();
+    Dims strides = whole.strides();
+    shape[dim] = part;
+    shape.insert(0, ranks_);
+    strides.insert(0, part * strides[dim]);
+    return alias(whole, shape, strides, whole.data().offset);
+  }
+
+  Tensor reduce_scatter(const Tensor& shard) const {
+    Tensor part = landing(after_.shape, shard.dtype(), shard.device());
+    ops::reduce_scatter(group(), "boxing by reduce_scatter", part,
+                        by_rank(shard, step_.to.sbp[step_.axis].dim), comm::Reduction::kSum)
+        .order();
+    return part;
+  }
+
+  Tensor all_gather(const Tensor& shard) const {
+    Tensor whole = landing(after_.shape, shard.dtype(), shard.device());
+    ops::all_gather(group(), "boxing by all_gather", by_rank(whole, step_.from.sbp[step_.axis].dim),
+                    shard)
+        .order();
+    return whole;
+  }
+
+  Tensor pad_zeros(const Tensor& shard) const {
+    Tensor whole = ops::zeros_on(shard, after_.shape);
+    ops::copy_(window(whole, after_, before_), shard);
+    return whole;
+  }
+
+  const Step& step_;
+  const int index_;
+  const int64_t ranks_;
+  const Region before_;
+  const Region after_;
+};
+
+Tensor take_step(const Tensor& shard, const Description& from, const Step& step, bool expendable,
+                 int64_t& sent) {
+  // An all-to-all is slice boxing in which all the pieces have one size.
+  if (step.move == Move::kSliceBoxing || step.move == Move::kAllToAll)
+    return box_by_slices(shard, from.shape, from.dtype, step, sent);
+  if (!shard.defined()) return shard;
+  if (step.move == Move::kCopy) return ops::to_device(shard, own_device(step.to.placement.type()));
+  return LineStep(from.shape, step, own_index(step.from.placement)).take(shard, expendable, sent);
+}
+
+}  // namespace
+
+Tensor box(Tensor shard, const Description& from, const Spread& to, bool expendable) {
+  if (from.spread == to) return shard;
+  const GradMode no_grad(false);
+  for (const Step& step : plan_boxing(from.shape, from.spread, to)) {
+    int64_t sent = 0;
+    Tensor next = take_step(shard, from, step, expendable, sent);
+    expendable = expendable || (next.defined() && shard.defined() && !next.shares_storage(shard));
+    shard = std::move(next);
+    const Description before{from.shape, from.dtype, step.from};
+    const Description after{from.shape, from.dtype, step.to};
+    report({true, name_of(step.move), {&before, 1}, {&after, 1}, sent});
+  }
+  return shard;
+}
+
+void broadcast_from_first(const Tensor& shard, const Description& description) {
+  const auto& [placement, sbp] = description.spread;
+  const int index = own_index(placement);
+  for (int axis = 0; axis < sbp.size(); ++axis) {
+    const int64_t others = placement.mesh()[axis] - 1;
+    if (!sbp[axis].is_broadcast() || others == 0) continue;
+    int64_t sent = 0;
+    if (index >= 0) {
+      ops::broadcast(group_of(placement.line_through(index, axis)), "to_global", shard, 0).order();
+      if (placement.coordinate(index, axis) == 0) sent = others * bytes_of(shard);
+    }
+    report({true, "broadcast", {&description, 1}, {&description, 1}, sent});
+  }
+}
+
+Tensor window(const Tensor& tensor, const Region& whole, const Region& part) {
+  int64_t offset = tensor.data().offset;
+  for (int dim = 0; dim < tensor.rank() && part.shape.product() != 0; ++dim)
+    offset += (part.start[dim] - whole.start[dim]) * tensor.strides()[dim];
+  return alias(tensor, part.shape, tensor.strides(), offset);
+}
+
+Tensor landing(const Dims& shape, DType dtype, Device device) {
+  // The compute stream binds it, so that it belongs to that stream's pool.
+  Tensor tensor = blank(shape, dtype, device);
+  allocate(tensor);
+  return tensor;
+}
+
+}  // namespace oneflow::parallel

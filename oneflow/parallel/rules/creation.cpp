@@ -1,0 +1,130 @@
+// New global tensors, and random ones. Values depend on the logical position alone, so they are the
+// same under every SBP.
+
+#include "oneflow/common/meta_device.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/random.h"
+#include "oneflow/parallel/boxing.h"
+#include "oneflow/parallel/conversion.h"
+#include "oneflow/parallel/global_op.h"
+#include "oneflow/parallel/inference.h"
+#include "oneflow/parallel/observer.h"
+#include "oneflow/parallel/rules/moves.h"
+#include "oneflow/parallel/rules/rule.h"
+#include "oneflow/parallel/shared_draw.h"
+#include "oneflow/parallel/views.h"
+#include "oneflow/parallel/world.h"
+
+namespace oneflow::parallel {
+namespace {
+
+// Calls an op that makes or fills a tensor, for one of `shape` on `device`.
+Tensor make(const Call& call, const std::optional<Dims>& shape, Device device) {
+  const CallCopy local(call);
+  if (Tensor* like = local.get<Tensor>("input")) {
+    const Dims sizes = local.has("size") ? Dims{0} : shape.value_or(like->shape());
+    const Dims strides = local.has("size") ? Dims{1} : dense_strides_like(sizes, like->strides());
+    *like = blank(sizes, strides, like->dtype(), device);
+  }
+  if (shape && local.has("size")) local["size"] = *shape;
+  if (local.find("device") >= 0) local["device"] = device;
+  return std::get<Tensor>(local.op.def->call(local.values.data()));
+}
+
+Tensor create(const Call& call, const Spread& spread) {
+  check_placement(spread.placement);
+  const Tensor logical = make(call, std::nullopt, kMetaDevice);
+  check_spread(logical.shape(), spread);
+  const Description description{logical.shape(), logical.dtype(), spread};
+  std::optional<SharedDraw> draw;
+  if (call.op.takes_generator) {
+    const auto* generator = call.get<GeneratorRef>("generator");
+    draw.emplace(spread.placement, generator != nullptr ? *generator : nullptr);
+  }
+
+  Tensor shard;
+  if (const int index = own_index(spread.placement); index >= 0) {
+    const Region part = region_of(logical.shape(), spread, index);
+    const Device device = own_device(spread.placement.type());
+    const bool is_uniform = !draw && (call.has("size") || call.has("input"));
+    shard = make(call, is_uniform ? std::optional(part.shape) : std::nullopt, device);
+    if (shard.shape() != part.shape) {
+      const Region whole{Dims::filled(logical.rank(), 0), logical.shape()};
+      shard = ops::clone(window(shard, whole, part));
+    }
+    if (!is_first_along(spread, kPartialSum, index)) ops::fill_(shard, 0);
+  }
+  if (is_observed()) report({false, call.op.name, {}, {&description, 1}});
+  return make_global(shard, description, logical.strides(), 0);
+}
+
+// A partial sum would be no use to a new tensor, and another shape may lack the split dimensions.
+NdSbp inherited_sbp(const Call& call, Placement placement) {
+  const Tensor like = call.tensor("input");
+  const bool follows = is_global(like) && spread_of(like).sbp.size() == placement.axes() &&
+                       (!call.has("size") || std::get<Dims>(call["size"]) == like.shape());
+  return follows ? spread_of(like).sbp.without(kPartialSum) : NdSbp(placement.axes());
+}
+
+std::optional<Value> create_beside(const Call& call) {
+  Placement placement = spread_of(call.first()).placement;
+  if (const auto* device = call.get<Device>("device")) {
+    if (*device == kMetaDevice) return make(call, std::nullopt, kMetaDevice);
+    placement = placement_on(placement, *device);
+  }
+  return create(call, {placement, inherited_sbp(call, placement)});
+}
+
+// The old values are not needed, and so are not boxed.
+std::optional<Value> fill_at_random(const Call& call) {
+  const Tensor target = call.tensor("input");
+  if (!is_global(target) || call.tensor("p").defined() ||
+      (!call.op.in_place_form && !call.has("p")))
+    return std::nullopt;
+  const Tensor drawn = create(call, spread_of(target).without(kPartialSum));
+  if (!call.op.in_place_form) return drawn;
+  assign(target, drawn);
+  return target;
+}
+
+std::optional<Value> drop_out(const Call& call) {
+  static const ops::OpDef kFresh = ops::def(
+      "masked_scale(input, keep, scale)", 0,
+      [](const Tensor& input, const Tensor& keep, double scale) {
+        return ops::pw::masked_scale(input, keep, scale);
+      },
+      "");
+  static const ops::OpDef kInPlace = ops::def(
+      "masked_scale_(input, keep, scale)", 0,
+      [](const Tensor& input, const Tensor& keep, double scale) {
+        return ops::pointwise_into(input, ops::PointwiseOp::masked_scale, {input, keep, scale});
+      },
+      "");
+  const Tensor& input = call.first();
+  const double p = call.number("p").to_double();
+  if (plan_for(call)->same_as[0] == 0) return input;
+  const Tensor flags = make_global({}, {input.shape(), DType::kBool, spread_of(input)});
+  const Tensor keep = invoke("bernoulli(", {flags, Scalar(1 - p)});
+  Value values[] = {input, keep, Scalar(p == 1 ? 0 : 1 / (1 - p))};
+  return call_global(call.flag("inplace") ? kInPlace : kFresh, values);
+}
+
+const RuleTable table{
+    {"empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty "
+     "new_zeros new_ones new_full",
+     {.replace = create_beside}},
+    {"uniform normal bernoulli exponential random", {.replace = fill_at_random}},
+    {"dropout", {.replace = drop_out}},
+};
+
+}  // namespace
+
+Value call_placed(const ops::OpDef& def, Value* values, Placement placement,
+                  const std::optional<NdSbp>& sbp) {
+  const Call call{op_of(def), {values, def.parameters.size()}};
+  if ((def.forms & ops::kFactory) == 0) return move_to(call, placement, sbp);
+  return create(call, {placement, sbp ? *sbp : inherited_sbp(call, placement)});
+}
+
+}  // namespace oneflow::parallel

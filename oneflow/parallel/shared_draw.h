@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "oneflow/common/placement.h"
+#include "oneflow/tensor/generator.h"
+
+namespace oneflow::parallel {
+
+// While it lasts, the ranks of a placement draw from the generator of its first rank, so replicas
+// agree however the ranks were seeded. Afterwards each has its own seed back, and has moved on by
+// the same number of draws: ranks that were seeded alike draw what one process would.
+class SharedDraw {
+ public:
+  // `generator` may be null. Ranks that give different `streams` draw different numbers.
+  SharedDraw(Placement placement, GeneratorRef generator, uint64_t stream = 0);
+  SharedDraw(const SharedDraw&) = delete;
+  SharedDraw& operator=(const SharedDraw&) = delete;
+  ~SharedDraw();
+
+ private:
+  GeneratorRef generator_;
+  uint64_t own_seed_;
+  uint64_t own_offset_;
+  uint64_t first_offset_;
+};
+
+}  // namespace oneflow::parallel

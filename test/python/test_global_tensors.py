@@ -1,0 +1,91 @@
+"""Global tensors: what needs no job, and what needs one of its own. rank_cases has the rest."""
+
+import copy
+import pickle
+import textwrap
+import time
+
+import numpy as np
+import pytest
+
+import oneflow as flow
+from jobs import launcher, run
+from oneflow.sbp import broadcast, partial_sum, split
+
+
+def test_a_placement_is_a_value():
+    square = flow.placement("cuda", [[0, 1], [3, 2]])
+
+    assert (square.type, square.ranks.tolist()) == ("cuda", [[0, 1], [3, 2]])
+    assert repr(square) == 'oneflow.placement(type="cuda", ranks=[[0, 1], [3, 2]])'
+    same = [flow.placement(type="cuda", ranks=square.ranks), pickle.loads(pickle.dumps(square))]
+    assert {square, *same, copy.deepcopy(square)} == {square}
+    assert flow.placement("cpu", range(2)) == flow.placement("cpu", (np.int64(0), 1))
+    assert flow.placement("cpu", [0, 1]) != flow.placement("cpu", [[0, 1]])
+
+
+def test_an_sbp_is_a_value():
+    each = [split(0), split(dim=1), broadcast, partial_sum]
+
+    assert len({*each, split(1), broadcast(), *pickle.loads(pickle.dumps(each))}) == 4
+    assert all(isinstance(one, flow.sbp.sbp) for one in each)
+    assert repr(each[1:3]) == "[oneflow.sbp.split(dim=1), oneflow.sbp.broadcast]"
+    with pytest.raises(ValueError, match="from 0 to 11"):
+        split(-1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ranks", "error", "message"),
+    [
+        ("tpu", [0], ValueError, "'cpu' or 'cuda'"),
+        ("cpu", [], ValueError, "at least one rank"),
+        ("cpu", [0, 0], ValueError, "appears twice"),
+        ("cpu", [-1], ValueError, "negative"),
+        ("cpu", [[0, 1], [2]], ValueError, "of one length"),
+        ("cpu", [0, [1]], ValueError, "of one length"),
+        ("cpu", [[0], 1], ValueError, "of one length"),
+        ("cpu", [[[[[0]]]]], ValueError, "at most 4 axes"),
+        ("cpu", range(10**12), ValueError, "at most 1048576 ranks"),
+        ("cpu", [0.5], TypeError, "list of integers"),
+        ("cpu", 0, TypeError, "list of integers"),
+    ],
+)
+def test_a_bad_placement_is_refused(kind, ranks, error, message):
+    with pytest.raises(error, match=message):
+        flow.placement(kind, ranks)
+
+
+def test_a_script_needs_no_launcher_for_one_rank(run_script):
+    finished = run_script(
+        """
+        x = flow.ones(3, placement=flow.placement.all("cpu"), sbp=flow.sbp.split(0))
+        print((x * 2).to_global(sbp=flow.sbp.partial_sum).sum().item())
+        """
+    )
+
+    assert finished.stdout == "6.0\n", finished.stderr
+
+
+@pytest.mark.parametrize(
+    "the_others", ["pass", "flow.comm.barrier()", "print(x)", "flow.load(path, global_src_rank=0)"]
+)
+def test_saving_on_rank_0_alone_is_an_error_and_no_hang(the_others, tmp_path):
+    script = tmp_path / "script.py"
+    source = f"""
+        import oneflow as flow
+        path = {str(tmp_path / "saved.pt")!r}
+        x = flow.ones(4, placement=flow.placement("cpu", [1, 0]), sbp=flow.sbp.split(0))
+        x.sum().item()
+        if flow.env.get_rank() == 0:
+            flow.save(x, path, global_dst_rank=0)
+        else:
+            {the_others}
+        """
+    script.write_text(textwrap.dedent(source))
+    start = time.monotonic()
+
+    succeeded, output = run([*launcher(2, "cpu"), str(script)])
+
+    assert not succeeded and time.monotonic() - start < 60
+    assert "All ranks must call" in output
+    assert not (tmp_path / "saved.pt").exists()
