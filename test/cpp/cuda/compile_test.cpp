@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <future>
 #include <set>
 #include <string>
 #include <vector>
@@ -30,8 +31,8 @@ constexpr DType kAll[] = {kBool,  kUInt8,   kInt8,     kInt16,   kInt32,
                           kInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
 
 void expect_compiles(const Kernels& kernels) {
-  for (const int architecture : {kTuring, kHopper}) {
-    const CompiledModule module = compile(kernels, architecture);
+  auto for_turing = std::async(std::launch::async, [&] { return compile(kernels, kTuring); });
+  for (const CompiledModule& module : {compile(kernels, kHopper), for_turing.get()}) {
     EXPECT_TRUE(module.image.starts_with("\177ELF"));
     ASSERT_EQ(module.symbols.size(), kernels.size());
     for (const std::string& symbol : module.symbols) {
