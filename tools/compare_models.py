@@ -22,7 +22,7 @@ FAMILIES = {
         resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 swin_t swin_v2_t vgg11_bn vit_b_32""",
     "timm": """resnet18d vit_tiny_patch16_224 swin_tiny_patch4_window7_224 convnext_atto
         efficientnet_b0 tf_efficientnet_b0""",
-    "transformers": "bert gpt2 distilbert roberta llama",
+    "transformers": "bert gpt2 distilbert roberta llama t5 bart vit whisper wav2vec2",
 }
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3}
 
@@ -35,42 +35,58 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "timm:vit_tiny_patch16_224": {"img_size": 64, "depth": 2},
     "timm:swin_tiny_patch4_window7_224": {"img_size": 64, "depths": (2, 2), "num_heads": (3, 6)},
 }
-TEXT_SIZES = {
-    "vocab_size": 99,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
+# What shrinks a transformers model: for each size, the names that configurations give it.
+SMALL_SIZES = {
+    0: "pad_token_id bos_token_id eos_token_id decoder_start_token_id",
+    2: """num_hidden_layers num_layers num_decoder_layers encoder_layers decoder_layers
+        num_key_value_heads num_experts_per_tok""",
+    4: """num_attention_heads encoder_attention_heads decoder_attention_heads num_experts
+        num_local_experts rotary_dim""",
+    8: "head_dim d_kv num_mel_bins max_source_positions",
+    32: "hidden_size",
+    48: "intermediate_size moe_intermediate_size d_ff encoder_ffn_dim decoder_ffn_dim ffn_dim",
+    64: "image_size",
+    99: "vocab_size",
 }
+
+
+def small_config(kind: Any) -> Any:
+    usual = kind()
+    sizes = {name: size for size, names in SMALL_SIZES.items() for name in names.split()}
+    return kind(**{k: size for k, size in sizes.items() if type(getattr(usual, k, None)) is int})
 
 
 def build(name: str) -> Any:
     library, _, model = name.partition(":")
     package = importlib.import_module(library)
     if library == "transformers":
-        config = package.AutoConfig.for_model(model, **TEXT_SIZES)
+        config = small_config(package.CONFIG_MAPPING[model])
         return package.AutoModel.from_config(config)
     make = package.create_model if library == "timm" else package.models.get_model
     return make(model, num_classes=10, **OPTIONS.get(name, {}))
 
 
-def draw_inputs(name: str, dtype: torch.dtype) -> list[torch.Tensor]:
-    if name.startswith("transformers:"):
-        return [torch.randint(3, 99, (2, 9)), (torch.arange(9) < torch.tensor([[9], [6]])).long()]
+def draw_inputs(name: str, model: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
     side = SIDES.get(name.partition(":")[2], 64)
-    return [torch.randn(2, 3, side, side, dtype=dtype)]
+    shapes = {"input_features": (2, 8, 16), "input_values": (2, 800)}
+    kind = getattr(model, "main_input_name", "images")
+    if kind == "input_ids":
+        mask = torch.arange(9) < torch.tensor([[9], [6]])
+        inputs = {kind: torch.randint(3, 99, (2, 9)), "attention_mask": mask.long()}
+    else:
+        inputs = {kind: torch.randn(shapes.get(kind, (2, 3, side, side)), dtype=dtype)}
+    if kind != "images" and model.config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = torch.randint(3, 99, (2, 5))
+    return inputs
 
 
-def step(model: Any, inputs: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+def step(model: Any, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """The output, gradients and buffers after a training step without dropout."""
     model.eval()
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.train()
-    if len(inputs) == 2:
-        output = model(input_ids=inputs[0], attention_mask=inputs[1]).last_hidden_state
-    else:
-        output = model(*inputs)
+    output = model(inputs["images"]) if "images" in inputs else model(**inputs)[0]
     weights = torch.arange(output.numel(), device=output.device, dtype=output.dtype).cos()
     (output.flatten() * weights).sum().backward()
     gradients = {k: p.grad for k, p in model.named_parameters() if p.grad is not None}
@@ -84,7 +100,7 @@ def record(name: str, dtype: torch.dtype, path: Path) -> None:
     for parameter in model.parameters():
         parameter.data += 0.02 * torch.randn(parameter.shape)
     state = copy.deepcopy(model.state_dict())
-    inputs = draw_inputs(name, dtype)
+    inputs = draw_inputs(name, model, dtype)
     torch.save((state, inputs, step(model, inputs)), path)
 
 
@@ -94,7 +110,7 @@ def check(name: str, dtype: torch.dtype, path: Path, device: str) -> tuple[float
     state, inputs, expected = torch.load(path)
     model = build(name).to(dtype)
     model.load_state_dict(state)
-    actual = step(model.to(device), [value.to(device) for value in inputs])
+    actual = step(model.to(device), {key: value.to(device) for key, value in inputs.items()})
     assert actual.keys() == expected.keys(), actual.keys() ^ expected.keys()
     sizes = {key: value.double().norm().item() for key, value in expected.items()}
     typical = sorted(sizes.values())[len(sizes) // 4]

@@ -67,7 +67,9 @@ from oneflow._creation import (
 from oneflow._default_device import get_default_device, set_default_device
 from oneflow._determinism import (
     are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode,
     is_deterministic_algorithms_warn_only_enabled,
+    set_deterministic_debug_mode,
     use_deterministic_algorithms,
 )
 from oneflow._ops import *  # noqa: F403
@@ -106,6 +108,7 @@ from oneflow._types import (
     layout,
     strided,
 )
+from oneflow.accelerator import get_device_module
 from oneflow.amp import GradScaler, autocast
 from oneflow.amp._switches import (
     autocast_decrement_nesting,
@@ -132,6 +135,7 @@ from oneflow.autograd.anomaly_mode import (
 )
 from oneflow.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from oneflow.compiler import compile
+from oneflow.cuda import Event, Stream
 from oneflow.func import vmap
 from oneflow.random import (
     default_generator,
@@ -172,6 +176,7 @@ half = float16
 float = float32
 double = float64
 newaxis = None
+legacy_contiguous_format = contiguous_format
 globals().update(_list_ops)
 globals().update(_aliases.FUNCTIONS)
 

@@ -29,3 +29,16 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """The `warn_only` that `use_deterministic_algorithms` was last given."""
     return _warn_only
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """Another spelling: 0 or "default" is off, 1 or "warn" `warn_only`, and 2 or "error" on."""
+    level = {"default": 0, "warn": 1, "error": 2}.get(str(debug_mode), debug_mode)
+    if level not in (0, 1, 2):
+        raise RuntimeError(f"there is no deterministic debug mode {debug_mode!r}")
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+def get_deterministic_debug_mode() -> int:
+    """The mode as `set_deterministic_debug_mode` numbers it."""
+    return 2 - _warn_only if are_deterministic_algorithms_enabled() else 0

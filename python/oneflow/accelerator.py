@@ -1,6 +1,8 @@
 """The GPU, under names that do not say which make it is."""
 
-from oneflow import _C, cuda
+from types import ModuleType
+
+from oneflow import _C, cpu, cuda
 from oneflow.cuda import (
     current_stream,
     device_count,
@@ -48,3 +50,11 @@ def current_accelerator(check_available: bool = False) -> _C.device | None:
     """The "cuda" device if this build has it, and with `check_available` if a GPU is there too."""
     present = is_available() if check_available else _C._cuda_is_built()
     return _C.device("cuda") if present else None
+
+
+def get_device_module(device: _C.device | str | None = None) -> ModuleType:
+    """`oneflow.cuda` or `oneflow.cpu`; by default the first if there is a GPU."""
+    kind = ("cuda" if is_available() else "cpu") if device is None else _C.device(device).type
+    if kind not in ("cpu", "cuda"):
+        raise RuntimeError(f"get_device_module: the device {kind} has no module")
+    return cuda if kind == "cuda" else cpu

@@ -29,6 +29,16 @@ class DisableTorchFunctionSubclass:
         _C._enable_overrides(self._previous)
 
 
+class TorchFunctionMode:
+    """Libraries derive from it when they are imported. Entering one is not supported."""
+
+    def __enter__(self) -> None:
+        raise NotImplementedError("TorchFunctionMode is not supported by oneflow")
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+
 def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """As a class's `__torch_function__`, it makes ops return plain tensors, at no cost."""
     with DisableTorchFunctionSubclass():

@@ -31,6 +31,10 @@ FAMILIES = {
         name: lambda d, a, b, name=name: getattr(d, name)(logits=a - b)
         for name in ("Bernoulli", "Geometric", "OneHotCategorical")
     },
+    **{
+        name: lambda d, a, b, name=name: getattr(d, name)(a.detach().mean(), logits=b)
+        for name in ("RelaxedBernoulli", "RelaxedOneHotCategorical")
+    },
     "Uniform": lambda d, a, b: d.Uniform(-a, b),
     "StudentT": lambda d, a, b: d.StudentT(a + 2, 1.0, b),
     "Binomial": lambda d, a, b: d.Binomial(7, a / 4),

@@ -4,8 +4,12 @@ import argparse
 import array
 import collections
 import hashlib
+import inspect
 import io
+import operator
 import pickle
+import pydoc
+import re
 
 import numpy as np
 import pytest
@@ -17,6 +21,7 @@ from oneflow import nn
 from oneflow.nn.utils.fusion import fuse_conv_bn_eval
 from oneflow.utils import _pytree
 from op_table.compare import assert_same_distribution
+from scenarios import as_in_pytorch, leaf
 from twins import assert_same, to_flow
 
 Point = collections.namedtuple("Point", "x y")
@@ -168,3 +173,38 @@ def test_work_on_a_side_stream_is_ordered():
     main.wait_event(side.record_event())
     x.record_stream(main)
     assert x.sum().item() == 1 << 21
+
+
+def test_a_matrix_of_low_rank_is_recovered(device):
+    matrix = flow.randn(2, 9, 3, device=device) @ flow.randn(2, 3, 7, device=device)
+    U, S, V = flow.svd_lowrank(matrix, 3)
+    assert flow.allclose(U * S[:, None] @ V.mT, matrix, atol=1e-4)
+    centred = flow.linalg.svdvals(matrix - matrix.mean(1, True))
+    assert flow.allclose(flow.pca_lowrank(matrix, 3)[1], centred[:, :3], atol=1e-4)
+
+
+@as_in_pytorch
+def test_small_questions_and_writes(lib):
+    x, other = lib.arange(6.0), lib.empty(0)
+    answers = [lib.can_cast(lib.int64, kind) for kind in (lib.bool, lib.uint8, lib.half)]
+    answers += [x.is_signed(), x.is_same_size(other), x[1].is_nonzero(), lib.typename(3)]
+    answers += [other.set_(x).is_set_to(x), other.set_(x.untyped_storage(), 1, (2, 2)).clone()]
+    answers += [lib.clamp_(other, 2, 3).clone(), x.apply_(lambda value: value + 1), lib.fill(x, 2)]
+    return answers, other.set_().shape, other.resize_as_(x).shape == x.shape
+
+
+def test_a_singular_determinant_has_its_cofactors_as_gradient():
+    matrix = leaf(flow, [1.0, 2.0], [3.0, 6.0])
+    matrix.det().backward()
+    assert flow.allclose(matrix.grad, matrix.new_tensor([[6, -3], [-2, 1]]))
+
+
+@pytest.mark.parametrize("path", ["", "Tensor", "nn.functional", "linalg", "special", "nn.init"])
+def test_help_describes_every_op(path):
+    space = operator.attrgetter(path)(flow) if path else flow
+    members = {name: getattr(space, name) for name in dir(space) if not name.startswith("_")}
+    ops = {name: op for name, op in members.items() if inspect.isroutine(op)}
+    # A native op's docstring starts with its forms.
+    prose = {name: re.sub(r".*\) -> .*", "", op.__doc__ or "").strip() for name, op in ops.items()}
+    assert [name for name in ops if not prose[name]] == []
+    assert all(prose[name].splitlines()[0] in pydoc.render_doc(op) for name, op in ops.items())

@@ -66,10 +66,12 @@ from oneflow._ops.matrices import (
     logdet,
     matrix_exp,
     matrix_power,
+    pca_lowrank,
     pinverse,
     qr,
     slogdet,
     svd,
+    svd_lowrank,
 )
 from oneflow._ops.ordering import (
     aminmax,
@@ -252,6 +254,7 @@ __all__ = [
     "nansum",
     "narrow_copy",
     "nextafter",
+    "pca_lowrank",
     "pinverse",
     "pixel_shuffle",
     "pixel_unshuffle",
@@ -279,6 +282,7 @@ __all__ = [
     "slogdet",
     "split_with_sizes",
     "svd",
+    "svd_lowrank",
     "take_along_dim",
     "tensor_split",
     "tensordot",

@@ -111,6 +111,7 @@ def without_autocast(input: Tensor) -> AbstractContextManager[object]:
 
 
 def as_floating(input: Tensor) -> Tensor:
+    """Integers in the default floating-point dtype. Floats stay as they are."""
     return input if input.is_floating_point() else input.to(_C.get_default_dtype())
 
 

@@ -92,3 +92,26 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tens
     if not compute_uv:
         U, Vh = U.new_zeros(U.shape), Vh.new_zeros(Vh.shape)
     return SingularTriple(U, S, Vh.mT)
+
+
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """About the `q` leading singular triples of A - M, from random directions, refined in turns."""
+    A = A if M is None else A - M
+    image = A @ A.new_empty(A.shape[-1], 6 if q is None else q).normal_()
+    basis = decompositions.qr(image).Q
+    for _ in range(2 if niter is None else niter):
+        basis = decompositions.qr(A @ decompositions.qr(A.mT @ basis).Q).Q
+    U, S, V = svd(basis.mT @ A)
+    return basis @ U, S, V
+
+
+def pca_lowrank(
+    A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of the rows less their mean. The columns of V are the principal directions."""
+    most = min(A.shape[-2:])
+    if not 0 <= (q := min(6, most) if q is None else q) <= most or niter < 0:
+        raise ValueError(f"pca_lowrank: {q=} must lie from 0 to {most}, and {niter=} not below 0")
+    return svd_lowrank(A, q, niter, A.mean(-2, True) if center else None)

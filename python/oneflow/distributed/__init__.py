@@ -5,10 +5,12 @@ docs/distributed.md is the guide.
 
 from oneflow.distributed._backends import (
     Backend,
+    get_default_backend_for_device,
     is_available,
     is_gloo_available,
     is_mpi_available,
     is_nccl_available,
+    is_torchelastic_launched,
 )
 from oneflow.distributed._collectives import (
     ReduceOp,
@@ -72,6 +74,7 @@ __all__ = [
     "gather",
     "gather_object",
     "get_backend",
+    "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",
     "get_process_group_ranks",
@@ -85,6 +88,7 @@ __all__ = [
     "is_initialized",
     "is_mpi_available",
     "is_nccl_available",
+    "is_torchelastic_launched",
     "isend",
     "new_group",
     "recv",

@@ -1,5 +1,7 @@
 """The names of back ends. Whatever a group's is, CPU tensors use Gloo and CUDA tensors NCCL."""
 
+import os
+
 from oneflow import _C
 
 BOTH = "cpu:gloo,cuda:nccl"
@@ -36,3 +38,15 @@ def is_nccl_available() -> bool:
 def is_mpi_available() -> bool:
     """False: mpirun can start a job, but MPI carries none of its data."""
     return False
+
+
+def is_torchelastic_launched() -> bool:
+    """Whether PyTorch's own launcher started this process."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def get_default_backend_for_device(device: _C.device | str) -> str:
+    """The back end whose collectives take the device's tensors."""
+    if (kind := _C.device(device).type) not in ("cpu", "cuda"):
+        raise ValueError(f"there is no back end for the device {device}")
+    return "nccl" if kind == "cuda" else "gloo"

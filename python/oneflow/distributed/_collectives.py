@@ -24,6 +24,10 @@ class ReduceOp(enum.Enum):
     PRODUCT = "product"
 
 
+# In PyTorch the members have a class of their own.
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
+
+
 def check_tensor(call: str, argument: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{call}: {argument} must be a Tensor, but is {type(value).__name__}")

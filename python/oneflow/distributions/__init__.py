@@ -25,6 +25,7 @@ from oneflow.distributions._discrete import (
 )
 from oneflow.distributions._gamma import Beta, Chi2, Dirichlet, Gamma, StudentT
 from oneflow.distributions._multivariate import MultivariateNormal
+from oneflow.distributions._relaxed import RelaxedBernoulli, RelaxedOneHotCategorical
 from oneflow.distributions.distribution import Distribution
 from oneflow.distributions.kl import kl_divergence, register_kl
 from oneflow.distributions.transforms import (
@@ -64,6 +65,8 @@ __all__ = [
     "OneHotCategorical",
     "OneHotCategoricalStraightThrough",
     "Poisson",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
     "SigmoidTransform",
     "SoftplusTransform",
     "StudentT",
@@ -79,10 +82,13 @@ __all__ = [
     "utils",
 ]
 
+_IRREGULAR = {"student_t": "studentT", "relaxed_one_hot_categorical": "relaxed_categorical"}
+
 
 def _add_module(name: str) -> None:
     """PyTorch keeps each distribution in a module of its name, from which programs import it."""
-    short = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().replace("student_t", "studentT")
+    short = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    short = _IRREGULAR.get(short, short)
     module = ModuleType(f"{__name__}.{short}")
     setattr(module, name, globals()[name])
     globals()[short] = sys.modules.setdefault(module.__name__, module)

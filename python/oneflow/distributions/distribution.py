@@ -82,7 +82,7 @@ class Distribution:
         twin._batch_shape = Size(batch_shape)
         rank = len(self.batch_shape)
         for name, value in vars(self).items():
-            if isinstance(value, Tensor):
+            if isinstance(value, Tensor) and value.ndim >= rank:
                 setattr(twin, name, value.expand((*batch_shape, *value.shape[rank:])))
             elif isinstance(value, Distribution):
                 own = value.batch_shape[rank:]

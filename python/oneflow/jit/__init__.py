@@ -7,6 +7,8 @@ from oneflow.jit import annotations
 
 __all__ = [
     "Final",
+    "ScriptFunction",
+    "ScriptModule",
     "annotate",
     "annotations",
     "export",
@@ -23,6 +25,17 @@ __all__ = [
 ]
 
 _Target = TypeVar("_Target")
+
+
+class ScriptModule:
+    """No object is one. Libraries ask with `isinstance`."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "ScriptModule":
+        raise NotImplementedError(f"jit.{cls.__name__} needs TorchScript, which oneflow lacks")
+
+
+class ScriptFunction(ScriptModule):
+    """No object is one."""
 
 
 def export(fn: _Target) -> _Target:

@@ -71,6 +71,10 @@ class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
         # The import system returns whatever it finds under the name afterwards.
         sys.modules[module.__name__] = importlib.import_module(self._target)
+        # PyTorch's packages import these themselves, so programs reach them as attributes.
+        for name in _stand_ins.MODULES:
+            if name.rpartition(".")[0] == module.__name__:
+                importlib.import_module(name)
 
     def get_code(self, name: str) -> Any:
         """For `python -m`."""

@@ -1,20 +1,24 @@
 """What `torch` has and `oneflow` has not: names that libraries need just to be imported.
 
-They belong to tracing, export, quantization, sharding and C++ extensions. Marking code for those
-tools succeeds, since eager PyTorch ignores the marks too. Using them raises NotImplementedError.
+They belong to tracing, export, quantization, sharding, complex numbers and C++ extensions. Marking
+code for those tools succeeds, since eager PyTorch ignores the marks too. Using them raises
+NotImplementedError.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import make_dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
 import oneflow
-from oneflow import compiler, overrides
+from oneflow import compiler, jit, overrides
 from oneflow.mock_torch import _dtypes, _library
 from oneflow.mock_torch._version import VERSION, TorchVersion
+from oneflow.nn import functional
+from oneflow.nn.modules.module import parse_to
 from oneflow.serialization import _tensors
 
 # Stands for a class, made by `_absent_class`, whose instances cannot be made.
@@ -49,6 +53,25 @@ def _false(*args: Any, **kwargs: Any) -> bool:
     return False
 
 
+class _FlopCounter:
+    """Libraries make one unasked. It has counted nothing, and cannot be entered."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def get_total_flops(self) -> int:
+        return 0
+
+    def get_flop_counts(self) -> dict[str, Any]:
+        return {}
+
+    def __enter__(self) -> NoReturn:
+        raise NotImplementedError("torch.utils.flop_counter is not supported by oneflow")
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+
 def _cuda_version() -> str | None:
     """The major version that the newest back end in the package was built for."""
     back_ends = Path(oneflow.__file__).parent.glob("lib/liboneflow_cuda*.so")
@@ -64,22 +87,34 @@ _PLACEMENTS = {
     "Shard": make_dataclass("Shard", [("dim", int)], frozen=True),
 }
 
+_TRANSFORMS = """fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 irfftn rfft
+    rfft2 rfftfreq rfftn"""
+
 MODULES: dict[str, dict[str, Any]] = {
     "torch": {
         "__version__": VERSION,
         "__all__": [name for name in vars(oneflow) if not name.startswith("_")],
         "finfo": _dtypes.finfo,
+        "ScriptModule": jit.ScriptModule,
+        **_absent("PyTorchFileReader", "SymBool", "SymFloat", "SymInt"),
         **_dtypes.ABSENT,
     },
     "torch._C": {
+        "_TensorMeta": type,
         "_get_tracing_state": _no_effect,
         "_log_api_usage_once": _no_effect,
         "DisableTorchFunctionSubclass": overrides.DisableTorchFunctionSubclass,
         "DisableTorchFunction": overrides.DisableTorchFunctionSubclass,
         "_disabled_torch_function_impl": overrides._disabled_torch_function_impl,
     },
+    "torch._C._nn": {
+        **{name: getattr(functional, name) for name in functional.__all__},
+        "log_sigmoid": functional.logsigmoid,
+        "_parse_to": parse_to,
+    },
     "torch._custom_ops": {},
     "torch._dynamo": {
+        "OptimizedModule": _ABSENT,
         "allow_in_graph": compiler.allow_in_graph,
         "assume_constant_result": compiler.assume_constant_result,
         "disable": compiler.disable,
@@ -91,6 +126,9 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "torch._dynamo._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": _ABSENT},
     "torch._dynamo.config": {},
+    "torch._dynamo.eval_frame": {"OptimizedModule": _ABSENT},
+    "torch._higher_order_ops": {},
+    "torch._higher_order_ops.associative_scan": {"associative_scan": _ABSENT},
     "torch._dynamo.utils": {"is_compile_supported": _false},
     "torch._tensor": {"Tensor": oneflow.Tensor, "_rebuild_from_type_v2": _tensors._from_type},
     "torch._utils": {
@@ -105,15 +143,20 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.cuda": {"CUDAGraph": _ABSENT},
     "torch.distributed._composable": {},
     "torch.distributed._composable.fsdp": {"fully_shard": _ABSENT},
+    "torch.distributed._functional_collectives": _absent("all_gather_tensor", "all_to_all_single"),
     "torch.distributed.algorithms": {},
     "torch.distributed.algorithms.join": {"Join": _ABSENT},
+    "torch.distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "torch.distributed.device_mesh": {"DeviceMesh": _ABSENT},
     "torch.distributed.fsdp": _absent(
         "CPUOffloadPolicy", "FullyShardedDataParallel", "MixedPrecisionPolicy"
     ),
+    "torch.distributed.fsdp.fully_sharded_data_parallel": _absent("FullyShardedDataParallel"),
     "torch.distributed.tensor": _absent("DTensor", "distribute_tensor") | _PLACEMENTS,
     "torch.distributed.tensor._utils": {"compute_local_shape_and_global_offset": _ABSENT},
     "torch.distributed.tensor.placement_types": _absent("_StridedShard") | _PLACEMENTS,
+    "torch.distributions.wishart": {"Wishart": _ABSENT},
+    "torch.fft": _absent(*_TRANSFORMS.split()),
     "torch.fx": {
         "wrap": _unchanged,
         **_absent("Graph", "GraphModule", "Node", "Proxy", "Tracer", "symbolic_trace"),
@@ -143,6 +186,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.onnx.symbolic_opset11": {},
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils.flop_counter": {"FlopCounterMode": _FlopCounter},
     "torch.version": {"__version__": VERSION, "hip": None, "cuda": _cuda_version()},
     "torch.xpu": {"is_available": _false, "device_count": lambda: 0},
 }

@@ -55,15 +55,18 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fills it with `val`."""
     tensor.detach().fill_(val)
     return tensor
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fills it with zeros."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Fills it with ones."""
     return constant_(tensor, 1)
 
 
@@ -78,6 +81,7 @@ def uniform_(
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
+    """Draws from a normal distribution."""
     tensor.detach().normal_(mean, std, generator=generator)
     return tensor
 

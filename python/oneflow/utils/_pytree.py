@@ -53,6 +53,9 @@ class MappingKey(NamedTuple):
     key: Any
 
 
+_dict_flatten, _dict_unflatten = SUPPORTED_NODES[dict]
+
+
 def _dict_flatten_with_keys(d: dict[Any, Any]) -> tuple[list[tuple[MappingKey, Any]], Context]:
     return [(MappingKey(key), value) for key, value in d.items()], list(d)
 
@@ -96,11 +99,20 @@ class TreeSpec:
         return rule.unflatten_fn(children, self.context)
 
 
+def LeafSpec() -> TreeSpec:
+    """The structure of a tree that is one leaf."""
+    return TreeSpec(None, None, [])
+
+
+def _get_node_type(tree: PyTree) -> type:
+    return type(tree)
+
+
 def _collect(tree: PyTree, is_leaf: _IsLeaf, leaves: list[Any]) -> TreeSpec:
     rule = _rule_for(type(tree))
     if rule is None or (is_leaf is not None and is_leaf(tree)):
         leaves.append(tree)
-        return TreeSpec(None, None, [])
+        return LeafSpec()
     children, context = rule.flatten_fn(tree)
     return TreeSpec(type(tree), context, [_collect(child, is_leaf, leaves) for child in children])
 

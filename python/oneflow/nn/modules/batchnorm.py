@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import importlib
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oneflow import _C
 from oneflow._C import Tensor, batch_norm
@@ -132,3 +133,12 @@ class BatchNorm3d(_BatchNorm):
     """Batch normalization of (N, C, D, H, W)."""
 
     _input_ranks = (5,)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # PyTorch defines it here. Ours derives from this module's classes, in a module of its own.
+        if name == "SyncBatchNorm":
+            return importlib.import_module("oneflow.nn.modules.sync_batchnorm").SyncBatchNorm
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from oneflow.nn.graph import GraphModule
 
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
-# The name by which libraries that load state dicts themselves know it.
+# The names by which libraries that load state dicts themselves know these.
 _EXTRA_STATE_KEY_SUFFIX = EXTRA_STATE_KEY
+_IncompatibleKeys = IncompatibleKeys
 
 
 def _join(prefix: str, name: str) -> str:
@@ -583,13 +584,8 @@ class Module:
                 return self
             if hasattr(args[0], "_of_module"):
                 return args[0]._of_module(self)
-        if args and isinstance(args[0], Tensor):
-            args = (args[0].device, args[0].dtype, *args[1:])
-        elif args and isinstance(args[0], _C.dtype):
-            args = (None, *args)
-        elif isinstance(other := kwargs.pop("tensor", None), Tensor):
-            args = (other.device, other.dtype)
-        return self._apply(_converter(*args, **kwargs))
+        device, dtype, non_blocking, memory_format = parse_to(*args, **kwargs)
+        return self._apply(_converter(device, dtype, non_blocking, memory_format=memory_format))
 
     def to_global(
         self, placement: _C.placement | None = None, sbp: _C.sbp | Sequence[_C.sbp] | None = None
@@ -630,6 +626,27 @@ class Module:
     def type(self, dst_type: _C.dtype) -> Self:
         """Casts every parameter and buffer, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
+
+
+def parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
+    """The device, dtype, `non_blocking` and memory format that any form of `to` asks for."""
+
+    def to(
+        device: Any = None,
+        dtype: Any = None,
+        non_blocking: bool = False,
+        *,
+        memory_format: Any = None,
+    ) -> tuple[Any, Any, bool, Any]:
+        return None if device is None else _C.device(device), dtype, non_blocking, memory_format
+
+    if args and isinstance(args[0], Tensor):
+        args = (args[0].device, args[0].dtype, *args[1:])
+    elif args and isinstance(args[0], _C.dtype):
+        args = (None, *args)
+    elif isinstance(other := kwargs.pop("tensor", None), Tensor):
+        args = (other.device, other.dtype)
+    return to(*args, **kwargs)
 
 
 def _converter(

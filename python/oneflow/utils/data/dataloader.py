@@ -161,3 +161,9 @@ class DataLoader(Generic[_Sample]):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.dataset, self.collate_fn, self.batch_sampler is not None, self.drop_last)
+
+
+# PyTorch's names, which libraries test for with `isinstance`.
+_SingleProcessDataLoaderIter = LocalIterator
+_MultiProcessingDataLoaderIter = WorkerIterator
+_BaseDataLoaderIter = LocalIterator | WorkerIterator
