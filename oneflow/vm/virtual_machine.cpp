@@ -358,10 +358,8 @@ void VirtualMachine::abandon() {
 
 void VirtualMachine::before_fork() {
   if (forked_child_) return;
-  // The streams that touch host memory, except those that could wait for a peer.
   for (const auto& worker : workers()) {
-    if (worker->communicates()) continue;
-    if (worker->stream().is_async() && worker->stream().role() == StreamRole::kCompute) continue;
+    if (!is_finished_by_fork(*worker)) continue;
     try {
       finish(*worker);
     } catch (const Error& error) {

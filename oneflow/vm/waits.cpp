@@ -75,4 +75,9 @@ void finish(Worker& worker) {
   worker.timeline().wait_complete(worker.submitted());
 }
 
+bool is_finished_by_fork(Worker& worker) {
+  return !worker.communicates() &&
+         !(worker.stream().is_async() && worker.stream().role() == StreamRole::kCompute);
+}
+
 }  // namespace oneflow::vm

@@ -25,5 +25,7 @@ void wait_complete(Position position, bool interruptible = true);
 bool try_complete_alone(Position position);
 // Until all that the stream has been given is complete.
 void finish(Worker& worker);
+// Whether fork() finishes the stream: it touches host memory, and cannot be waiting for a peer.
+bool is_finished_by_fork(Worker& worker);
 
 }  // namespace oneflow::vm

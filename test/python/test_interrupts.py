@@ -71,6 +71,7 @@ def test_waits_for_a_device(tmp_path, device):
         "a copy into an array": lambda: flow.from_numpy(array).copy_(slow),
         "the memory figures": lambda: flow._C._memory_stats(device),
         "empty_cache": flow.cuda.empty_cache,
+        "starting a loader": lambda: iter(flow.utils.data.DataLoader(range(2), num_workers=1)),
         "raising a late error": failed.tolist,
     }
     if on_gpu:

@@ -17,6 +17,7 @@
 #include "oneflow/tensor/timing_event.h"
 #include "oneflow/tensor/undo.h"
 #include "oneflow/vm/counters.h"
+#include "oneflow/vm/waits.h"
 #include "oneflow/vm/window_pass.h"
 
 namespace oneflow::python {
@@ -107,6 +108,12 @@ void bind_devices(py::module_& module) {
   module.def("_cuda_properties", [](Device device) { return runtime().cuda_properties(device); });
   module.def("_synchronize",
              [](Device device) { runtime().machine().synchronize(runtime().resolve(device)); });
+  module.def("_wait_as_fork_would", [] {
+    if (runtime().machine().is_forked_child()) return;
+    for (const auto& worker : runtime().machine().workers()) {
+      if (vm::is_finished_by_fork(*worker)) vm::wait_complete({worker.get(), worker->submitted()});
+    }
+  });
   module.def("_late_error_epoch", [] { return runtime().machine().errors_raised_before(); });
   module.def("_undo_if_skipped", [](const Tensor& written, const py::function& undo) {
     op_body("step",

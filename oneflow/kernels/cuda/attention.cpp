@@ -20,6 +20,8 @@ namespace {
 using O = kernels::AttentionOperand;
 
 void check(cudnnStatus_t status) {
+  OF_CHECK_AS(kOutOfMemory, status != CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED,
+              "cuDNN is out of memory");
   OF_CHECK(status == CUDNN_STATUS_SUCCESS, "cuDNN failed: ", cudnnGetErrorString(status));
 }
 

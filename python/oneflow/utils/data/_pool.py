@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from oneflow import _C
 from oneflow.utils.data._channel import Channel, Task
 from oneflow.utils.data._fetch import Recipe
 from oneflow.utils.data._packing import Packed
@@ -72,6 +73,9 @@ class Pool:
         seed: int,
         init: Callable[[int], None] | None,
     ) -> None:
+        if context.get_start_method() == "fork":
+            # The wait inside fork() cannot be interrupted.
+            _C._wait_as_fork_would()
         for number in range(count):
             ours, theirs = socket.socketpair()
             info = WorkerInfo(number, count, seed + number, recipe.dataset)
