@@ -73,8 +73,9 @@ Tensor arange(Scalar start, Scalar end, Scalar step, MaybeDType dtype, MaybeDevi
   const bool whole = !start.is_floating() && !end.is_floating() && !step.is_floating();
   const double span = end.to_double() - start.to_double();
   OF_CHECK(step.to_bool(), "the step must not be 0");
-  OF_CHECK(std::isfinite(span) && span / step.to_double() >= 0, "cannot count from ", start, " to ",
-           end, " in steps of ", step);
+  OF_CHECK(
+      std::isfinite(span) && (step.to_double() > 0 ? span >= 0 : step.to_double() < 0 && span <= 0),
+      "cannot count from ", start, " to ", end, " in steps of ", step);
   const double steps = std::ceil(span / step.to_double());
   OF_CHECK(steps < 0x1p62, "there are too many elements from ", start, " to ", end, " in steps of ",
            step);

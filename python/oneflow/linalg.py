@@ -139,6 +139,8 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """The `p`-norm of each matrix times that of its inverse. The default is the 2-norm."""
     if p in (None, 2, -2):
         values = svdvals(A)
+        if values.shape[-1] == 0:
+            return values.sum(-1)
         ratio = values[..., 0] / values[..., -1]
         return 1 / ratio if p == -2 else ratio
     assert p is not None

@@ -7,7 +7,7 @@ import pytest
 
 import oneflow as flow
 from fuzzing import calls, oracle
-from op_table.inputs import call, index, literal, mask, tensor
+from op_table.inputs import between, call, index, literal, mask, tensor
 from op_table.row import Match, function_form
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -55,6 +55,17 @@ ODD_CALLS = [
     ("tensor_split", call(BOX, [1, 2**64])),
     ("tril_indices", call(3, 2**40, 1)),
     ("triu_indices", call(2**40, 3)),
+    ("arange", call(0, 1, -math.inf)),
+    ("linalg.cholesky", call(literal([[1, 0], [math.nan, 1]]))),
+    ("linalg.cond", call(tensor(2, 0, 0))),
+    ("matrix_exp", call(tensor(2, 2, values=between(0, 0.25), dtype="float16"))),
+    ("matrix_power", call(tensor(2, 2), 2**64)),
+    ("cov", call(VECTOR, correction=math.nan)),
+    ("renorm", call(BOX, 2, 1, math.nan)),
+    ("index_reduce", call(tensor(3, 5), 0, index(3, below=3), MATRIX, "mean")),
+    ("unravel_index", call(index(3, below=3), (-2, 3))),
+    ("addr", call(mask(3, 4), mask(3), mask(4), beta=2, alpha=3)),
+    ("Tensor.log_normal_", call(VECTOR, 1.0, 0.0)),
     (F + "hardtanh", call(BYTES, -2.0, 2.5)),
     (F + "hardtanh", call(MATRIX, 1.0, 0.5)),
     (F + "threshold_", call(BYTES, 1.0, -2.0)),
@@ -99,6 +110,7 @@ def test_the_answer_is_pytorchs(path, described, device, monkeypatch):
         (lambda x: x.new_empty(0).chunk(2**40), "limit"),
         (lambda x: x.expand(2**40, 2**40, 1), "too many elements"),
         (lambda x: x.repeat(2**40, 2**40), "too many elements|out of memory"),
+        (lambda x: flow.polygamma(2**62, x), "limit"),
         (lambda x: x.view([1] * 13), "at most 12"),
         (lambda x: x.view([1] * 12)[None], "at most 12"),
         (lambda x: flow.stack([x.view([1] * 12)]), "at most 12"),

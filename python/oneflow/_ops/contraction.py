@@ -250,6 +250,8 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
         input, vec1, vec2 = map(_C._autocast_lower, (input, vec1, vec2))
     product = vec1.outer(vec2)
     start = input.expand(product.shape)
+    if _C.result_type(start, product) is _C.bool:
+        beta, alpha = bool(beta), bool(alpha)
     return (start * beta if beta else _C.zeros_like(start)).add(product, alpha=alpha)
 
 

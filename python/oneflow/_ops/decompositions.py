@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import with_out, without_autocast
+from oneflow._ops._forms import whole, widened, with_out, without_autocast
 from oneflow._ops.shapes import diag_embed
 from oneflow._ops.solvers import LinAlgError, _check, _cutoff, _on_host, inv, solve
 from oneflow.autograd import Function
@@ -25,10 +25,18 @@ def _symmetric(A: Tensor) -> Tensor:
     return (A + A.mT) / 2
 
 
+def _factor(A: Tensor) -> Tensor:
+    L: Tensor = _on_host("cholesky", A)
+    # NumPy lets NaN pass.
+    if L.isnan().any():
+        raise LinAlgError("linalg.cholesky: matrix is not positive definite")
+    return L
+
+
 class _Cholesky(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor) -> Tensor:
-        L: Tensor = _on_host("cholesky", A)
+        L = _factor(A)
         ctx.save_for_backward(L)
         return L
 
@@ -59,7 +67,7 @@ def _first_bad_minor(matrix: Tensor) -> int:
     while bad - good > 1:
         order = len(matrix) if bad > len(matrix) else (good + bad) // 2
         try:
-            _on_host("cholesky", matrix[:order, :order])
+            _factor(matrix[:order, :order])
             good = order
         except LinAlgError:
             bad = order
@@ -247,8 +255,8 @@ def matrix_rank(
 ) -> Tensor:
     """How many singular values are above `atol` (or `tol`), and `rtol` of the largest."""
     _check("matrix_rank", A, square=hermitian)
-    whole = A.tril() + A.tril(-1).mT if hermitian else A
-    values, cutoff = _cutoff(whole, atol if tol is None else tol, rtol)
+    full = A.tril() + A.tril(-1).mT if hermitian else A
+    values, cutoff = _cutoff(full, atol if tol is None else tol, rtol)
     return (values > values[..., :1] * cutoff.unsqueeze(-1)).sum(-1)
 
 
@@ -314,8 +322,9 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
     """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
         raise RuntimeError(f"matrix_power: expected square matrices, but got {list(A.shape)}")
-    if n < 0:
-        return matrix_power(inv(A), -n)
+    if (n := whole("matrix_power", "n", n)) < 0:
+        inverse = inv(A)
+        return matrix_power(inverse, -n - 1) @ inverse if n < -1 else inverse
     if n < 2:
         return (A if n else _identity(A)).clone()
     even = matrix_power(A @ A, n // 2)
@@ -324,7 +333,7 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
 
 def matrix_exp(A: Tensor) -> Tensor:
     """The exponential of each matrix: Taylor's series of a fraction of it, squared repeatedly."""
-    _check("matrix_exp", A, square=True)
+    _check("matrix_exp", widened(A), square=True)
     if A.numel() == 0:
         return A.clone()
     norms = A.detach().double().abs().sum(-1).amax(-1).nan_to_num(0, 0)

@@ -286,7 +286,7 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     a, b = _C.broadcast_tensors(input.to(dtype).abs(), other.to(dtype).abs())
     while not (done := b == 0).all():
         a, b = _C.where(done, a, b), a % b.masked_fill(done, 1)
-    return a.clone()
+    return a.abs()
 
 
 @method_and_in_place

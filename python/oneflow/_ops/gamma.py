@@ -11,6 +11,7 @@ from oneflow._C import Tensor
 from oneflow._ops._forms import (
     as_floating,
     method_and_in_place,
+    whole,
     widened,
     with_out,
 )
@@ -89,8 +90,9 @@ def lgamma(input: Tensor) -> Tensor:
 @with_out
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`-th derivative of `digamma`."""
-    if n < 0:
-        raise RuntimeError(f"polygamma: n must not be negative, but is {n}")
+    # Beyond it, the series' factorials overflow.
+    if not 0 <= whole("polygamma", "n", n) <= 150:
+        raise RuntimeError(f"polygamma: n is {n}, but must not be negative, and the limit is 150")
     result: Tensor = _LogGammaDerivative.apply(as_floating(input), n + 1)
     return result
 
@@ -104,7 +106,7 @@ def digamma(input: Tensor) -> Tensor:
 @method_and_in_place
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-    if p < 1:
+    if whole("mvlgamma", "p", p) < 1:
         raise RuntimeError(f"mvlgamma: p must be at least 1, but is {p}")
     input = as_floating(input)
     x = widened(input).unsqueeze(-1)

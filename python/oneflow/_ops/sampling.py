@@ -88,6 +88,8 @@ def log_normal_(
     input: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
 ) -> Tensor:
     """Fills it with the exponentials of normal draws."""
+    if not std > 0:
+        raise RuntimeError(f"log_normal_: std must be positive, but is {std}")
     return input.copy_(_wide_like(input).normal_(mean, std, generator=generator).exp())
 
 

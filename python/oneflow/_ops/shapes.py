@@ -312,7 +312,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
 
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """Every choice of `r` elements of a vector, one in a row."""
-    if input.ndim != 1 or r < 0:
+    if input.ndim != 1 or not 0 <= whole("combinations", "r", r) < 2**31:
         raise RuntimeError(f"combinations: cannot choose {r} elements of {list(input.shape)}")
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     choices = input.new_tensor(list(choose(range(len(input)), r)), dtype=_C.int64)
@@ -324,6 +324,8 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     if indices.is_floating_point() or indices.dtype is _C.bool:
         raise TypeError(f"unravel_index: expected integers, but got {indices.dtype}")
     sizes = [shape] if isinstance(shape, int) else list(shape)
+    if any(whole("unravel_index", "each size", size) < 0 for size in sizes):
+        raise ValueError(f"unravel_index: the shape {sizes} has a negative size")
     return tuple(indices.long() // math.prod(sizes[d + 1 :]) % size for d, size in enumerate(sizes))
 
 

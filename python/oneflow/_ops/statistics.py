@@ -11,6 +11,7 @@ from oneflow._ops._forms import (
     axis_of,
     method,
     method_and_in_place,
+    whole,
     widened,
 )
 from oneflow._ops.elementwise import logaddexp
@@ -70,14 +71,18 @@ def cov(
         raise RuntimeError(f"cov: {input.dtype} {list(input.shape)} is no matrix of numbers")
     rows = as_floating(input if input.ndim == 2 else input.reshape(1, -1))
     weights = rows.new_ones(rows.shape[1])
-    for given, whole in ((fweights, True), (aweights, False)):
+    for given, are_counts in ((fweights, True), (aweights, False)):
         if given is None:
             continue
-        if given.shape != weights.shape or given.is_floating_point() == whole or (given < 0).any():
-            kind = "integers" if whole else "floats"
+        if (
+            given.shape != weights.shape
+            or given.is_floating_point() == are_counts
+            or (given < 0).any()
+        ):
+            kind = "integers" if are_counts else "floats"
             raise RuntimeError(f"cov: the weights must be {len(weights)} {kind}, none negative")
         weights = weights * given
-    total = weights.sum()
+    total, correction = weights.sum(), whole("cov", "correction", correction)
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     centred = rows - (rows * weights).sum(1, True) / total
     return ((centred * weights) @ centred.t() / (total - lost).clamp(min=0)).squeeze()
@@ -127,7 +132,7 @@ def cumulative_trapezoid(
 @method_and_in_place
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scales down each slice along `dim` whose `p`-norm is above `maxnorm`."""
-    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+    if input.ndim < 2 or not (p > 0 and maxnorm >= 0):
         raise RuntimeError(
             f"renorm: cannot bound the {p}-norms of {list(input.shape)} by {maxnorm}"
         )

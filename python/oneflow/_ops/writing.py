@@ -145,7 +145,9 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     """As `index_add`, but slices that meet are reduced by prod, mean, amax or amin."""
-    if reduce == "sum" or index.numel() != source.size(dim):
+    fitting = list(input.shape)
+    fitting[axis_of("index_reduce", dim, input.ndim)] = index.numel()
+    if reduce == "sum" or index.ndim > 1 or list(source.shape) != fitting:
         raise RuntimeError(
             f"index_reduce: no {reduce} of {list(source.shape)} by {list(index.shape)}"
         )

@@ -70,7 +70,7 @@ def on_gpu(d: Disagreement) -> bool:
 ANY = ".*"
 ABOUT_DTYPES = (
     r"(?i)not implemented for '|dtype|(scalar|result|input) type|type promot|floating.point"
-    r"|\b(bool|integral) .*not supported|long tensor for|indices (must|should) be"
+    r"|\b(bool|integral) .*not supported|boolean tensor|long tensor for|indices (must|should) be"
 )
 
 KNOWN = {
@@ -83,7 +83,7 @@ KNOWN = {
     ],
     "Ops share kernels and promotion, so they take dtypes, and mixtures, that PyTorch's do not.": [
         Rule("accepted", detail=ABOUT_DTYPES),
-        Rule("metadata|values", ".*_loss|binary_cross.*|kl_div|einsum", when=odd_dtypes),
+        Rule("metadata|values", ".*_loss|binary_cross.*|kl_div|einsum|block_diag", when=odd_dtypes),
     ],
     "A huge number becomes infinite in a float op, and wraps in an integer sum. With one, or with "
     "NaN, the order of a formula decides what overflows.": [
@@ -95,12 +95,19 @@ KNOWN = {
     "An empty tensor is an ordinary operand, which some ops of PyTorch refuse or answer oddly.": [
         Rule("accepted", when=empty),
         Rule("values", "stride|is_contiguous|multi.*margin_loss", when=empty),
-        Rule(ANY, "conv.*|pixel_unshuffle|addmv|lstsq|.*median|adaptive_avg.*", when=empty),
+        Rule(
+            ANY,
+            "conv.*|pixel_unshuffle|addmv|lstsq|.*trapezoid|trapz|.*median|adaptive_avg.*",
+            when=empty,
+        ),
     ],
-    "Unspecified: ties, new memory, the sign of NaN, NaN times padding, which write wins, and "
-    "integer division by zero on a GPU.": [
+    "Unspecified: ties, new memory, the signs of NaN and of singular vectors, how far NaN spreads, "
+    "integer overflow, which write wins, and integer division by zero on a GPU.": [
         Rule("values", "sort|kthvalue|.*median", "^result 1"),
         Rule("values", "argsort|topk|resize|signbit"),
+        Rule("values", "svd|eigh|qr|cholesky_ex"),
+        Rule("values|refused", "solve_triangular|cholesky_.*|.*det", "nan|singular|0. 0", refilled),
+        Rule("values", "lcm|ldexp|gcd", when=lambda d: odd_dtypes(d) or refilled(d)),
         Rule("values", "searchsorted|bucketize", when=refilled),
         Rule("values", "conv.*|multilabel_margin_loss", "nan"),
         Rule("refused", detail="single memory location", when=overlapping),
@@ -116,11 +123,17 @@ KNOWN = {
         Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
         Rule("refused", "multi_head.*|scaled_dot.*|cross_entropy", "must be from 0 to 1"),
         Rule("refused", "affine_grid", r"size \[\d+, (-|0)"),
-        Rule("refused", "conv.*", "same dtype"),
+        Rule("refused", "conv.*|addmv", "same dtype"),
+        Rule("refused", "binomial|addbmm", "out of range|does not fit"),
         Rule("values", "arange"),
     ],
     "PyTorch's own arithmetic on sizes overflows, or its own composition fails.": [
-        Rule(ANY, "chunk|unfold|roll|tri[lu]_indices|.*pool.*", when=huge),
+        Rule(ANY, "chunk|unfold|roll|.split|slice_scatter|tri[lu]_indices|.*pool.*", when=huge),
+        Rule(
+            ANY,
+            ".*trapezoid|trapz",
+            when=lambda d: len(d.tensors[-1].shape) > len(d.tensors[0].shape),
+        ),
         Rule("accepted", "kron|take_along_dim", "view size is not compatible"),
         Rule("accepted", "logsumexp|isclose|allclose", "doesn't match the broadcast shape"),
         Rule("metadata|values", "unique_consecutive", r"int64\[0\]|^result 1"),
@@ -129,6 +142,7 @@ KNOWN = {
         Rule(
             "accepted", detail="unexpected keyword|invalid combination", when=lambda d: not huge(d)
         ),
+        Rule("accepted", detail="must be bool, not"),
         Rule("accepted", "adaptive_.*", "-1"),
         Rule(
             "accepted", "avg_pool3d|fractional.*", "kernel size|too large|single Int|3 dimensions"

@@ -75,5 +75,6 @@ def outcome_of(library, form: Form, described: Call, dtype, device="cpu", **opti
             forget_late_errors(device)
         # PyTorch's layers raise AssertionError with a message, so ours do.
         is_usual = isinstance(error, (*USER_ERRORS, AssertionError))
-        is_clear = is_usual and bool(str(error)) and "internal error" not in str(error)
+        says_why = bool(str(error)) or isinstance(error, MemoryError)
+        is_clear = is_usual and says_why and "internal error" not in str(error)
         return Outcome(error=type(error).__name__, message=str(error), is_clear=is_clear)

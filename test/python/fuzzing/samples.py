@@ -3,6 +3,7 @@
 from op_table.inputs import (
     FLOATS,
     POSITIVE,
+    WIDE_FLOATS,
     Layout,
     Named,
     Placeholder,
@@ -21,7 +22,7 @@ from op_table.row import Match, Op
 NOT_OPS = {
     *("cpu", "cuda", "get_device", "pin_memory", "is_pinned", "data_ptr"),
     *("requires_grad_", "retain_grad", "from_dlpack", "frombuffer", "from_numpy", "is_tensor"),
-    *("get_rng_state", "new"),
+    *("get_rng_state", "new", "set_", "apply_"),
 }
 
 MATRIX, VECTOR, BOX = tensor(3, 4), tensor(4), tensor(2, 3, 4)
@@ -74,6 +75,23 @@ MORE_ROWS = [
     ),
     Op("Tensor.new_tensor", [call(MATRIX, DATA), call(MATRIX, [1, 2], dtype=Named("int8"))]),
     Op(".scalar_tensor", [call(2.5, **HERE), call(3, dtype=Placeholder.DTYPE, **HERE)]),
+    Op("Tensor.resize_as_", [call(BOX, MATRIX)]),
+    Op("pinverse", [call(MATRIX), call(MATRIX, 0.25)], WIDE_FLOATS),
+    Op("norm_except_dim", [call(BOX, 2, 1), call(BOX, 1, -1)], FLOATS),
+    *(
+        Op(name, calls, FLOATS, match=Match.DISTRIBUTION)
+        for name, *calls in [
+            ("Tensor.cauchy_", call(BOX, 1.0, 2.0)),
+            ("Tensor.log_normal_", call(BOX, 1.0, 2.0)),
+            ("Tensor.geometric_", call(BOX, 0.25)),
+            ("poisson", call(WEIGHTS)),
+            ("binomial", call(tensor(4, values=one_of(1, 5)), chances(4))),
+        ]
+    ),
+    *(
+        layer(f"upsample{kind}", call(IMAGE, (3, 4)), call(IMAGE, scale_factor=2))
+        for kind in ("", "_nearest", "_bilinear")
+    ),
     layer("prelu", call(BOX, tensor(3)), call(tensor(3, 4, layout=Layout.SLICED), tensor(1))),
     layer("glu", call(BOX), call(BOX, 0)),
     *(layer(name, call(BOX)) for name in ("softsign", "tanhshrink")),

@@ -56,8 +56,7 @@ def public_ops() -> dict[str, object]:
 
 
 def _stem(path: str) -> str:
-    prefix, _, name = path.rpartition(".")
-    return f"{prefix if prefix in ('linalg', 'special', 'fft') else ''}.{name.removesuffix('_')}"
+    return path.rpartition(".")[2].removesuffix("_")
 
 
 def _small_calls(op: Op, form: Form) -> list[Sample]:
@@ -70,17 +69,18 @@ def _small_calls(op: Op, form: Form) -> list[Sample]:
 
 
 def _collect() -> dict[str, list[Sample]]:
-    subjects, rows_by_stem = defaultdict(list), defaultdict(dict)
+    subjects, rows = defaultdict(list), defaultdict(dict)
     for op in (*ROWS, *MORE_ROWS):
         for form in op.forms():
             subjects[form.name] += _small_calls(op, form)
-            rows_by_stem[_stem(form.name)][id(op)] = op
-    rows_by_stem["linalg.matmul"] = rows_by_stem[".matmul"]
-    # A form that has no row of its own, such as `relu_` for `relu`, borrows the other forms' calls.
-    for path in public_ops().keys() - subjects.keys():
+            rows[_stem(form.name)][id(op)] = op
+    # A form that has no row borrows the calls of another form or name of the op: `relu_` those of
+    # `relu`, and `special.expit` those of `sigmoid`.
+    for path in sorted(PUBLIC_OPS.keys() - subjects.keys()):
         is_method = path.startswith("Tensor.")
         form = method_form(path.removeprefix("Tensor.")) if is_method else function_form(path)
-        for op in rows_by_stem[_stem(path)].values():
+        aliases = [other for other, member in PUBLIC_OPS.items() if member is PUBLIC_OPS[path]]
+        for op in next(filter(None, (rows[_stem(name)] for name in (path, *aliases))), {}).values():
             subjects[path] += _small_calls(op, form)
     return {name: samples for name, samples in sorted(subjects.items()) if samples}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, TypeVar
 
 from oneflow._C import Tensor
+from oneflow._ops._forms import whole
 from oneflow.nn.parameter import Parameter
 from oneflow.nn.utils._derived import DerivedWeight
 
@@ -16,6 +17,7 @@ _M = TypeVar("_M", bound="Module")
 
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     """The norm of each slice along `dim`, shaped to broadcast. With -1, that of the whole."""
+    pow = whole("norm_except_dim", "pow", pow)
     if dim == -1:
         return v.norm(pow)
     shape = [1] * v.ndim
