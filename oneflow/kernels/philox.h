@@ -22,6 +22,18 @@ enum class Distribution : int {
   kInteger,    // whole numbers in [low, low + range), in any dtype; a range of 0 means 2^64
 };
 
+// Which logical positions an output has, if it is a part of a larger tensor: from `first` on, runs
+// of `run` positions that start `stride` apart. With a run of 0 it is the whole.
+struct Window {
+  long long first;
+  long long run;
+  long long stride;
+};
+
+OF_RANDOM long long position_of(const Window& window, long long element) {
+  return window.first + element / window.run * window.stride + element % window.run;
+}
+
 struct Draw {
   Wide seed;
   Wide offset;  // counts the generator's draws, and is the upper half of the counter
@@ -32,6 +44,7 @@ struct Draw {
   double b;
   long long low;
   Wide range;
+  Window window;
 };
 
 struct Block {

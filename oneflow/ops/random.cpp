@@ -33,12 +33,14 @@ int precision_of(DType dtype) {
   return kBits[static_cast<int>(dtype)];
 }
 
+thread_local random::Window window{};
+
 Draw real_draw(Distribution distribution, double a, double b) {
-  return {0, 0, distribution, 0, a, b, 0, 0};
+  return {0, 0, distribution, 0, a, b, 0, 0, {}};
 }
 
 Draw integer_draw(int64_t low, uint64_t range) {
-  return {0, 0, Distribution::kInteger, 0, 0, 0, low, range};
+  return {0, 0, Distribution::kInteger, 0, 0, 0, low, range, {}};
 }
 
 Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
@@ -54,6 +56,7 @@ Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
   if (Tracer* tracer = current_tracer()) tracer->on_generator(given);
   draw.seed = generator.seed;
   draw.offset = generator.offset++;
+  draw.window = window;
   draw.precision = precision_of(target.dtype());
   begin_in_place(target, false);
   dispatch(device, kernels::kRandom, draw, {writes(target)});
@@ -276,6 +279,12 @@ const OpTable table{
 };
 
 }  // namespace
+
+DrawWindow::DrawWindow(int64_t first, int64_t run, int64_t stride) {
+  window = {first, run, stride};
+}
+
+DrawWindow::~DrawWindow() { window = {}; }
 
 Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
   OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);

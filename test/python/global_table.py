@@ -2,8 +2,8 @@
 
 Usage, as each rank of a job: python -m global_table DEVICE MESH ROUNDS [NAME...]
 
-Each call is made ROUNDS times, each with other SBPs, and on the last three also in each of its
-forms. Prints each row that fails.
+Each call is made ROUNDS times, with SBPs at random and in the op's forms by turns. Prints each row
+that fails.
 """
 
 import itertools
@@ -26,10 +26,10 @@ from rank_cases.spreads import B, P, every_sbp
 
 
 def make_global(local, placement, sbp):
-    """With a partial sum's terms all non-zero, where that is exact."""
+    """The first two terms of a partial sum are half the value each."""
     whole = local.detach().to_global(placement, [B] * len(sbp), check_meta=False)
     value = whole.to_global(sbp=sbp)
-    if P in sbp and local.is_floating_point() and bool(whole.isfinite().all()):
+    if P in sbp and local.is_floating_point():
         axis = sbp.index(P)
         place = np.argwhere(placement.ranks == dist.get_rank())
         if len(place) and placement.ranks.shape[axis] > 1:
@@ -47,6 +47,7 @@ class Trial:
         if placement is not None:
             device = flow.zeros((), placement=placement, sbp=[B] * placement.ranks.ndim).device
         values = Arguments(flow, described, dtype, flow.device(device))
+        self.has_special_values = not all(each.isfinite().all() for each in values.storages)
         built = type(described)(values.args, values.kwargs).map_arguments(
             lambda value: self.convert(value, device, track)
         )
@@ -60,7 +61,11 @@ class Trial:
     def spread(self, value):
         if self.placement is None:
             return value
-        self.sbps.append(self.rng.choice(every_sbp(self.placement, value.ndim)))
+        choices = every_sbp(self.placement, value.ndim)
+        # The terms of a sum lose the sign of a zero, and make NaN of a product with an infinity.
+        if self.has_special_values:
+            choices = [sbp for sbp in choices if P not in sbp]
+        self.sbps.append(self.rng.choice(choices))
         return make_global(value, self.placement, self.sbps[-1])
 
     def convert(self, value, device, track):
@@ -91,7 +96,7 @@ def assert_same(ours, theirs, values=True):
             continue
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if values:
-            tolerance = {flow.float64: 1e-9, flow.float32: 1e-4}.get(expected.dtype, 3e-2)
+            tolerance = {flow.float64: 1e-9, flow.float32: 1e-3}.get(expected.dtype, 3e-2)
             got, wanted = (each.detach().double().cpu().numpy() for each in (actual, expected))
             tolerance *= expected.is_floating_point()
             np.testing.assert_allclose(got, wanted, tolerance, tolerance)

@@ -89,3 +89,13 @@ def test_saving_on_rank_0_alone_is_an_error_and_no_hang(the_others, tmp_path):
     assert not succeeded and time.monotonic() - start < 60
     assert "All ranks must call" in output
     assert not (tmp_path / "saved.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("device", "size", "mesh"),
+    [("cpu", 3, "[2, 0]"), pytest.param("cuda", 2, "[0, 1]", marks=pytest.mark.cuda)],
+)
+def test_every_op_of_the_table_works_on_global_tensors(device, size, mesh):
+    succeeded, output = run([*launcher(size, device), "-m", "global_table", device, mesh, "1"])
+
+    assert succeeded, output

@@ -204,6 +204,13 @@ void bind_placement(py::module_& module) {
   py::class_<GlobalDevice, Device> device(module, "GlobalDevice",
                                           "This rank's device within a placement.");
   device.def_readonly("placement", &GlobalDevice::placement);
+  // So a cache that is keyed by device keeps local and global tensors apart.
+  device.def("__eq__", [](const GlobalDevice& self, py::handle other) {
+    return py::isinstance<GlobalDevice>(other) &&
+           other.cast<GlobalDevice>().placement == self.placement;
+  });
+  device.def("__hash__",
+             [](const GlobalDevice& self) { return py::hash(py::cast(self.placement)); });
   device.attr("__reduce__") = py::type::of<Device>().attr("__reduce__");
   global_device_type = reinterpret_cast<PyTypeObject*>(device.ptr());
 }

@@ -84,12 +84,33 @@ void exclude_bound(T* values, int64_t count, const random::Draw& draw, DType dty
           static_cast<T>(draw.a));
 }
 
+// A run need not start where a Philox block does, so it is drawn aside.
+template <Distribution kDistribution, class T>
+void draw_runs(T* values, const random::Draw& draw, int64_t first, int64_t count) {
+  constexpr int64_t kLanes = random::kLanes<T>;
+  constexpr int64_t kGroup = kLanes * kBlocksPerGroup;
+  alignas(64) T aside[kBlockElements + kGroup];
+  for (int64_t done = 0; done < count;) {
+    const int64_t position = random::position_of(draw.window, first + done);
+    const int64_t length =
+        std::min<int64_t>(count - done, draw.window.run - (first + done) % draw.window.run);
+    const int64_t skipped = position % kLanes;
+    draw_groups<kDistribution>(aside, draw, position / kLanes, ceil_div(skipped + length, kGroup));
+    std::copy_n(aside + skipped, length, values + done);
+    done += length;
+  }
+}
+
 template <Distribution kDistribution, class T>
 void draw_all(const vm::Operand& output, const random::Draw& draw) {
   generate<T>(output, [&](T* values, int64_t first, int64_t count) {
     constexpr int64_t kLanes = random::kLanes<T>;
-    draw_groups<kDistribution>(values, draw, first / kLanes,
-                               ceil_div(count, kLanes * kBlocksPerGroup));
+    if (draw.window.run != 0) {
+      draw_runs<kDistribution>(values, draw, first, count);
+    } else {
+      draw_groups<kDistribution>(values, draw, first / kLanes,
+                                 ceil_div(count, kLanes * kBlocksPerGroup));
+    }
     if constexpr (kDistribution == Distribution::kUniform) {
       exclude_bound(values, count, draw, output.dtype);
     }

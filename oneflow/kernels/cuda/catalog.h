@@ -50,9 +50,9 @@ inline constexpr EmbeddingKernel kAddChunks{"embedding.cuh", "add_chunks"};
 inline constexpr EmbeddingKernel kEmbeddingGrad{"embedding.cuh", "embedding_grad"};
 
 inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "arange"};
-// Arguments: the output's dtype, the samples' dtype, random::Distribution.
-inline constexpr KernelTemplate<RandomParams, DType, DType, int> kRandom{"generate.cuh",
-                                                                         "fill_random"};
+// Arguments: the output's dtype, the samples' dtype, random::Distribution, whether it has a window.
+inline constexpr KernelTemplate<RandomParams, DType, DType, int, int> kRandom{"generate.cuh",
+                                                                              "fill_random"};
 
 inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};

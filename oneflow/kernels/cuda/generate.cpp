@@ -32,7 +32,8 @@ void fill_random(vm::KernelContext& context) {
   const DType sample = sample_dtype(params.draw.distribution, output.dtype);
   const int lanes = sample == DType::kFloat32 ? random::kLanes<float> : random::kLanes<double>;
   catalog::kRandom.launch(context, grid_for(ceil_div(params.count, lanes)), params, output.dtype,
-                          sample, static_cast<int>(params.draw.distribution));
+                          sample, static_cast<int>(params.draw.distribution),
+                          params.draw.window.run != 0 ? 1 : 0);
 }
 
 const vm::KernelRegistration arange_kernel(DeviceType::kCuda, kernels::kArange, arange);

@@ -32,6 +32,25 @@ Tensor make(const Call& call, const std::optional<Dims>& shape, Device device) {
   return std::get<Tensor>(local.op.def->call(local.values.data()));
 }
 
+// Draws `part` of a tensor of `shape`, and as little else as a DrawWindow allows. That has one gap,
+// so of the dimensions outside the innermost cut, only the outermost can be cut too.
+Tensor draw_part(const Call& call, const Dims& shape, Region& part, Device device) {
+  int cut = shape.size() - 1;
+  while (cut >= 0 && part.shape[cut] == shape[cut]) --cut;
+  if (cut < 0 || part.shape.product() == 0) return make(call, part.shape, device);
+  const Dims strides = contiguous_strides(shape);
+  int64_t first = 0;
+  for (int dim = 0; dim <= cut; ++dim) {
+    if (dim < cut && part.shape.slice(0, dim).product() > 1) {
+      part.start[dim] = 0;
+      part.shape[dim] = shape[dim];
+    }
+    first += part.start[dim] * strides[dim];
+  }
+  const ops::DrawWindow window(first, part.shape[cut] * strides[cut], shape[cut] * strides[cut]);
+  return make(call, part.shape, device);
+}
+
 Tensor create(const Call& call, const Spread& spread) {
   check_placement(spread.placement);
   const Tensor logical = make(call, std::nullopt, kMetaDevice);
@@ -47,12 +66,15 @@ Tensor create(const Call& call, const Spread& spread) {
   if (const int index = own_index(spread.placement); index >= 0) {
     const Region part = region_of(logical.shape(), spread, index);
     const Device device = own_device(spread.placement.type());
-    const bool is_uniform = !draw && (call.has("size") || call.has("input"));
-    shard = make(call, is_uniform ? std::optional(part.shape) : std::nullopt, device);
-    if (shard.shape() != part.shape) {
-      const Region whole{Dims::filled(logical.rank(), 0), logical.shape()};
-      shard = ops::clone(window(shard, whole, part));
+    Region made = part;
+    if (!call.has("size") && !call.has("input")) {
+      made = {Dims::filled(logical.rank(), 0), logical.shape()};
+      shard = make(call, std::nullopt, device);
+    } else {
+      shard =
+          draw ? draw_part(call, logical.shape(), made, device) : make(call, part.shape, device);
     }
+    if (made.shape != part.shape) shard = ops::clone(window(shard, made, part));
     if (!is_first_along(spread, kPartialSum, index)) ops::fill_(shard, 0);
   }
   if (is_observed()) report({false, call.op.name, {}, {&description, 1}});

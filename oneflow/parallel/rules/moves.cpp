@@ -69,7 +69,7 @@ const RuleTable table{
     {"detach", {.replace = detach_value}},
     {"item", {.replace = read_item}},
     {"get_device", {.replace = device_index}},
-    {"data_ptr storage_id storage_bytes pin_memory resize", {.replace = refuse}},
+    {"data_ptr storage_id storage_bytes pin_memory", {.replace = refuse}},
     {"size stride dim numel nelement storage_offset element_size is_floating_point is_complex "
      "is_contiguous is_pinned result_type requires_grad retain_grad",
      {.describes = true}},

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "oneflow/ops/copy.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/parallel/global_op.h"
@@ -135,6 +136,13 @@ void list_along_dim(Site& site) {
   follow_all_but(site, rank, site.dims(site.find("dims") >= 0 ? "dims" : "dim", rank));
 }
 
+void list_resampling(Site& site) {
+  for (int dim = 0; dim < site.first().rank(); ++dim) {
+    if (dim != site.number("dim").to_int())
+      site.offer(Sbp::split(dim), {{"input", Sbp::split(dim)}});
+  }
+}
+
 void list_removal(Site& site) {
   const int rank = site.first().rank();
   const int gone = wrap_dim(site.number("dim").to_int(), rank);
@@ -183,7 +191,25 @@ std::optional<Value> view_by_strides(const Call& call) {
       call.has("storage_offset") ? call.number("storage_offset").to_int() : input.data().offset);
 }
 
+// The elements keep their order in memory, which only the whole tensor has.
+std::optional<Value> resize(const Call& call) {
+  const Tensor& target = call.first();
+  const auto& shape = std::get<Dims>(call["size"]);
+  if (shape == target.shape()) return target;
+  OF_CHECK(!target.requires_grad(), "a tensor that requires grad cannot be resized");
+  check_shape(shape);
+  const Spread whole = Spread::broadcast(spread_of(target).placement);
+  rebind(target,
+         run_on_shards("resize_", {target}, {whole.sbp}, {shape, target.dtype(), whole},
+                       [&](TensorList& shards) {
+                         const Dims strides = dense_strides_like(target.shape(), target.strides());
+                         return ops::resize_(ops::clone_with_strides(shards[0], strides), shape);
+                       }));
+  return target;
+}
+
 const RuleTable table{
+    {"resize", {.replace = resize}},
     {"view reshape flatten unflatten ravel squeeze unsqueeze",
      {list_reshape, reshape_shard, shards_end_alike}},
     {"view_as reshape_as expand_as", {.replace = take_shape_of_other}},
@@ -192,6 +218,7 @@ const RuleTable table{
     {"expand broadcast_to", {list_growth, expand_shard}},
     {"repeat tile", {list_growth}},
     {"narrow split chunk flip roll", {list_along_dim}},
+    {"_resample", {list_resampling}},
     {"select unbind", {list_removal}},
     {"cat", {list_cat}},
     {"stack", {list_stack}},

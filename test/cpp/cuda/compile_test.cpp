@@ -264,12 +264,16 @@ TEST(CudaCompile, Generators) {
   Kernels kernels;
   for (const DType dtype : kAll) {
     kernels.push_back(catalog::kArange.code(dtype));
-    kernels.push_back(catalog::kRandom.code(dtype, kFloat32, static_cast<int>(kBernoulli)));
-    kernels.push_back(catalog::kRandom.code(dtype, kInt64, static_cast<int>(kInteger)));
+    kernels.push_back(catalog::kRandom.code(dtype, kFloat32, static_cast<int>(kBernoulli), 0));
+    kernels.push_back(catalog::kRandom.code(dtype, kInt64, static_cast<int>(kInteger), 0));
   }
   for (const DType dtype : kFloats) {
-    kernels.push_back(catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kUniform)));
-    kernels.push_back(catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kNormal)));
+    kernels.push_back(
+        catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kUniform), 0));
+    kernels.push_back(
+        catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kNormal), 0));
+    kernels.push_back(
+        catalog::kRandom.code(dtype, math_dtype(dtype), static_cast<int>(kNormal), 1));
   }
   expect_compiles(kernels);
 }

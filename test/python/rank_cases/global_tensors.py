@@ -84,6 +84,7 @@ FACTORIES = [
     lambda **where: flow.rand(1, 3, dtype=flow.float64, **where),
     lambda **where: flow.randint(3, 90, (5, 4), **where),
     lambda **where: flow.normal(1.0, 2.0, (3, 3), **where),
+    lambda **where: flow.randn(3, 5, 701, **where),
     lambda **where: flow.randperm(9, **where),
     lambda **where: flow.ones(7, 5, **where),
     lambda **where: flow.full((2, 5), 2.5, **where),
@@ -258,6 +259,7 @@ def tensors_made_on_its_device_are_global_too(me):
     assert all((each.placement, each.sbp) == (line(me), (B,)) for each in made)
     assert (x + made[0]).tolist() == [[1, 2, 3, 4]] * 3
     assert (x.device.type, x.is_cuda, x.is_meta) == (me.device, me.device == "cuda", False)
+    assert len({x.device, made[0].device, x.to_local().device}) == 2 and x.to_local().device != x.device
     assert x.cpu().placement == flow.placement.all("cpu")
     assert flow.zeros_like(x).sbp == x.half().sbp == (S(1),)
 

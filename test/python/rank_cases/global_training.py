@@ -243,3 +243,36 @@ def a_failure_to_save_or_load_reaches_every_rank(me):
         flow.load(path, global_src_rank=me.size)
 
     assert not path.exists() and x.sum().item() == 4
+
+
+LAYERS = [
+    (lambda: nn.LSTM(4, 3, 2, batch_first=True), (5, 3, 4)),
+    (lambda: nn.GRU(4, 3, bidirectional=True), (5, 3, 4)),
+    (lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True), (5, 3, 4)),
+    (lambda: nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True)), (5, 2, 4, 4)),
+    (lambda: nn.Sequential(nn.InstanceNorm1d(3, track_running_stats=True), nn.PReLU()), (5, 3, 4)),
+    (lambda: nn.Sequential(nn.Upsample(5, mode="bilinear"), nn.Dropout2d()), (5, 2, 3, 3)),
+    (lambda: nn.utils.spectral_norm(nn.Linear(4, 3)), (5, 4)),
+    (lambda: nn.Sequential(nn.PixelShuffle(2), nn.Unfold(2), nn.GLU(1)), (5, 4, 2, 2)),
+]
+
+
+@case
+def layers_run_unchanged_on_a_split_batch(me):
+    def run(layer, x):
+        flow.manual_seed(1)
+        result = layer(x)
+        result = result[0] if isinstance(result, tuple) else result
+        result.sin().sum().backward()
+        found = [result, x.grad, *(each.grad for each in layer.parameters()), *layer.buffers()]
+        return [each.numpy(force=True) for each in found]
+
+    for make, shape in LAYERS:
+        flow.manual_seed(0)
+        layer = make().double().to(me.device)
+        flow.manual_seed(0)
+        twin = make().double().to_global(line(me), B)
+        with naming(layer):
+            expected = run(layer, me.tensor(numbers(0, *shape)).requires_grad_())
+            found = run(twin, spread(me, numbers(0, *shape), line(me), S(0), True))
+            assert_close(found, expected, 1e-8)

@@ -39,15 +39,29 @@ OF_KERNEL arange(OF_PARAMS ArangeParams p) {
   }
 }
 
-// A thread turns one Philox block into its two or four neighbouring values of type Sample.
-template <class T, class Sample, int kDistribution>
+// A thread turns one Philox block into its two or four neighbouring values of type Sample. In a
+// window they may come from two blocks, or from more if the runs are very short.
+template <class T, class Sample, int kDistribution, int kInWindow>
 OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
   constexpr auto kKind = random::Distribution(kDistribution);
   constexpr int kLanes = random::kLanes<Sample>;
   const Long first = global_thread() * kLanes;
   if (first >= p.count) return;
   Sample samples[kLanes];
-  math::sample<kKind>(p.draw, global_thread(), samples);
+  if constexpr (kInWindow != 0) {
+    Sample drawn[kLanes];
+    Long block = -1;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Long position = random::position_of(p.draw.window, first + lane);
+      if (position / kLanes != block) {
+        block = position / kLanes;
+        math::sample<kKind>(p.draw, block, drawn);
+      }
+      samples[lane] = drawn[position % kLanes];
+    }
+  } else {
+    math::sample<kKind>(p.draw, global_thread(), samples);
+  }
   unrolled<kLanes>([&](int lane) {
     T value = cast<T>(samples[lane]);
     if constexpr (kKind == random::Distribution::kUniform) {
