@@ -114,11 +114,7 @@ vm::Instruction Group::announce(Channel& channel, Device device, Call call, Coll
   }
 
   attrs.sequence = channel.calls++;
-  const std::string key = channel.key_of(attrs.sequence);
-  for (int place = 0; place < static_cast<int>(channel.ranks.size()); ++place) {
-    if (place != channel.place) mesh_->post(channel.ranks[place], key, call.announcement(place));
-  }
-  (*link)->expect(attrs.sequence, std::move(call));
+  (*link)->announce(attrs.sequence, std::move(call));
   (*link)->last = {&(*link)->worker(), (*link)->worker().submitted() + 1};
 
   vm::Instruction instruction;

@@ -22,6 +22,23 @@ using Clock = Mesh::Clock;
 constexpr auto kLaunchOrderPatience = std::chrono::seconds(1);
 vm::Position latest_gpu_collective;  // for the submitting side
 
+// Note: Meeting before a launch.
+//
+// Loading a kernel or freeing memory waits for the whole GPU, and stops the process's other
+// launches meanwhile. A receive that launched early would thus keep the send before it from ever
+// launching, while the peer needs that send to answer. So a send or a receive launches only when
+// the peer is about to launch its own. So does a collective that could overtake one.
+constexpr const char* kAskReady = "?ready";
+constexpr const char* kIsReady = "!ready";
+
+// The latest send or receive of each GPU stream, until it has launched. For the submitting side.
+std::map<vm::Worker*, uint64_t>& unlaunched_messages() {
+  static auto& latest = *new std::map<vm::Worker*, uint64_t>();
+  std::erase_if(
+      latest, [](const auto& entry) { return entry.first->timeline().launched() >= entry.second; });
+  return latest;
+}
+
 // The streams of retired links. Only the submitting side uses them.
 std::vector<vm::Worker*>& spare_workers() {
   static auto& workers = *new std::vector<vm::Worker*>();
@@ -72,12 +89,31 @@ Link::Link(vm::Worker& worker, std::shared_ptr<Group> group, const Channel& chan
   flag_[0] = 0;
 }
 
-void Link::expect(uint64_t sequence, Call call) {
-  vm::Position after;
-  if (worker().stream().is_async() && &channel_ == &group_->collectives())
-    after = std::exchange(latest_gpu_collective, {&worker(), worker().submitted() + 1});
+void Link::announce(uint64_t sequence, Call call) {
+  Expected expected{std::move(call), {}, false};
+  if (worker().stream().is_async()) {
+    const vm::Position position{&worker(), worker().submitted() + 1};
+    if (&channel_ == &group_->collectives()) {
+      expected.after = std::exchange(latest_gpu_collective, position);
+    } else {
+      unlaunched_messages()[position.worker] = position.index;
+    }
+    expected.meets_peers = !unlaunched_messages().empty();
+  }
+  const std::string key = channel_.key_of(sequence);
+  for (int place = 0; place < size(); ++place) {
+    if (place == rank()) continue;
+    if (expected.meets_peers) group_->mesh().post(channel_.ranks[place], key + kAskReady, "");
+    group_->mesh().post(channel_.ranks[place], key, expected.call.announcement(place));
+  }
   const std::lock_guard guard(mutex_);
-  calls_.emplace(sequence, Expected{std::move(call), after});
+  calls_.emplace(sequence, std::move(expected));
+}
+
+std::vector<int> Link::peers() const {
+  std::vector<int> others = channel_.ranks;
+  others.erase(others.begin() + rank());
+  return others;
 }
 
 void Link::retire(bool disconnect) {
@@ -130,12 +166,31 @@ void Link::wait_for_agreement(uint64_t sequence, const Call& call) {
   if (problem || group_->failure()) fail_group(problem.value_or(""));
 }
 
+// A peer's question has come before its announcement.
+void Link::meet_peers(uint64_t sequence, const Expected& expected) {
+  Mesh& mesh = group_->mesh();
+  const std::string key = channel_.key_of(sequence);
+  std::vector<int> missing = peers();
+  for (const int peer : missing) {
+    if (mesh.take(peer, key + kAskReady)) mesh.post(peer, key + kIsReady, "");
+  }
+  if (!expected.meets_peers) return;
+  mesh.wait_until(Clock::now() + timeout(), [&] {
+    std::erase_if(missing, [&](int peer) { return mesh.take(peer, key + kIsReady).has_value(); });
+    return missing.empty() || group_->failure();
+  });
+  if (missing.empty()) return;
+  fail_group(concat(name_ranks(missing), " did not finish the work before ", expected.call.text,
+                    " within ", group_->describe_timeout()));
+}
+
 void Link::run(vm::KernelContext& context) {
   const auto attrs = context.attrs<CollectiveAttrs>();
-  const auto [call, after] = take_call(attrs.sequence);
-  wait_for_agreement(attrs.sequence, call);
-  if (after.worker != nullptr)
+  const Expected expected = take_call(attrs.sequence);
+  wait_for_agreement(attrs.sequence, expected.call);
+  if (const vm::Position after = expected.after; after.worker != nullptr)
     after.worker->timeline().wait_launched_for(after.index, kLaunchOrderPatience);
+  if (context.stream.is_async()) meet_peers(attrs.sequence, expected);
   in_transport_ = true;
   try {
     if (!connected_) {
@@ -147,7 +202,7 @@ void Link::run(vm::KernelContext& context) {
     transport_->run(context, attrs);
   } catch (const std::exception& error) {
     in_transport_ = false;
-    fail_group(group_->explain(call.text, error.what()));
+    fail_group(group_->explain(expected.call.text, error.what()));
   }
   in_transport_ = false;
   // The group may have been cut just before this launched.
@@ -155,9 +210,7 @@ void Link::run(vm::KernelContext& context) {
 }
 
 void Link::publish(const std::string& key, const std::string& value) {
-  for (int place = 0; place < size(); ++place) {
-    if (place != rank()) group_->mesh().post(channel_.ranks[place], bootstrap_prefix_ + key, value);
-  }
+  for (const int peer : peers()) group_->mesh().post(peer, bootstrap_prefix_ + key, value);
 }
 
 std::string Link::look_up(const std::string& key) {

@@ -21,8 +21,8 @@ class Link final : public vm::Lifeline, private Bootstrap {
   // Takes the stream of a retired link if there is one.
   static Link& make(std::shared_ptr<Group> group, const Channel& channel, Device device);
 
-  // For the submitting side.
-  void expect(uint64_t sequence, Call call);
+  // For the submitting side: tells the peers of the call that it is about to submit.
+  void announce(uint64_t sequence, Call call);
   // The place of the latest instruction that was submitted.
   vm::Position last;
   // Gives up the stream, which is idle, and the transport if `disconnect`.
@@ -46,10 +46,14 @@ class Link final : public vm::Lifeline, private Bootstrap {
   struct Expected {
     Call call;
     vm::Position after;  // another group's collective, which should launch first
+    bool meets_peers;    // see the note "Meeting before a launch" in link.cpp
   };
 
+  // The channel's other ranks, in the job.
+  std::vector<int> peers() const;
   Expected take_call(uint64_t sequence);
   void wait_for_agreement(uint64_t sequence, const Call& call);
+  void meet_peers(uint64_t sequence, const Expected& expected);
   [[noreturn]] void fail_group(const std::string& reason);
   std::string current_call();
   void launch_flag_check(vm::KernelContext& launch, int slot) override;

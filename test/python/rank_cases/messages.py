@@ -34,6 +34,27 @@ def crossed_sends_and_receives_finish(me):
 
 
 @case
+def a_kernel_that_loads_before_a_send_is_not_blocked_by_the_calls_after_it(me):
+    group = dist.new_group(timeout=timedelta(seconds=20))
+    # The first round connects. In the others, each function's kernel is new to the process.
+    for function in (flow.neg, flow.asinh, flow.lgamma):
+        values = me.tensor([2.5, 3.5], flow.float64)
+        answer, count = values * 0, me.tensor([1])
+        assert (answer + count).tolist() == [1, 1]
+        if me.rank == 0:
+            dist.send(function(values), 1, group)
+            dist.recv(answer, 1, group)
+        elif me.rank == 1:
+            dist.recv(answer, 0, group)
+            dist.send(answer, 0, group)
+            count += (answer == 0).sum()
+        dist.all_reduce(count, group=group)
+        assert count.item() == me.size
+        if me.rank < 2:
+            assert_close(answer, function(values))
+
+
+@case
 def a_send_takes_the_values_from_when_it_was_called(me):
     if me.rank == 0:
         tensor = me.tensor([0.0])
