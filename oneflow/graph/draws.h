@@ -18,6 +18,7 @@ class Draws {
 
   // As in Tracer.
   void on_generator(const GeneratorRef& generator);
+  void on_shared_draws(const GeneratorRef& generator, const Placement* placement);
   void on_seed(const Generator& generator);
   // Makes a random step's offset relative to its generator's.
   void adopt(Step& step);
@@ -29,13 +30,15 @@ class Draws {
     GeneratorRef generator;
     uint64_t seed;
     uint64_t offset;
+    std::optional<Placement> shared_over;
   };
-  int find(const Generator& generator) const;
+  int find(const Generator& generator, const std::optional<Placement>& shared_over = {}) const;
 
   std::vector<Start> starts_;
   // Those that the step seeds itself, and that so give the same numbers in each run.
   std::set<const Generator*> seeded_;
   GeneratorRef next_;
+  std::optional<Placement> shared_over_;
 };
 
 }  // namespace oneflow::graph

@@ -7,6 +7,8 @@
 #include "oneflow/graph/validation.h"
 #include "oneflow/kernels/philox.h"
 #include "oneflow/ops/copy.h"
+#include "oneflow/parallel/global_tensor.h"
+#include "oneflow/parallel/shared_draw.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/node.h"
 #include "oneflow/vm/lifeline.h"
@@ -20,7 +22,7 @@ using wire::Storage;
 
 class Program::Run {
  public:
-  Run(Program& program, const std::vector<Update>& updates)
+  Run(Program& program, const std::vector<const Update*>& updates)
       : program_(program),
         recording_(program.recording_),
         storages_(recording_.slots.size()),
@@ -46,7 +48,7 @@ class Program::Run {
   std::vector<std::pair<uint64_t, uint64_t>> random_starts_;  // seeds and offsets
   // Inputs that the step changes, each with the copy that it works on.
   std::vector<std::pair<Tensor, Tensor>> copied_inputs_;
-  std::vector<Update>::const_iterator next_update_;
+  std::vector<const Update*>::const_iterator next_update_;
   Results results_;
   GradMode no_grad_{false};
 };
@@ -59,6 +61,11 @@ void Program::Run::bind_lasting_storages() {
     if (slot.kind == Storage::STATE) slot.held = nullptr;
     if (slot.kind == Storage::KEPT && !program_.has_run_) storages_[id]->health = {};
     if (program_.is_written_[id]) ++storages_[id]->version;
+  }
+  for (const Watch& watch : recording_.watches) {
+    if (!watch.is_changed_global) continue;
+    ++watch.tensor->global->counters->version;
+    ++watch.tensor->global->counters->writes;
   }
   program_.has_run_ = true;
 }
@@ -127,7 +134,7 @@ void Program::Run::launch(const Step& step) {
   if (step.generator == kNone)
     return dispatch(step.device, step.role, *step.kernel, step.attributes, operands_of(step));
   auto draw = step.attributes.as<random::Draw>();
-  draw.seed = random_starts_[step.generator].first;
+  draw.seed += random_starts_[step.generator].first;
   draw.offset += random_starts_[step.generator].second;
   dispatch(step.device, *step.kernel, draw, operands_of(step));
 }
@@ -155,15 +162,15 @@ void Program::Run::communicate(const Step& step) {
 
 void Program::Run::update(const Step& step) {
   const size_t count = step.slots.size() / 2;
-  const Update& apply = *next_update_++;
+  const Update* given = *next_update_++;
   TensorList parameters;
   TensorList grads;
   for (size_t i = 0; i < count; ++i) {
-    if (apply) parameters.push_back(tensor_of(step, i));
+    if (given != nullptr) parameters.push_back(tensor_of(step, i));
     grads.push_back(tensor_of(step, count + i));
   }
   const Tensor overflowed = tensor_of(step, 2 * count);
-  if (apply) return apply(parameters, grads, overflowed);
+  if (given != nullptr) return given->apply(parameters, grads, overflowed);
   grads.push_back(overflowed);
   results_.left.push_back(std::move(grads));
 }
@@ -185,10 +192,11 @@ void Program::Run::submit(const Step& step) {
 }
 
 Program::Results Program::Run::submit_steps() {
-  for (const auto& [generator, draws] : recording_.generators) {
-    random_starts_.emplace_back(generator->seed, generator->offset);
-    generator->offset += draws;
+  for (const auto& [generator, draws, shared_over] : recording_.generators) {
+    random_starts_.push_back(shared_over ? parallel::state_on_first_rank(*shared_over, *generator)
+                                         : std::pair(generator->seed, generator->offset));
   }
+  for (const GeneratorUse& use : recording_.generators) use.generator->offset += use.draws;
   {
     // Late errors name the op, and the line that called it when the step was recorded.
     std::optional<vm::OpScope> scope;
@@ -255,7 +263,7 @@ bool Program::uses_any(const std::vector<std::weak_ptr<vm::Storage>>& storages) 
                              [&](int id) { return sought.contains(recording_.slots[id].storage); });
 }
 
-Program::Results Program::run(const TensorList& inputs, const std::vector<Update>& updates) {
+Program::Results Program::run(const TensorList& inputs, const std::vector<const Update*>& updates) {
   OF_ASSERT(updates.size() == update_count_);
   Run run(*this, updates);
   {

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <functional>
-
 #include "oneflow/graph/recording.h"
+#include "oneflow/graph/update.h"
 
 namespace oneflow::graph {
-
-// An optimizer's step for one group, with this run's learning rate and state.
-using Update = std::function<void(const TensorList& parameters, const TensorList& grads,
-                                  const Tensor& overflowed)>;
 
 // Runs a recorded step, by submitting its instructions as the eager ops would have.
 class Program {
@@ -26,8 +21,8 @@ class Program {
   // False once some state has been dropped, or a watched tensor has other memory.
   bool is_current() const;
   bool uses_any(const std::vector<std::weak_ptr<vm::Storage>>& storages) const;
-  // There is an entry in `updates` for each update step. An empty one leaves it to the caller.
-  Results run(const TensorList& inputs, const std::vector<Update>& updates);
+  // There is an entry in `updates` for each update step. A null one leaves it to the caller.
+  Results run(const TensorList& inputs, const std::vector<const Update*>& updates);
 
  private:
   class Run;

@@ -6,11 +6,13 @@
 #include "oneflow/kernels/generate.h"
 #include "oneflow/kernels/pointwise.h"
 #include "oneflow/ops/copy.h"
+#include "oneflow/parallel/global_tensor.h"
 #include "oneflow/vm/instruction.h"
 
 namespace oneflow::graph {
 namespace {
 
+using parallel::shard_or_self;
 using vm::Access;
 using wire::Storage;
 
@@ -93,18 +95,18 @@ void Recorder::on_create(const vm::StorageRef& storage) {
       true;
 }
 
-void Recorder::on_mention(const TensorData& data) {
-  if (data.storage == nullptr) return;
-  const auto found = by_address_.find(data.storage.get());
+void Recorder::on_mention(const vm::StorageRef& storage) {
+  if (storage == nullptr) return;
+  const auto found = by_address_.find(storage.get());
   if (found == by_address_.end() || found->second->form.storage.expired()) {
-    add_known(data.storage, Storage::STATE);
+    add_known(storage, Storage::STATE);
   } else if (found->second->recipe && !open_recipe_) {
     slot_of(*found->second);
   }
 }
 
 void Recorder::on_access(const TensorData& data, Access access) {
-  on_mention(data);
+  on_mention(data.storage);
   OF_CHECK(access == Access::kRead && known(data.storage.get()).has_value(),
            "a tensor's value cannot be read inside nn.Graph.build, which only records the ops. "
            "Return the tensor and read it outside, or choose between values with where()");
@@ -296,11 +298,12 @@ Tensor Recorder::add_input(const Tensor& like, const std::string& name) {
 }
 
 void Recorder::add_state(const Tensor& tensor, const std::string& name) {
-  on_mention(tensor.data());
-  Slot& form = known(tensor.data().storage.get()).form;
-  if (form.name.empty()) form.name = name;
   recording_.watches.emplace_back(tensor);
-  watched_data_.push_back(tensor.data());
+  watched_.emplace_back(parallel::detach(tensor), name);
+  const Tensor& shard = shard_or_self(tensor);
+  if (!shard.defined()) return;
+  Slot& form = known(reads(shard).storage).form;
+  if (form.name.empty()) form.name = name;
 }
 
 void Recorder::add_output(const Tensor& tensor, const std::string& name) {
@@ -313,8 +316,11 @@ void Recorder::add_update(const std::string& optimizer, const TensorList& parame
                           const TensorList& grads, const Tensor& overflowed) {
   OF_ASSERT(parameters.size() == grads.size());
   Operands operands;
-  for (const Tensor& parameter : parameters) operands.push_back(updates(parameter));
-  for (const Tensor& grad : grads) operands.push_back(reads(grad));
+  for (const Tensor& parameter : parameters) {
+    operands.push_back(updates(shard_or_self(parameter)));
+    if (parallel::is_global(parameter)) ++parameter->global->counters->writes;
+  }
+  for (const Tensor& grad : grads) operands.push_back(reads(shard_or_self(grad)));
   operands.push_back(reads(overflowed));
   Draft update = draft(wire::Step::UPDATE, operands);
   update.step.text = optimizer;
@@ -327,9 +333,10 @@ void Recorder::end_recipe(const Tensor& result, const std::string& name) {
   OF_ASSERT(open_recipe_);
   Recipe recipe = std::move(*open_recipe_);
   open_recipe_.reset();
-  Known& made = known(result.data().storage.get());
-  // A rank that has no part in it has nothing to do.
-  if (made.form.kind != Storage::TEMPORARY) return;
+  const Tensor& shard = shard_or_self(result);
+  if (!shard.defined()) return;
+  Known& made = known(shard.data().storage.get());
+  OF_ASSERT(made.form.kind == Storage::TEMPORARY);
   for (const Draft& step : recipe.drafts) {
     std::ranges::copy_if(step.storages, std::back_inserter(recipe.temporaries), [&](Known* used) {
       return used != nullptr && used != &made && used->form.kind == Storage::TEMPORARY;
@@ -383,14 +390,14 @@ void Recorder::spoil_survivors() {
 // Returns the name of a parameter or buffer that had been given other memory.
 std::string Recorder::restore_state() {
   std::string changed;
-  for (size_t i = 0; i < watched_data_.size(); ++i) {
+  for (size_t i = 0; i < watched_.size(); ++i) {
     Watch& watch = recording_.watches[i];
-    watch.requires_grad = watch.tensor->requires_grad;
+    watch.note_step();
     if (watch.is_unchanged()) continue;
-    changed = known(watched_data_[i].storage.get()).form.name;
-    watch.tensor->data = watched_data_[i];
+    changed = watched_[i].second;
+    parallel::rebind(watch.tensor, watched_[i].first);
   }
-  watched_data_.clear();
+  watched_.clear();
   return changed;
 }
 

@@ -34,7 +34,7 @@ class Recorder final : public Tracer {
   // Undoes what the step has done to the generators and the state, unless it was finished.
   void abandon();
 
-  // Returns a stand-in for the next input.
+  // Returns a stand-in for the next input. Inputs and outputs are local; the rest may be global.
   Tensor add_input(const Tensor& like, const std::string& name);
   void add_state(const Tensor& tensor, const std::string& name);
   void add_output(const Tensor& tensor, const std::string& name);
@@ -58,7 +58,7 @@ class Recorder final : public Tracer {
   Recording finish(const std::vector<int>& order);
 
   void on_create(const vm::StorageRef& storage) override;
-  void on_mention(const TensorData& data) override;
+  void on_mention(const vm::StorageRef& storage) override;
   bool on_launch(Device device, StreamRole role, const vm::KernelSpec& kernel,
                  const vm::Attributes& attributes, const Operands& operands) override;
   void on_mark(Device device, const vm::KernelSpec& mark) override;
@@ -67,6 +67,9 @@ class Recorder final : public Tracer {
                      const Operands& operands) override;
   void on_access(const TensorData& data, vm::Access access) override;
   void on_generator(const GeneratorRef& generator) override { draws_.on_generator(generator); }
+  void on_shared_draws(const GeneratorRef& generator, const Placement* placement) override {
+    draws_.on_shared_draws(generator, placement);
+  }
   void on_seed(const Generator& generator) override { draws_.on_seed(generator); }
 
  private:
@@ -114,7 +117,8 @@ class Recorder final : public Tracer {
   Draws draws_;
   std::deque<Known> storages_;
   std::unordered_map<const vm::Storage*, Known*> by_address_;
-  std::vector<TensorData> watched_data_;
+  // Each watched tensor as it was, and its name.
+  std::vector<std::pair<Tensor, std::string>> watched_;
   std::optional<Recipe> open_recipe_;
   int section_ = 0;
   std::string module_;

@@ -1,7 +1,8 @@
 #include "oneflow/graph/recording.h"
 
 #include <algorithm>
-#include <numeric>
+
+#include "oneflow/parallel/global_tensor.h"
 
 namespace oneflow::graph {
 namespace {
@@ -38,21 +39,47 @@ void describe(const Step& step, wire::Step& out) {
   if (step.kind == wire::Step::RECEIVE) out.set_elements(call.receives[0]);
 }
 
+std::vector<std::weak_ptr<Hook>> hooks_of(const Tensor& tensor) {
+  std::vector<std::weak_ptr<Hook>> live;
+  if (tensor->leaf == nullptr) return live;
+  for (const Hooks* hooks : {&tensor->leaf->on_grad, &tensor->leaf->after_accumulate}) {
+    std::ranges::copy_if(*hooks, std::back_inserter(live),
+                         [](const auto& hook) { return hook->call != nullptr; });
+  }
+  return live;
+}
+
+uint64_t writes_to(const Tensor& tensor) {
+  return parallel::is_global(tensor) ? tensor->global->counters->writes : 0;
+}
+
+std::shared_ptr<void> memory_of(const Tensor& tensor) {
+  if (parallel::is_global(tensor)) return tensor->global->counters;
+  return tensor.data().storage;
+}
+
 }  // namespace
 
 Watch::Watch(const Tensor& watched)
     : tensor(watched),
-      storage(watched.data().storage),
-      elements{watched.data().storage.get(), watched.data().offset, watched.shape(),
-               watched.strides(), watched.dtype()},
-      requires_grad(watched->requires_grad) {}
+      memory(memory_of(watched)),
+      elements{nullptr, watched.data().offset, watched.shape(), watched.strides(), watched.dtype()},
+      requires_grad(watched->requires_grad),
+      writes(writes_to(watched)) {}
+
+void Watch::note_step() {
+  requires_grad = tensor->requires_grad;
+  hooks = hooks_of(tensor);
+  is_changed_global = writes_to(tensor) != writes;
+}
 
 bool Watch::is_unchanged() const {
   const TensorData& now = tensor.data();
-  return !storage.expired() && now.storage.get() == elements.storage &&
-         now.offset == elements.offset && now.shape == elements.shape &&
-         now.strides == elements.strides && now.dtype == elements.dtype &&
-         tensor->requires_grad == requires_grad;
+  return memory.lock() == memory_of(tensor) && now.offset == elements.offset &&
+         now.shape == elements.shape && now.strides == elements.strides &&
+         now.dtype == elements.dtype && tensor->requires_grad == requires_grad &&
+         std::ranges::equal(hooks_of(tensor), hooks,
+                            [](const auto& a, const auto& b) { return a.lock() == b.lock(); });
 }
 
 void drop_unused_steps(Recording& recording) {

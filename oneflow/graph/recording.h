@@ -4,13 +4,16 @@
 // stand for.
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "oneflow/comm/group.h"
+#include "oneflow/common/placement.h"
 #include "oneflow/graph/plan.pb.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/tensor/generator.h"
+#include "oneflow/tensor/node.h"
 
 namespace oneflow::graph {
 
@@ -46,7 +49,7 @@ struct Step {
   vm::Attributes attributes;
   Device device;
   StreamRole role = StreamRole::kCompute;
-  // For a random kernel: its offset then counts from where that generator stands at the start.
+  // For a random kernel: its seed and offset then count from the generator's at the start.
   int generator = kNone;
   std::shared_ptr<const Exchange> exchange;
   std::string text;  // of an update, an output or a note
@@ -60,17 +63,26 @@ struct Call {
 struct GeneratorUse {
   GeneratorRef generator;
   uint64_t draws = 0;
+  // If set, the draws count from where this placement's first rank has the generator.
+  std::optional<Placement> shared_over;
 };
 
 // A parameter or buffer, as it was when the step was recorded.
 struct Watch {
   explicit Watch(const Tensor& watched);
+  // Call it once the step has been recorded.
+  void note_step();
   bool is_unchanged() const;
 
   Tensor tensor;
-  std::weak_ptr<vm::Storage> storage;
+  // Its storage, or what stands for that on every rank if it is global.
+  std::weak_ptr<void> memory;
   vm::Operand elements;
   bool requires_grad;
+  std::vector<std::weak_ptr<Hook>> hooks;
+  // A global tensor counts its changes itself, and alike on all ranks.
+  bool is_changed_global = false;
+  uint64_t writes = 0;
 };
 
 struct Recording {

@@ -9,6 +9,7 @@
 #include "oneflow/parallel/world.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/tensor/node.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::parallel {
 namespace {
@@ -111,6 +112,8 @@ Tensor take_step(const Tensor& shard, const Description& from, const Step& step,
 }  // namespace
 
 Tensor box(Tensor shard, const Description& from, const Spread& to, bool expendable) {
+  if (Tracer* tracer = current_tracer(); tracer != nullptr && shard.defined())
+    tracer->on_mention(shard.data().storage);
   if (from.spread == to) return shard;
   const GradMode no_grad(false);
   for (const Step& step : plan_boxing(from.shape, from.spread, to)) {

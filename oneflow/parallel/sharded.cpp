@@ -9,6 +9,7 @@
 #include "oneflow/parallel/boxing.h"
 #include "oneflow/parallel/observer.h"
 #include "oneflow/parallel/world.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::parallel {
 namespace {
@@ -46,6 +47,8 @@ struct ShardedBackward {
   std::vector<Edge> ends;
   // A gradient's own graph runs through that of its op, which still needs what it saved.
   bool borrows_graph = false;
+  // While a step is traced, the inputs' shards. All ranks mention them, whichever saved them.
+  std::vector<std::weak_ptr<vm::Storage>> traced = {};
 };
 
 std::vector<Description> ShardedBackward::describe_gradients(const Backward& step) const {
@@ -75,6 +78,9 @@ void ShardedBackward::operator()(Backward& step) const {
   for (const Tensor& grad : step.grads) {
     OF_CHECK(!grad.defined() || is_global(grad),
              "the gradient of a global tensor must be global, but it is local");
+  }
+  if (Tracer* tracer = current_tracer()) {
+    for (const auto& storage : traced) tracer->on_mention(storage.lock());
   }
   const std::vector<Description> gradients = describe_gradients(step);
   const size_t outputs = sharding->outputs.size();
@@ -190,6 +196,10 @@ TensorList run_on_shards(const std::shared_ptr<const Sharding>& sharding, const 
   if (tracked && std::ranges::any_of(differentiable, &Tensor::defined)) {
     ShardedBackward backward{sharding, std::move(ports), {}};
     for (const Tensor& result : results) backward.ends.push_back(end_of(result));
+    for (size_t i = 0; current_tracer() != nullptr && index >= 0 && i < inputs.size(); ++i) {
+      const Tensor& shard = inputs[i]->global->shard;
+      if (shard.defined()) backward.traced.push_back(shard.data().storage);
+    }
     ops::record(sharding->node_name, inputs, differentiable, {}, std::move(backward));
   }
   if (is_observed()) report({false, sharding->name, sharding->inputs, sharding->outputs});

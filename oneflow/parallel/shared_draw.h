@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "oneflow/common/placement.h"
 #include "oneflow/tensor/generator.h"
 
 namespace oneflow::parallel {
+
+// The generator's seed and offset there. The ranks of the placement must all call it.
+std::pair<uint64_t, uint64_t> state_on_first_rank(Placement placement, const Generator& generator);
 
 // While it lasts, the ranks of a placement draw from the generator of its first rank, so replicas
 // agree however the ranks were seeded. Afterwards each has its own seed back, and has moved on by

@@ -22,7 +22,7 @@ void submit_mark(Device device, const vm::KernelSpec& mark) {
 vm::Operand operand(const Tensor& tensor, vm::Access access) {
   if (!tensor.defined()) return {};
   const TensorData& data = tensor.data();
-  if (Tracer* tracer = current_tracer()) tracer->on_mention(data);
+  if (Tracer* tracer = current_tracer()) tracer->on_mention(data.storage);
   return {data.storage.get(), data.offset, data.shape, data.strides, data.dtype, access};
 }
 

@@ -36,7 +36,7 @@ Tensor Backward::saved(size_t index) const {
            "freed. Pass retain_graph=True to the first backward() or grad()");
   const SavedTensor& entry = node_->saved[index];
   if (entry.data.storage == nullptr) return {};
-  if (Tracer* tracer = current_tracer()) tracer->on_mention(entry.data);
+  if (Tracer* tracer = current_tracer()) tracer->on_mention(entry.data.storage);
   OF_CHECK(
       *entry.data.version == entry.version, "a ", entry.data.dtype, entry.data.shape,
       " tensor that is needed for the gradient has been modified by an inplace operation: it is "

@@ -6,6 +6,7 @@
 // thread's tracer and not to the VM. So nothing runs, and no new tensor has a value. Whatever else
 // could make the next step differ from this one is reported too. graph/recorder.h is the tracer.
 
+#include "oneflow/common/placement.h"
 #include "oneflow/tensor/dispatch.h"
 #include "oneflow/tensor/generator.h"
 
@@ -23,8 +24,8 @@ class Tracer {
   virtual ~Tracer() = default;
 
   virtual void on_create(const std::shared_ptr<vm::Storage>& storage) = 0;
-  // The elements are about to be used, on this rank or by the same op on another.
-  virtual void on_mention(const TensorData& data) = 0;
+  // The storage is about to be used, on this rank or by the same op on another.
+  virtual void on_mention(const std::shared_ptr<vm::Storage>& storage) = 0;
   // Returns false if the instruction is to run after all.
   virtual bool on_launch(Device device, StreamRole role, const vm::KernelSpec& kernel,
                          const vm::Attributes& attributes, const Operands& operands) = 0;
@@ -36,6 +37,9 @@ class Tracer {
   virtual void on_access(const TensorData& data, vm::Access access) = 0;
   // The next random instruction draws from this generator, or if it is null from the default one.
   virtual void on_generator(const GeneratorRef& generator) = 0;
+  // Until it is called without a placement, draws count from where the first rank's generator
+  // stands.
+  virtual void on_shared_draws(const GeneratorRef& generator, const Placement* placement) = 0;
   virtual void on_seed(const Generator& generator) = 0;
 };
 

@@ -15,6 +15,8 @@ from rank_cases import training
 from rank_cases.catalog import CASES
 
 TRAINING = "training.twenty_steps"
+# test_graph_ranks.py runs those of graphs.
+NAMES = [name for name in CASES if name != TRAINING and not name.startswith("graphs.")]
 # Of the range kept for documentation. They exist only inside the two namespaces.
 NODE_ADDRESSES = ["192.0.2.1", "192.0.2.2"]
 
@@ -67,7 +69,7 @@ def job(request, tmp_path_factory):
         yield CaseRunner(lambda: [launcher(int(size), device)], int(size), device, names, folder)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != TRAINING])
+@pytest.mark.parametrize("name", NAMES)
 def test_case(job, name):
     assert len(job.outcomes(name)) >= 2
 

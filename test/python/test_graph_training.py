@@ -160,6 +160,11 @@ def hook_a_module(index, model, optimizer):
         model[2].register_forward_hook(lambda module, args, output: output * 2)
 
 
+def hook_a_parameter(index, model, optimizer):
+    if index == 2:
+        model[0].bias.register_hook(flow.neg)
+
+
 def hook_the_optimizer(index, model, optimizer):
     if index == 2:
         optimizer.register_step_pre_hook(lambda *_: (model[0].bias.grad.zero_(), None)[1])
@@ -174,6 +179,7 @@ CHANGES = {
     "attribute": (change_dropout, 4),
     "freeze": (freeze, 4),
     "hook": (hook_a_module, 3),
+    "gradient hook": (hook_a_parameter, 2),
     "step hook": (hook_the_optimizer, 1),
 }
 

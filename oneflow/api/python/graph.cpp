@@ -8,22 +8,17 @@
 #include "oneflow/graph/plan_file.h"
 #include "oneflow/graph/program.h"
 #include "oneflow/graph/recorder.h"
-#include "oneflow/ops/optimizer.h"
-#include "oneflow/ops/pointwise.h"
 
 namespace oneflow::python {
 namespace {
 
 using graph::Program;
 using graph::Recorder;
+using graph::Update;
 using graph::wire::Plan;
 
 struct Survivors {
   std::vector<std::weak_ptr<vm::Storage>> storages;
-};
-
-struct Update {
-  graph::Update apply;
 };
 
 py::object text(const std::string& bytes) {
@@ -63,39 +58,8 @@ py::tuple describe(const Plan& plan) {
                         list_of(plan.calls(), call), list_of(plan.steps(), step));
 }
 
-// `skipped` counts the steps that overflowed: see kernels/optimizer.h.
-void count_skip(const Tensor& skipped, const Tensor& overflowed) {
-  if (skipped.defined()) ops::add_(skipped, overflowed);
-}
-
-Update sgd_update(TensorList buffers, double learning_rate, double momentum, double dampening,
-                  double weight_decay, bool nesterov, bool maximize, double earlier_steps,
-                  py::handle skipped_or_none) {
-  return {[=, buffers = std::move(buffers), skipped = tensor_or_none(skipped_or_none)](
-              const TensorList& parameters, const TensorList& grads, const Tensor& overflowed) {
-    ops::sgd_step(parameters, grads, buffers, learning_rate, momentum, dampening, weight_decay,
-                  nesterov, maximize, earlier_steps, overflowed, skipped);
-    count_skip(skipped, overflowed);
-  }};
-}
-
-// `state` has the steps, the two moments, and the maxima or no tensors.
-Update adam_update(std::array<TensorList, 4> state, double learning_rate, double beta1,
-                   double beta2, double epsilon, double weight_decay, bool decoupled, bool maximize,
-                   py::handle skipped_or_none) {
-  return {[=, state = std::move(state), skipped = tensor_or_none(skipped_or_none)](
-              const TensorList& parameters, const TensorList& grads, const Tensor& overflowed) {
-    ops::adam_step(parameters, grads, state[1], state[2], state[3], state[0], learning_rate, beta1,
-                   beta2, epsilon, weight_decay, decoupled, maximize, overflowed, skipped);
-    count_skip(skipped, overflowed);
-  }};
-}
-
-py::tuple run(Program& program, const TensorList& inputs, const std::vector<const Update*>& given) {
-  std::vector<graph::Update> updates;
-  updates.reserve(given.size());
-  for (const Update* update : given)
-    updates.push_back(update != nullptr ? update->apply : graph::Update());
+py::tuple run(Program& program, const TensorList& inputs,
+              const std::vector<const Update*>& updates) {
   const Program::Results results = into_python([&] { return program.run(inputs, updates); });
   return py::make_tuple(wrap_all(results.outputs), list_of(results.left, wrap_all));
 }
@@ -143,8 +107,21 @@ void bind_graph(py::module_& module) {
   module.attr("_max_plan_bytes") = graph::kMaxPlanBytes;
 
   const py::class_<Update> update(module, "Update");
-  module.def("_sgd_update", sgd_update);
-  module.def("_adam_update", adam_update);
+  module.def("_sgd_update", [](const TensorList& buffers, double learning_rate, double momentum,
+                               double dampening, double weight_decay, bool nesterov, bool maximize,
+                               double earlier_steps, py::handle skipped) {
+    return Update{Update::Sgd{buffers, learning_rate, momentum, dampening, weight_decay, nesterov,
+                              maximize, earlier_steps},
+                  tensor_or_none(skipped)};
+  });
+  module.def("_adam_update", [](const std::array<TensorList, 4>& state, double learning_rate,
+                                double beta1, double beta2, double epsilon, double weight_decay,
+                                bool decoupled, bool maximize, py::handle skipped) {
+    return Update{Update::Adam{state[0], state[1], state[2], state[3], learning_rate, beta1, beta2,
+                               epsilon, weight_decay, decoupled, maximize},
+                  tensor_or_none(skipped)};
+  });
+  module.def("_spread_alike", graph::spread_alike);
   py::class_<Program>(module, "Program")
       .def("plan", &Program::plan)
       .def("is_current", &Program::is_current)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.nn.graph import _agreement
 from oneflow.nn.graph._attributes import Guard, Place, Snapshot
 from oneflow.nn.graph._signature import Frame
 from oneflow.nn.graph._step import Step, Subject, record
+from oneflow.nn.graph.plan import Plan
 
 MAX_PLANS = 16
 # A first step may make state, and a second may find some of it new. A third has no such excuse.
@@ -68,15 +70,20 @@ class PlanCache:
                 "one plan fits. Keep such state in a buffer and change it in place, or pass it in "
                 "and return it"
             )
+        left_before = previous.step.survivors if previous and unsettled else None
+        is_global = any(tensor.is_global for tensor in [*inputs, *subject.state()])
         snapshot = Snapshot(owners)
         try:
-            step = record(subject, inputs, arguments)
-            changed = snapshot.changed_by_build()
+            with _agreement.sharing_errors(is_global):
+                step = record(subject, inputs, arguments)
+                changed = snapshot.changed_by_build()
+            is_settled = _is_settled(step, left_before)
+            if is_global or step.is_global:
+                is_settled = _agreement.agree(Plan(step.program.plan()), is_settled)
         except BaseException:
             snapshot.restore()
             raise
-        left_before = previous.step.survivors if previous and unsettled else None
-        unsettled = 0 if _is_settled(step, left_before) else unsettled + 1
+        unsettled = 0 if is_settled else unsettled + 1
         self._changed_by_build |= changed
         if previous:
             self._entries.remove(previous)

@@ -38,6 +38,7 @@ class Step(NamedTuple):
     channel: str
     ranks: tuple[int, ...]
     elements: int
+    section: int  # they count up in the order of recording
 
 
 class Contents(NamedTuple):
@@ -78,6 +79,7 @@ def read(plan: _C.Plan) -> Contents:
                 channel,
                 ranks,
                 elements,
+                section,
             )
         )
     return Contents(name, rank, storages, steps)

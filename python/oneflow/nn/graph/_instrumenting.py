@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oneflow import _C
+from oneflow import _C, sbp
 from oneflow._C import Tensor
 from oneflow.nn.graph._text import printable
 from oneflow.nn.graph.graph_block import settings_of
 from oneflow.nn.modules import Module
+from oneflow.utils._pytree import tree_map_only
 from oneflow.utils.checkpoint import checkpoint
+
+
+def _moved(placement: _C.placement, tensor: Tensor) -> Tensor:
+    if tensor.is_local:
+        return tensor
+    axes = placement.ranks.ndim
+    return tensor.to_global(
+        placement, tensor.sbp if len(tensor.sbp) == axes else [sbp.broadcast] * axes
+    )
 
 
 def _checkpointed(module: Module, forward: Callable[..., Any], *call: Any) -> Any:
@@ -60,6 +71,9 @@ def instrumented(modules: dict[str, Module], recorder: _C.Recorder) -> Iterator[
             paths.append(path)
             recorder.set_module(path)
             try:
+                if settings.stage_placement is not None:
+                    move = functools.partial(_moved, settings.stage_placement)
+                    args, kwargs = tree_map_only(Tensor, move, (args, kwargs))
                 if settings.activation_checkpointing and _C.is_grad_enabled():
                     return _checkpointed(module, forward, args, kwargs)
                 return forward(*args, **kwargs)

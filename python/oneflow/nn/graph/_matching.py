@@ -18,6 +18,7 @@ class Transfer:
     channel: str
     ranks: tuple[int, ...]
     call: tuple[str, int]  # what the ranks must agree on
+    section: int
     # The place of the first later transfer that cannot start until this one has ended.
     blocks: int | None = None
 
@@ -40,10 +41,33 @@ def transfers_of(plan: Plan) -> list[Transfer]:
             if source is not None and source.blocks is None:
                 source.blocks = len(transfers)
         if step.kind in TRANSFERS:
-            transfer = Transfer(step.kind, step.channel, step.ranks, (step.text, step.elements))
+            call = step.text, step.elements
+            transfer = Transfer(step.kind, step.channel, step.ranks, call, step.section)
             transfers.append(transfer)
             awaited |= {x.storage.number: transfer for x in step.operands if x.access != "read"}
     return transfers
+
+
+def _as_recorded(transfers: list[Transfer]) -> list[int]:
+    """Their places, in the order that they had before a pipeline moved the sections."""
+    return sorted(range(len(transfers)), key=lambda place: transfers[place].section)
+
+
+def _check_pair(first: int, ours: list[Transfer], second: int, theirs: list[Transfer]) -> None:
+    """Transfers pair up in the order of running, which must not change what `build` has paired."""
+    for i, j in zip_longest(_as_recorded(ours), _as_recorded(theirs)):
+        one, other = (None if i is None else ours[i]), (None if j is None else theirs[j])
+        if one is None or other is None or one.call != other.call:
+            raise RuntimeError(
+                f"nn.Graph: the ranks' plans do not match: where rank {first} has "
+                f"{one or 'nothing'}, rank {second} has {other or 'nothing'}"
+            )
+        if i != j:
+            raise RuntimeError(
+                f"nn.Graph: the micro-batches cannot overlap in a pipeline, because ranks {first} "
+                f"and {second} would reach {one} in different orders. Data may go to a later stage "
+                "only before backward(), so checkpoint each stage on its own"
+            )
 
 
 def _check_partners(by_rank: dict[int, list[Transfer]]) -> None:
@@ -59,12 +83,7 @@ def _check_partners(by_rank: dict[int, list[Transfer]]) -> None:
                 raise RuntimeError(
                     f"nn.Graph: rank {first} has {calls[first][0]}, but rank {rank} has no plan"
                 )
-            for ours, theirs in zip_longest(calls[first], calls[rank]):
-                if ours is None or theirs is None or ours.call != theirs.call:
-                    raise RuntimeError(
-                        f"nn.Graph: the ranks' plans do not match: where rank {first} has "
-                        f"{ours or 'nothing'}, rank {rank} has {theirs or 'nothing'}"
-                    )
+            _check_pair(first, calls[first], rank, calls[rank])
 
 
 def _check_progress(by_rank: dict[int, list[Transfer]]) -> None:

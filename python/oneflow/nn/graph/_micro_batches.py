@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from oneflow import _C
+from oneflow import _C, sbp
 from oneflow._C import Tensor
 
 
-def cut(inputs: list[Tensor], count: int) -> Iterator[list[Tensor]]:
-    """Each micro-batch's inputs. A tensor with no dimensions goes to all of them."""
-    if count == 1:
-        yield inputs
-        return
-    for place, tensor in enumerate(inputs):
-        if tensor.ndim and (len(tensor) % count or not len(tensor)):
+class Input:
+    """An input, cut along axis 0. One with no dimensions goes to every micro-batch whole."""
+
+    def __init__(self, tensor: Tensor, name: str, count: int) -> None:
+        self._is_cut = count > 1 and tensor.ndim > 0
+        if self._is_cut and (len(tensor) % count or not len(tensor)):
             raise ValueError(
-                f"nn.Graph: input {place} has shape {list(tensor.shape)}, which cannot be cut into "
+                f"nn.Graph: {name} has shape {list(tensor.shape)}, which cannot be cut into "
                 f"{count} equal micro-batches along axis 0"
             )
-    for index in range(count):
-        yield [_part(tensor, index, count) if tensor.ndim else tensor for tensor in inputs]
+        self._whole, self._count = tensor, count
+        self._sbp = tensor.sbp if tensor.is_global else None
+        # A micro-batch is a range of logical rows, which each rank must then have a share of.
+        if self._is_cut and self._sbp:
+            rows_whole = [sbp.broadcast if each == sbp.split(0) else each for each in self._sbp]
+            self._whole = tensor.to_global(sbp=rows_whole)
 
-
-def _part(tensor: Tensor, index: int, count: int) -> Tensor:
-    length = len(tensor) // count
-    # `data` has a version of its own, so changing one part in place does not spoil the others.
-    return tensor.narrow(0, index * length, length).data
+    def part(self, index: int) -> Tensor:
+        if not self._is_cut:
+            return self._whole
+        length = len(self._whole) // self._count
+        # `data` has a version of its own, so changing one part in place does not spoil the others.
+        rows = self._whole.narrow(0, index * length, length).data
+        return rows.to_global(sbp=self._sbp) if self._sbp else rows
 
 
 def join(parts: tuple[Tensor, ...]) -> Tensor:
     """The micro-batches' results along axis 0. Those with no dimensions make a vector."""
+    first = parts[0]
     if len(parts) == 1:
-        return parts[0]
-    return _C.cat(parts) if parts[0].ndim else _C.stack(parts)
+        return first
+    joined = _C.cat(parts) if first.ndim else _C.stack(parts)
+    return joined.to_global(sbp=first.sbp) if first.is_global else joined

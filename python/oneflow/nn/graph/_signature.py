@@ -10,6 +10,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow.nn.graph._shards import spread_of
 from oneflow.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 _CONSTANTS = (type(None), int, float, str, bytes, enum.Enum, _C.dtype, _C.device, _C.Size)
@@ -50,7 +51,7 @@ def take_apart(tree: Any, what: str) -> tuple[list[Tensor], Frame]:
 
 
 def form_of(tensor: Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    return spread_of(tensor) or (tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
 
 
 def switches() -> object:

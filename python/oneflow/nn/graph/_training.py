@@ -10,6 +10,7 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.amp import GradScaler
+from oneflow.nn.graph._shards import assemble, spread_of
 from oneflow.nn.graph._updates import PlannedGroup, planned_updates
 from oneflow.nn.utils import clip_grad_norm_
 from oneflow.optim import Optimizer
@@ -58,7 +59,10 @@ class Training:
             [(len(group["params"]), _clipping(group)) for group in optimizer.param_groups]
             for optimizer in self.optimizers
         ]
-        return groups, self.scaler
+        if (scaler := self.active_scaler()) is None:
+            return groups
+        factors = scaler.get_growth_factor(), scaler.get_backoff_factor()
+        return groups, scaler, factors, scaler.get_growth_interval()
 
     def scale(self, loss: Tensor, recorder: _C.Recorder) -> Tensor:
         if (scaler := self.active_scaler()) is None:
@@ -66,7 +70,7 @@ class Training:
         # The scaler's tensors are state, so they are made outside the step.
         recorder.stop()
         try:
-            scaler._make_tensors(loss.device)
+            scaler._make_tensors(_C.device(loss.device))
         finally:
             recorder.start()
         scaled: Tensor = scaler.scale(loss)
@@ -84,7 +88,7 @@ class Training:
             return planned
         finally:
             if scaler is not None:
-                scaler._overflowed.clear()
+                scaler._end_iteration()
 
     def _record_update(self, optimizer: Optimizer, recorder: _C.Recorder) -> list[PlannedGroup]:
         overflowed = None
@@ -130,7 +134,7 @@ def _step(optimizer: Optimizer, groups: list[PlannedGroup], results: list[Any]) 
     with grads_set_aside(_params_of(optimizer)):
         for group, (*grads, _) in zip(groups, results, strict=True):
             for param, grad in zip(group.params, grads, strict=True):
-                param.grad = grad
+                param.grad = assemble(grad, spread_of(param))
         if overflowed is None:
             optimizer.step()
         elif isinstance(optimizer, SkippingOptimizer) and optimizer._can_skip():

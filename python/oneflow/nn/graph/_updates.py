@@ -26,18 +26,19 @@ class Prepared(NamedTuple):
 
 
 def _state(optimizer: SkippingOptimizer, params: list[Tensor], *keys: str) -> list[list[Any]]:
-    """Raises KeyError if some state has yet to be made."""
+    """Raises KeyError if some state has yet to be made, or is spread unlike its parameter."""
     # `map` keeps the loops over parameters out of the interpreter.
     states = list(map(optimizer._unsettled_state.get, params, [{}] * len(params)))
-    return [list(map(itemgetter(key), states)) for key in keys]
+    lists = [list(map(itemgetter(key), states)) for key in keys]
+    if type(None) in map(type, lists[-1]) or not _C._spread_alike(params, lists[-1]):
+        raise KeyError(keys[-1])
+    return lists
 
 
 def _sgd(
     optimizer: SkippingOptimizer, group: dict[str, Any], params: list[Tensor], cohort: Cohort | None
 ) -> _C.Update:
     buffers = _state(optimizer, params, "momentum_buffer")[0] if group["momentum"] != 0 else []
-    if type(None) in map(type, buffers):
-        raise KeyError("momentum_buffer")
     return _C._sgd_update(
         buffers,
         float(group["lr"]),

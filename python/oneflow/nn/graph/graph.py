@@ -12,6 +12,7 @@ from oneflow.nn.graph._cache import PlanCache
 from oneflow.nn.graph._signature import form_of, switches, take_apart
 from oneflow.nn.graph._step import Subject
 from oneflow.nn.graph._training import Training
+from oneflow.nn.graph._zero import Zero
 from oneflow.nn.graph.graph_block import SETTINGS
 from oneflow.nn.graph.graph_config import GraphConfig
 from oneflow.nn.graph.plan import Plan
@@ -33,6 +34,7 @@ class Graph:
     def __init__(self) -> None:
         self.config = GraphConfig()
         self.__training = Training()
+        self.__zero = Zero()
         self.__plans = PlanCache()
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +108,8 @@ class Graph:
             )
         key = arguments.key(), list(map(form_of, inputs)), training.key(), switches()
         if (step := self.__plans.find(key)) is None:
-            subject = Subject(self.name, self.build, self.__all_modules(), self.config, training)
+            modules = self.__all_modules()
+            subject = Subject(self.name, self.build, modules, self.config, training, self.__zero)
             step = self.__plans.record(key, subject, self.__owners(subject), inputs, arguments)
         return step.run(inputs, training)
 
@@ -141,8 +144,6 @@ class Graph:
         for path, module in subject.modules.items():
             if SETTINGS in vars(module):
                 owners[f"{path}.to(GraphModule)"] = vars(module)[SETTINGS]
-        if subject.training.scaler is not None:
-            owners["the GradScaler"] = subject.training.scaler
         return owners
 
     def __stateful(self) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from oneflow import _C
 from oneflow.nn.graph.graph_config import check_count, check_flag
 from oneflow.nn.modules import Module
 
@@ -16,7 +15,7 @@ class GraphModule:
 
     def __init__(self) -> None:
         self._stage_id: int | None = None
-        self._placement: Any = None
+        self._placement: _C.placement | None = None
         self._checkpointing = False
 
     @classmethod
@@ -24,13 +23,15 @@ class GraphModule:
         settings: GraphModule = vars(module).setdefault(SETTINGS, cls())
         return settings
 
-    def set_stage(self, stage_id: int | None = None, placement: Any = None) -> None:
+    def set_stage(self, stage_id: int | None = None, placement: _C.placement | None = None) -> None:
         """Puts the module in a pipeline's stage, counting from 0.
 
         With a placement, the global tensors among the module's arguments are moved there.
         """
         if stage_id is not None:
             check_count("set_stage", "stage_id", stage_id, 0)
+        if not isinstance(placement, _C.placement | None):
+            raise TypeError(f"set_stage: expected a placement, not {type(placement).__name__}")
         self._stage_id, self._placement = stage_id, placement
 
     @property
@@ -38,7 +39,7 @@ class GraphModule:
         return self._stage_id
 
     @property
-    def stage_placement(self) -> Any:
+    def stage_placement(self) -> _C.placement | None:
         return self._placement
 
     @property
