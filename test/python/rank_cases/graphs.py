@@ -1,6 +1,7 @@
 """nn.Graph on global tensors, against the eager run of one process."""
 
 import copy
+import itertools
 
 import oneflow as flow
 from graph_twins import TrainGraph, assert_same, eager_trainer, graph_of
@@ -101,6 +102,20 @@ def accumulated_gradients_are_reduced_once(me):
     assert (count(graph, "all_reduce", ["backward"]), count(graph, "all_reduce", [""])) == (0, 4)
     assert "boxing all_reduce: [12, 12] (P) -> [12, 12] (B)" in str(graph)
     assert "op linear: [8, 12] (S0), [12, 12] (B), [12] (B) -> [8, 12] (S0)" in str(graph)
+
+
+@case
+def micro_batches_are_cut_without_gathering_the_batch(me):
+    graph = graph_of(lambda x: x + x.sum(0))
+    graph.config.set_gradient_accumulation_steps(3)
+    for rows in (3, 15, 24):
+        x = batch(me, rows, rows)[0]
+        expected = flow.cat([part + part.sum(0) for part in x.chunk(3)])
+        for sbp in (split(1), partial_sum, split(0)):
+            assert_same(gathered(graph(spread(x, line(me), sbp))), expected, TOLERANCE)
+
+    before = itertools.takewhile(lambda step: not step.phase, graph.plans[0].steps)
+    assert max(x.storage.size for step in before for x in step.operands) == 24 * 12 * 8 // me.size
 
 
 class AddsPartially(nn.Module):

@@ -6,6 +6,23 @@ from oneflow import _C, sbp
 from oneflow._C import Tensor
 
 
+def _with_whole_rows(tensor: Tensor) -> Tensor:
+    """Splits the longest other axis in place of axis 0, so that no rank holds the whole batch."""
+    free = [dim for dim in range(1, tensor.ndim) if sbp.split(dim) not in tensor.sbp]
+    other = sbp.split(max(free, key=tensor.size)) if free else sbp.broadcast
+    return tensor.to_global(sbp=[other if each == sbp.split(0) else each for each in tensor.sbp])
+
+
+def _stacked(tensor: Tensor, count: int) -> Tensor:
+    """The micro-batches along a new axis 0. Each is a range of rows, spread as the tensor is."""
+    sizes = count, len(tensor) // count
+    if tensor.is_local:
+        return tensor.unflatten(0, sizes)
+    shifted = {sbp.split(dim): sbp.split(dim + 1) for dim in range(tensor.ndim)}
+    stack = _with_whole_rows(tensor).unflatten(0, sizes)
+    return stack.to_global(sbp=[shifted.get(each, each) for each in tensor.sbp])
+
+
 class Input:
     """An input, cut along axis 0. One with no dimensions goes to every micro-batch whole."""
 
@@ -16,20 +33,11 @@ class Input:
                 f"nn.Graph: {name} has shape {list(tensor.shape)}, which cannot be cut into "
                 f"{count} equal micro-batches along axis 0"
             )
-        self._whole, self._count = tensor, count
-        self._sbp = tensor.sbp if tensor.is_global else None
-        # A micro-batch is a range of logical rows, which each rank must then have a share of.
-        if self._is_cut and self._sbp:
-            rows_whole = [sbp.broadcast if each == sbp.split(0) else each for each in self._sbp]
-            self._whole = tensor.to_global(sbp=rows_whole)
+        self._whole = _stacked(tensor, count) if self._is_cut else tensor
 
     def part(self, index: int) -> Tensor:
-        if not self._is_cut:
-            return self._whole
-        length = len(self._whole) // self._count
         # `data` has a version of its own, so changing one part in place does not spoil the others.
-        rows = self._whole.narrow(0, index * length, length).data
-        return rows.to_global(sbp=self._sbp) if self._sbp else rows
+        return self._whole[index].data if self._is_cut else self._whole
 
 
 def join(parts: tuple[Tensor, ...]) -> Tensor:
