@@ -170,6 +170,13 @@ def hook_the_optimizer(index, model, optimizer):
         optimizer.register_step_pre_hook(lambda *_: (model[0].bias.grad.zero_(), None)[1])
 
 
+def swap_parameters(index, model, optimizer):
+    if index == 2:
+        params = optimizer.param_groups[0]["params"]
+        del optimizer.state[params[0]]
+        params[0] = nn.Parameter(params[0].detach().clone())
+
+
 CHANGES = {
     "reload": (reload_state, 1),
     "eager step": (step_eagerly, 1),
@@ -180,6 +187,7 @@ CHANGES = {
     "freeze": (freeze, 4),
     "hook": (hook_a_module, 3),
     "gradient hook": (hook_a_parameter, 2),
+    "other parameters": (swap_parameters, 2),
     "step hook": (hook_the_optimizer, 1),
 }
 
@@ -242,6 +250,23 @@ def test_a_bad_label_names_its_line_and_leaves_the_parameters(device):
 
     assert_same(list(model.parameters()), before)
     assert graph(x, y).isfinite()
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_clearing_gradients_between_micro_batches_is_refused(set_to_none):
+    model = nn.Linear(2, 2)
+
+    def build(x):
+        model.zero_grad(set_to_none)
+        model(x).sum().backward()
+
+    graph = graph_of(build, model=model)
+    graph.add_optimizer(adam(model.parameters()))
+    graph(flow.ones(2, 2))
+    graph.config.set_gradient_accumulation_steps(2)
+
+    with pytest.raises(RuntimeError, match="Remove zero_grad"):
+        graph(flow.ones(2, 2))
 
 
 def test_misuse_in_a_training_graph_is_refused():

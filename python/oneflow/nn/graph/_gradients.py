@@ -1,4 +1,4 @@
-"""The SBP in which a global parameter's gradient is summed over the micro-batches."""
+"""Summing the parameters' gradients over the micro-batches."""
 
 from __future__ import annotations
 
@@ -25,6 +25,21 @@ def summed_as(sbps: dict[Tensor, tuple[_C.sbp, ...] | None]) -> Iterator[None]:
         for param, sbp in sbps.items():
             stack.callback(param.register_hook(functools.partial(_start_sum, param, sbp)).remove)
         yield
+
+
+class Sums:
+    """The gradients that the micro-batches so far have left."""
+
+    def __init__(self, params: list[Tensor]) -> None:
+        self._versions = {param: param.grad._version for param in params if param.grad is not None}
+
+    def check_kept(self, are_untouched: bool) -> None:
+        for param, version in self._versions.items():
+            if param.grad is None or (are_untouched and param.grad._version != version):
+                raise RuntimeError(
+                    "nn.Graph: build clears the gradients, which would lose those of the earlier "
+                    "micro-batches. Remove zero_grad(): each call starts without gradients"
+                )
 
 
 def give_own_sbp(params: list[Tensor]) -> None:

@@ -92,6 +92,7 @@ class _Recording:
         self._recorder = _C.Recorder()
         self._micro_batch = 0
         self._has_backward = False
+        self._sums = _gradients.Sums([])
 
     def record(self, inputs: list[Tensor], arguments: Frame) -> Step:
         subject, recorder = self._subject, self._recorder
@@ -197,6 +198,7 @@ class _Recording:
     def _build(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Tensor], Frame]:
         trains = bool(self._training.optimizers)
         self._has_backward = False
+        self._sums = _gradients.Sums(self._training.params())
         with (
             autograd._backward_through(self._backward),
             autograd.set_grad_enabled(trains),
@@ -216,6 +218,7 @@ class _Recording:
                 "nn.Graph: build calls backward(), but the graph has no optimizer. Call "
                 "add_optimizer() in __init__, or use autograd.grad() under enable_grad()"
             )
+        self._sums.check_kept(are_untouched=not self._has_backward)
         self._has_backward = True
         with autograd.enable_grad():
             if self._count > 1:

@@ -56,7 +56,7 @@ class Training:
     def key(self) -> object:
         """What a plan depends on."""
         groups = [
-            [(len(group["params"]), _clipping(group)) for group in optimizer.param_groups]
+            [(*map(id, group["params"]), _clipping(group)) for group in optimizer.param_groups]
             for optimizer in self.optimizers
         ]
         if (scaler := self.active_scaler()) is None:
