@@ -105,9 +105,13 @@ void Recorder::on_mention(const vm::StorageRef& storage) {
   }
 }
 
-void Recorder::on_access(const TensorData& data, Access access) {
+bool Recorder::is_readable(const TensorData& data) {
   on_mention(data.storage);
-  OF_CHECK(access == Access::kRead && known(data.storage.get()).has_value(),
+  return known(data.storage.get()).has_value();
+}
+
+void Recorder::on_access(const TensorData& data, Access access) {
+  OF_CHECK(is_readable(data) && access == Access::kRead,
            "a tensor's value cannot be read inside nn.Graph.build, which only records the ops. "
            "Return the tensor and read it outside, or choose between values with where()");
 }

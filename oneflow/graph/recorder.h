@@ -66,6 +66,7 @@ class Recorder final : public Tracer {
                      const comm::Call& call, const comm::CollectiveAttrs& attrs,
                      const Operands& operands) override;
   void on_access(const TensorData& data, vm::Access access) override;
+  bool is_readable(const TensorData& data) override;
   void on_generator(const GeneratorRef& generator) override { draws_.on_generator(generator); }
   void on_shared_draws(const GeneratorRef& generator, const Placement* placement) override {
     draws_.on_shared_draws(generator, placement);

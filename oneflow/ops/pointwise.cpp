@@ -11,6 +11,7 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::ops {
 namespace {
@@ -37,6 +38,18 @@ std::optional<DType> unless_outranked(std::optional<DType> strong, std::optional
 // A 0-dim CPU tensor may take part in an op on any device.
 bool is_host_scalar(const Tensor& tensor) {
   return tensor.rank() == 0 && tensor.device() == Device{};
+}
+
+// While a step is traced, a host scalar may have no value yet.
+bool has_value(const Tensor& scalar) {
+  Tracer* tracer = current_tracer();
+  return tracer == nullptr || tracer->is_readable(scalar.data());
+}
+
+// It travels as a vector, because the copy of a scalar would read it.
+Tensor scalar_on(Device device, const Tensor& scalar) {
+  const Tensor moved = to_device(alias(scalar, {1}, {1}, scalar.data().offset), device);
+  return alias(moved, {}, {}, moved.data().offset);
 }
 
 DType apply_rule(TypeRule rule, DType dtype, Args args) {
@@ -131,6 +144,7 @@ DType result_type(Args args) {
 }
 
 void launch_pointwise(const Tensor& output, PointwiseOp op, DType dtype, Args args) {
+  TensorList loaded;
   kernels::PointwiseAttrs attrs{op, dtype, 0, {}};
   const bool compares = kernels::info_of(op).rule == TypeRule::kPredicate;
   Operands operands;
@@ -142,8 +156,13 @@ void launch_pointwise(const Tensor& output, PointwiseOp op, DType dtype, Args ar
     const bool by_value =
         tensor.defined() && is_host_scalar(tensor) &&
         (!output.device().is_cpu() || (is_16bit_float(dtype) && tensor.dtype() != dtype));
-    if (tensor.defined() && !by_value) {
-      vm::Operand& input = operands.emplace_back(reads(tensor));
+    const bool is_loaded = by_value && !has_value(tensor);
+    if (is_loaded) {
+      loaded.push_back(scalar_on(output.device(), tensor));
+      if (!compares && is_16bit_float(dtype)) attrs.dtype = DType::kFloat32;
+    }
+    if (tensor.defined() && (!by_value || is_loaded)) {
+      vm::Operand& input = operands.emplace_back(reads(is_loaded ? loaded.back() : tensor));
       if (input.shape == output.shape()) continue;
       input.strides = broadcast_strides(input.shape, input.strides, output.shape());
       input.shape = output.shape();

@@ -35,6 +35,8 @@ class Tracer {
                              const Operands& operands) = 0;
   // Throws unless the program may reach the memory itself.
   virtual void on_access(const TensorData& data, vm::Access access) = 0;
+  // Whether on_access() would let the elements be read.
+  virtual bool is_readable(const TensorData& data) = 0;
   // The next random instruction draws from this generator, or if it is null from the default one.
   virtual void on_generator(const GeneratorRef& generator) = 0;
   // Until it is called without a placement, draws count from where the first rank's generator
