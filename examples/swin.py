@@ -65,8 +65,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attention(self.norm1(x))
-        x = x + self.narrow(F.gelu(self.widen(self.norm2(x))))
-        return x
+        mixed: Tensor = x + self.narrow(F.gelu(self.widen(self.norm2(x))))
+        return mixed
 
 
 def blocks(width: int, heads: int, side: int) -> nn.Sequential:

@@ -1,6 +1,7 @@
 """What a graph records faithfully, and what it refuses."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +52,17 @@ def test_each_call_gives_the_eager_results(device, name):
         return [function(x) for x in inputs], inputs
 
     assert_same(results(graph_of(FUNCTIONS[name])), results(FUNCTIONS[name]))
+
+
+@pytest.mark.parametrize("dtype", [flow.float32, flow.bfloat16, flow.int64])
+def test_a_number_passed_as_a_cpu_tensor_keeps_its_precision_and_one_plan(device, dtype):
+    def function(x, t):
+        return x / t, x > t, flow.where(x > 0, x, t), t.to(x), x.clone().fill_(t)
+
+    graph, x = graph_of(function), (9 * flow.randn(64, device=device)).to(dtype)
+    for t in map(flow.tensor, (1.003, 7.77, -2.001)):
+        assert_same(graph(x, t), function(x, t))
+    assert len(graph.plans) == 1
 
 
 def test_a_result_belongs_to_the_caller():
@@ -208,6 +220,56 @@ def test_state_that_is_replaced_on_each_call_is_refused_before_it_goes_wrong():
         graph(flow.ones(2))
 
     assert module.plain.tolist() == [3, 3]
+
+
+class Configured(nn.Module):
+    shift = 0.0
+
+    def __init__(self):
+        super().__init__()
+        self.options = SimpleNamespace(scales={"main": [1.0, flow.ones(2)]}, flags=set())
+        self.hidden = [nn.Dropout(1.0).eval()]
+        self.act = nn.Identity()
+        self.last = {}
+
+    def forward(self, x):
+        self.last["length"] = str(len(x))
+        number, tensor = self.options.scales["main"]
+        return self.hidden[0](self.act(x)) * number * tensor + self.shift + len(self.options.flags)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module: module.options.scales["main"].__setitem__(0, 2.0),
+        lambda module: module.options.scales["main"].__setitem__(1, flow.zeros(2)),
+        lambda module: module.options.flags.add("on"),
+        lambda module: setattr(module.options, "flags", {1, 2}),
+        lambda module: module.hidden[0].train(),
+        lambda module: setattr(module, "shift", 1.0),
+        lambda module: setattr(module, "act", nn.Tanh()),
+        lambda module: setattr(module.act, "forward", flow.neg),
+    ],
+)
+def test_a_change_deep_in_an_attribute_makes_a_new_plan(change):
+    module, x = Configured(), flow.ones(2)
+    graph = graph_of(module, module=module)
+    before = graph(x)
+
+    change(module)
+
+    assert graph(x).tolist() == module(x).tolist() != before.tolist()
+
+
+def test_what_build_itself_notes_in_an_attribute_makes_no_new_plan():
+    module = Configured()
+    graph = graph_of(module, module=module)
+    for rows in (1, 2, 1, 2):
+        graph(flow.ones(rows, 2))
+
+    assert len(graph.plans) == 2
+    graph(flow.ones(1, 2))
+    assert module.last == {"length": "2"}
 
 
 def test_a_counter_in_python_warns():
