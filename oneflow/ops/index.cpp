@@ -5,6 +5,7 @@
 #include "oneflow/ops/join.h"
 #include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
@@ -129,8 +130,14 @@ Tensor index_copy_(const Tensor& target, int64_t dim, const Tensor& index, const
 Tensor index_fill_(const Tensor& target, int64_t dim, const Tensor& index, const Arg& value) {
   const Tensor values = to_dtype(as_values(target, value), target.dtype());
   OF_CHECK(values.rank() == 0, "the value must be 0-dimensional, but has shape ", values.shape());
-  return slices_lookup(target, dim, index, true)
-      .write(target, to_device(values, target.device()), false);
+  const Lookup lookup = slices_lookup(target, dim, index, true);
+  if (!needs_grad(values)) return lookup.write(target, to_device(values, target.device()), false);
+  // A slice that is named twice counts once in the value's gradient.
+  const int axis = wrap_dim(dim, target.rank());
+  Dims shape = Dims::filled(target.rank(), 1);
+  if (target.rank() > 0) shape[axis] = target.shape()[axis];
+  const Tensor named = pw::ne(index_fill_(zeros_on(target, shape), dim, index, 1), 0);
+  return masked_fill_(target, named, to_device(values, target.device()));
 }
 
 Tensor overwrite_elements_(const Tensor& target, int64_t dim, const Tensor& index,

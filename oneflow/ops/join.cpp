@@ -104,8 +104,13 @@ Tensor repeat(const Tensor& input, const Dims& counts) {
   OF_CHECK(counts.size() >= input.rank(), "the counts ", counts,
            " are fewer than the dimensions of the shape ", input.shape());
   Tensor result = with_rank_at_least({input}, counts.size())[0];
+  // Counts of 0 come first, so that an empty result takes no memory on the way.
+  for (int axis = 0; axis < counts.size(); ++axis) {
+    if (counts[axis] == 0) result = repeat_along(result, axis, 0, true);
+  }
   for (int axis = counts.size() - 1; axis >= 0; --axis) {
-    if (counts[axis] != 1) result = repeat_along(result, axis, counts[axis], true);
+    if (counts[axis] != 0 && counts[axis] != 1)
+      result = repeat_along(result, axis, counts[axis], true);
   }
   return result.shares_storage(input) ? clone(result, MemoryFormat::kContiguous) : result;
 }

@@ -150,11 +150,14 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const OptionalTe
   const std::string reduction = chosen_reduction(size_average, reduce, given_reduction);
   const DType dtype = is_autocast(input) ? DType::kFloat32 : input.dtype();
   const Tensor weight = autocast_float(given_weight);
-  check_arguments(input, target, weight, reduction, dtype);
+  const bool has_probabilities = target.shape() == input.shape();
+  // With probabilities, a weight of any dtype is promoted.
+  check_arguments(input, target, weight, reduction,
+                  has_probabilities && weight.defined() ? weight.dtype() : dtype);
   OF_CHECK(smoothing >= 0 && smoothing <= 1, "label_smoothing must be from 0 to 1, but is ",
            smoothing);
   const auto scores = [&] { return log_softmax(input, class_axis(input), dtype); };
-  if (target.shape() == input.shape()) {
+  if (has_probabilities) {
     OF_CHECK(ignore_index < 0, "ignore_index does not apply to a target of probabilities");
     return loss_of_probabilities(scores(), target, weight, reduction, smoothing);
   }

@@ -27,7 +27,8 @@ from oneflow._ops.decompositions import (
     svd,
     svdvals,
 )
-from oneflow._ops.solvers import LinAlgError, inv, lstsq, pinv, solve
+from oneflow._ops.decompositions import inverse_or_nan as _inverse_or_nan
+from oneflow._ops.solvers import LinAlgError, _check, inv, lstsq, pinv, solve
 
 __all__ = [
     "LinAlgError",
@@ -144,7 +145,9 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
         ratio = values[..., 0] / values[..., -1]
         return 1 / ratio if p == -2 else ratio
     assert p is not None
-    return matrix_norm(A, p) * matrix_norm(inv(A), p)
+    _check("cond", A, square=True)
+    product = matrix_norm(A, p) * matrix_norm(_inverse_or_nan(A), p)
+    return product.masked_fill(product.isnan(), math.inf)
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

@@ -116,6 +116,11 @@ def test_impossible_tensors(description, message):
         load(archive(description))
 
 
+def test_a_pickled_device_that_is_unknown():
+    with pytest.raises(RuntimeError, match="load: unknown device '7'"):
+        load(archive(b"\x80\x02ctorch\ndevice\n" + push(("7",)) + b"R."))
+
+
 def test_directories_that_lie():
     data = archive(tensor())
     with pytest.raises(RuntimeError, match="more than there are"):

@@ -8,7 +8,7 @@ import pytest
 import oneflow as flow
 from fuzzing import calls, oracle
 from op_table.inputs import between, call, index, literal, mask, tensor
-from op_table.row import Match, function_form
+from op_table.row import Op, function_form
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -16,6 +16,7 @@ BOX, MATRIX, VECTOR = tensor(3, 4, 5), tensor(3, 4), tensor(4)
 BYTES = tensor(9, dtype="int8")
 VOLUME = tensor(2, 2, 4, 5, 6)
 NO_INDEX = index(0, below=1)
+SINGULAR = literal([[[1, 0], [2, 0]], [[2, 1], [1, 3]]])
 F = "nn.functional."
 
 
@@ -66,6 +67,14 @@ ODD_CALLS = [
     ("unravel_index", call(index(3, below=3), (-2, 3))),
     ("addr", call(mask(3, 4), mask(3), mask(4), beta=2, alpha=3)),
     ("Tensor.log_normal_", call(VECTOR, 1.0, 0.0)),
+    ("Tensor.repeat", call(BOX, 1, 0, 2**40)),
+    ("index_fill", call(BOX, -1, literal([1, 3, 1], "int64"), tensor())),
+    ("ldexp", call(mask(3, 4), mask(4))),
+    ("logdet", call(SINGULAR)),
+    ("linalg.cond", call(SINGULAR, 1)),
+    ("linalg.solve_triangular", call(literal([[2, 1], [0, 4]]), integers(2, 3), upper=True)),
+    (F + "cross_entropy", call(MATRIX, MATRIX, tensor(4, dtype="float64"))),
+    (F + "fractional_max_pool3d", call(VOLUME, 2, 2, _random_samples=tensor(3, 2, 2))),
     (F + "hardtanh", call(BYTES, -2.0, 2.5)),
     (F + "hardtanh", call(MATRIX, 1.0, 0.5)),
     (F + "threshold_", call(BYTES, 1.0, -2.0)),
@@ -100,7 +109,7 @@ def test_the_answer_is_pytorchs(path, described, device, monkeypatch):
     monkeypatch.setattr(calls, "is_known", lambda disagreement: False)
     form = function_form(path)
     ask = functools.partial(oracle.ask, form, described, "float32")
-    assert calls.compare(Match.VALUES, form, described, "float32", device, ask) is None
+    assert calls.compare(Op(path, ()), form, described, "float32", device, ask) is None
 
 
 @pytest.mark.parametrize(

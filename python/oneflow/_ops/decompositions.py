@@ -96,6 +96,7 @@ def solve_triangular(
 ) -> Tensor:
     """As `solve`, reading one triangle of A. With `unitriangular` its diagonal counts as ones."""
     _check("solve_triangular", A, square=True)
+    B = B.to(A.dtype)
     _check("solve_triangular", B, square=False)
     part = A.triu(int(unitriangular)) if upper else A.tril(-int(unitriangular))
     if unitriangular:
@@ -109,6 +110,12 @@ class SignAndLogarithm(NamedTuple):
     logabsdet: Tensor
 
 
+def inverse_or_nan(A: Tensor) -> Tensor:
+    """The inverse of each matrix, which is all NaN for a singular one."""
+    singular = (_on_host("slogdet", A.detach())[0] == 0)[..., None, None]
+    return inv(_C.where(singular, _identity(A), A)).masked_fill(singular, math.nan)
+
+
 class _LogDeterminant(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor) -> Any:
@@ -119,7 +126,7 @@ class _LogDeterminant(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return grads[1][..., None, None] * inv(*ctx.saved_tensors).mT
+        return grads[1][..., None, None] * inverse_or_nan(*ctx.saved_tensors).mT
 
 
 @with_out

@@ -245,7 +245,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     dtype = as_floating(input.to(_C.result_type(input, other))).dtype
     # In two factors, each of which float64 holds.
     half = (other.detach().double() / 2).floor().nan_to_num(0, 0, 0)
-    return (input.double() * half.exp2() * (other - half).exp2()).to(dtype)
+    return (input.double() * half.exp2() * (other.double() - half).exp2()).to(dtype)
 
 
 class MantissaAndExponent(NamedTuple):

@@ -282,6 +282,11 @@ def _fractional(
         )
     if samples is None:
         samples = _C.rand(*leading, rank, dtype=input.dtype, device=input.device)
+    elif samples.shape[-2:] != (leading[-1], rank):
+        raise RuntimeError(
+            f"{op}: expected {rank} random samples for each of {leading[-1]} channels, but their "
+            f"shape is {list(samples.shape)}"
+        )
     # In two dimensions the first sample is the last axis's.
     offsets = widened(samples).reshape(*leading, rank).unbind(-1)[:: -1 if rank == 2 else 1]
     for axis, count, offset in zip(range(-rank, 0), size, offsets, strict=True):

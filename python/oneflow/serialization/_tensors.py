@@ -150,7 +150,10 @@ def _size(values: Any) -> _C.Size:
 def _device(kind: Any, index: Any = None) -> _C.device:
     if type(kind) is not str or not (index is None or _is_count(index)):
         raise damaged("a device is malformed")
-    return _C.device(kind) if index is None else _C.device(kind, index)
+    try:
+        return _C.device(kind) if index is None else _C.device(kind, index)
+    except RuntimeError:
+        raise RuntimeError(f"load: unknown device {kind[:50]!r}") from None
 
 
 def _tensor_as(

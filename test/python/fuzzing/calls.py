@@ -15,7 +15,7 @@ import torch
 import oneflow as flow
 from op_table.compare import to_array
 from op_table.inputs import FLOATS, Call
-from op_table.row import Form, Match
+from op_table.row import Form, Match, Op
 
 from .case import Finding
 from .differences import Disagreement, is_known
@@ -84,6 +84,25 @@ def _disagreement(ours: Outcome, theirs: Outcome, match: Match, described: Call,
     return ("values", detail) if is_repeatable else None
 
 
+def _is_finite(outcome: Outcome) -> bool:
+    arrays = (v.elements for v in outcome.results + outcome.tensors if isinstance(v, Array))
+    return all(array is None or np.isfinite(array).all() for array in arrays)
+
+
+def _other_gradients(ours: Outcome, forward: Outcome, match: Match, oracle: Oracle):
+    tracked = functools.partial(oracle, track=True)
+    if not (theirs := tracked()) or theirs.error:
+        return None
+    if ours.error:
+        return "gradient", f"backward raises {ours}"
+    # No derivative is defined where a value is NaN or infinite.
+    if match is not Match.VALUES or not (_is_finite(forward) and _is_finite(theirs)):
+        return None
+    detail = _other_values(ours, theirs, lambda: tracked(widen=True))
+    is_repeatable = detail and (again := tracked()) and not _other_values(again, theirs)
+    return ("gradient", detail) if is_repeatable else None
+
+
 def _next_op_works(device: str) -> bool:
     try:
         return (flow.arange(4, device=device) * 2).tolist() == [0, 2, 4, 6]
@@ -105,8 +124,9 @@ def _with_meta_tensors(form: Form, described: Call) -> Form:
 
 
 def compare(
-    match: Match, form: Form, described: Call, dtype: str, device: str, oracle: Oracle
+    op: Op, form: Form, described: Call, dtype: str, device: str, oracle: Oracle
 ) -> Finding | None:
+    match, has_gradient = op.match, op.order > 0 and described.differentiate
     case = f"{form.name}{spell(described, dtype)}"
     is_split = any(tensor.on_cpu for tensor in tensors_of(described))
     announce(case, 5 if device == "cpu" else 30)
@@ -125,7 +145,10 @@ def compare(
     for outcome in (ours, *others):
         if not outcome.is_clear and not (theirs and not theirs.is_clear):
             return Finding("unclear error", case, str(outcome))
-    if not theirs or not (found := _disagreement(ours, theirs, match, described, oracle)):
+    found = theirs and _disagreement(ours, theirs, match, described, oracle)
+    if theirs and not found and not ours.error and not theirs.error and has_gradient:
+        found = _other_gradients(others[0], theirs, match, oracle)
+    if not found:
         return None
     stem = form.name.rpartition(".")[2].strip("_")
     tensors = [replace(tensor, dtype=tensor.dtype or dtype) for tensor in tensors_of(described)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from .spoiling import Refilled
 class Disagreement(NamedTuple):
     # Without its namespace, and without the underscores of an operator or an in-place form.
     op: str
-    # "refused" or "accepted" by oneflow alone, or other "metadata" or "values".
+    # "refused" or "accepted" by oneflow alone, or other "metadata", "values" or "gradient".
     kind: str
     detail: str
     tensors: list[Input]
@@ -63,6 +64,10 @@ def refilled(d: Disagreement) -> bool:
     return any(isinstance(tensor.values, Refilled) for tensor in d.tensors)
 
 
+def with_nan(d: Disagreement) -> bool:
+    return any(math.isnan(getattr(tensor.values, "odd", None) or 0) for tensor in d.tensors)
+
+
 def on_gpu(d: Disagreement) -> bool:
     return d.device == "cuda"
 
@@ -71,6 +76,7 @@ ANY = ".*"
 ABOUT_DTYPES = (
     r"(?i)not implemented for '|dtype|(scalar|result|input) type|type promot|floating.point"
     r"|\b(bool|integral) .*not supported|boolean tensor|long tensor for|indices (must|should) be"
+    r"|have the same type as"
 )
 
 KNOWN = {
@@ -88,43 +94,46 @@ KNOWN = {
     "A huge number becomes infinite in a float op, and wraps in an integer sum. With one, or with "
     "NaN, the order of a formula decides what overflows.": [
         Rule("accepted", detail="without overflow", when=some_float),
-        Rule("accepted", ".*(add|sub).*", "without overflow"),
+        Rule("accepted", ".*(add|sub).*|histc", "without overflow"),
         Rule("values", detail="nan|inf", when=huge),
-        Rule("values", "[cp]dist|isclose|allclose", when=huge),
+        Rule("values", "[cp]dist|isclose|allclose|.*norm", when=huge),
+        Rule("gradient", detail="^result", when=huge),
     ],
     "An empty tensor is an ordinary operand, which some ops of PyTorch refuse or answer oddly.": [
         Rule("accepted", when=empty),
         Rule("values", "stride|is_contiguous|multi.*margin_loss", when=empty),
         Rule(
             ANY,
-            "conv.*|pixel_unshuffle|addmv|lstsq|.*trapezoid|trapz|.*median|adaptive_avg.*",
+            "conv.*|pixel_unshuffle|addmv|lstsq|pinv|.*trapezoid|trapz|.*median|adaptive_avg.*",
             when=empty,
         ),
     ],
     "Unspecified: ties, new memory, the signs of NaN and of singular vectors, how far NaN spreads, "
     "integer overflow, which write wins, and integer division by zero on a GPU.": [
         Rule("values", "sort|kthvalue|.*median", "^result 1"),
-        Rule("values", "argsort|topk|resize|signbit"),
+        Rule("values", "argsort|topk|resize(_as)?|signbit"),
         Rule("values", "svd|eigh|qr|cholesky_ex"),
         Rule("values|refused", "solve_triangular|cholesky_.*|.*det", "nan|singular|0. 0", refilled),
         Rule("values", "lcm|ldexp|gcd", when=lambda d: odd_dtypes(d) or refilled(d)),
         Rule("values", "searchsorted|bucketize", when=refilled),
-        Rule("values", "conv.*|multilabel_margin_loss", "nan"),
+        Rule("values", "conv.*|multilabel_margin_loss|matrix_power", "nan"),
+        Rule("metadata|values", "unique|slogdet", when=with_nan),
         Rule("refused", detail="single memory location", when=overlapping),
         Rule(ANY, when=lambda d: d.in_place and overlapping(d)),
         Rule("values", "index_put|index_copy|scatter|setitem|max_unpool.d", when=on_gpu),
         Rule("accepted", detail="ZeroDivisionError", when=on_gpu),
     ],
     "PyTorch lacks a check, and ignores the argument, reads out of bounds or makes up a value.": [
-        Rule("refused", ".*tensor|asarray", "sequence of length|float16 without overflow"),
+        Rule("refused", ".*tensor|asarray|setitem", "sequence of length|float16 without overflow"),
         Rule("refused", "take_along_dim|ctc_loss|max_unpool.d", "out of bounds|has size 0"),
         Rule("refused", "embedding_bag", "offsets must rise"),
-        Rule("refused", "fractional_max_pool.d", r"reshape|does not hold \[(.*, )?0"),
+        Rule("refused", "fractional_max_pool.d", r"reshape|samples|does not hold \[(.*, )?0"),
         Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
         Rule("refused", "multi_head.*|scaled_dot.*|cross_entropy", "must be from 0 to 1"),
         Rule("refused", "affine_grid", r"size \[\d+, (-|0)"),
         Rule("refused", "conv.*|addmv", "same dtype"),
         Rule("refused", "binomial|addbmm", "out of range|does not fit"),
+        Rule("refused", "pad", r"cannot pad.*PyTorch gives \w+\[(.*, )?0"),
         Rule("values", "arange"),
     ],
     "PyTorch's own arithmetic on sizes overflows, or its own composition fails.": [
@@ -137,6 +146,14 @@ KNOWN = {
         Rule("accepted", "kron|take_along_dim", "view size is not compatible"),
         Rule("accepted", "logsumexp|isclose|allclose", "doesn't match the broadcast shape"),
         Rule("metadata|values", "unique_consecutive", r"int64\[0\]|^result 1"),
+    ],
+    "PyTorch's gradient is not the derivative: of a tall matrix's trace, of the determinant of a "
+    "singular matrix, and of the blocks after an empty one.": [
+        Rule(
+            "gradient", "trace", "^result", lambda d: d.tensors[0].shape[0] > d.tensors[0].shape[1]
+        ),
+        Rule("gradient", "det", "^result", refilled),
+        Rule("gradient", "block_diag", "^result", empty),
     ],
     "The call has one obvious meaning, although PyTorch refuses it.": [
         Rule(

@@ -55,18 +55,25 @@ def _read(library, value):
     return Array(dtype_name(value), tuple(value.shape), elements)
 
 
+def _gradients(library, results: list, leaves: list) -> list:
+    for value in results:
+        if getattr(value, "requires_grad", False) and value.numel() <= READABLE:
+            weights = library.arange(value.numel(), device=value.device) % 5 - 1.5
+            value.backward(weights.to(value.dtype).view(value.shape), retain_graph=True)
+    return [library.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
+
+
 def outcome_of(library, form: Form, described: Call, dtype, device="cpu", **options) -> Outcome:
-    """With `track`, it also runs the backward pass."""
+    """With `track`, the results are the gradients of the arguments."""
     arguments = Arguments(library, described, dtype, device, **options)
     args = list(arguments.args)
     if form.in_place and args and getattr(args[0], "requires_grad", False):
         args[0] = args[0].clone()
     try:
         results = flatten(form.invoke(library, *args, **arguments.kwargs))
+        if options.get("track"):
+            results = _gradients(library, results, arguments.leaves)
         read = [tuple(_read(library, v) for v in each) for each in (results, arguments.storages)]
-        for value in results:
-            if getattr(value, "requires_grad", False) and value.numel() <= READABLE:
-                value.sum().backward(retain_graph=True)
         if library is flow:
             flow._C._synchronize(flow.device(device))
         return Outcome(*read)

@@ -12,7 +12,7 @@ import torch
 import oneflow as flow
 from op_table import ROWS
 from op_table.inputs import Call
-from op_table.row import Form, Match, Op, function_form, method_form
+from op_table.row import Form, Op, function_form, method_form
 
 from .case import Choices
 from .samples import MORE_ROWS, NOT_OPS
@@ -105,12 +105,12 @@ def _omitted_arguments(sample: Sample) -> dict[str, object]:
     }
 
 
-def spoiled_call(name: str, data: bytes) -> tuple[Match, Form, Call, str]:
+def spoiled_call(name: str, data: bytes) -> tuple[Op, Form, Call, str]:
     choices = Choices(data)
     op, form, good = sample = choices.pick(SUBJECTS[name])
     dtypes = [dtype for dtype in op.dtypes if dtype in good.dtypes]
     dtype = dtypes[0] if choices.below(3) else choices.pick(dtypes)
-    return op.match, form, *spoil(good, dtype, _omitted_arguments(sample), choices)
+    return op, form, *spoil(good, dtype, _omitted_arguments(sample), choices)
 
 
 _NATIVE = defaultdict(list)
