@@ -9,6 +9,8 @@ from oneflow._C import Tensor
 from oneflow._ops import decompositions, solvers
 from oneflow._ops._forms import method, method_only
 
+_MOST_TURNS = 1000
+
 
 @method
 def inverse(input: Tensor) -> Tensor:
@@ -98,10 +100,13 @@ def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """About the `q` leading singular triples of A - M, from random directions, refined in turns."""
+    turns = 2 if niter is None else niter
+    if turns > _MOST_TURNS:
+        raise RuntimeError(f"svd_lowrank: niter is {turns}, and the limit is {_MOST_TURNS}")
     A = A if M is None else A - M
     image = A @ A.new_empty(A.shape[-1], 6 if q is None else q).normal_()
     basis = decompositions.qr(image).Q
-    for _ in range(2 if niter is None else niter):
+    for _ in range(turns):
         basis = decompositions.qr(A @ decompositions.qr(A.mT @ basis).Q).Q
     U, S, V = svd(basis.mT @ A)
     return basis @ U, S, V

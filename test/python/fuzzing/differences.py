@@ -101,6 +101,7 @@ KNOWN = {
     ],
     "An empty tensor is an ordinary operand, which some ops of PyTorch refuse or answer oddly.": [
         Rule("accepted", when=empty),
+        Rule("gradient", ".*_lowrank", when=empty),
         Rule("values", "stride|is_contiguous|multi.*margin_loss", when=empty),
         Rule(
             ANY,

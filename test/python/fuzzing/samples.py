@@ -77,6 +77,10 @@ MORE_ROWS = [
     Op(".scalar_tensor", [call(2.5, **HERE), call(3, dtype=Placeholder.DTYPE, **HERE)]),
     Op("Tensor.resize_as_", [call(BOX, MATRIX)]),
     Op("pinverse", [call(MATRIX), call(MATRIX, 0.25)], WIDE_FLOATS),
+    *(
+        Op(f".{name}_lowrank", [call(MATRIX, 2)], WIDE_FLOATS, match=Match.DISTRIBUTION)
+        for name in ("svd", "pca")
+    ),
     Op("norm_except_dim", [call(BOX, 2, 1), call(BOX, 1, -1)], FLOATS),
     *(
         Op(name, calls, FLOATS, match=Match.DISTRIBUTION)
