@@ -1,7 +1,9 @@
 """A training graph gives the bits of the eager loop."""
 
 import copy
+import gc
 import sys
+import weakref
 
 import pytest
 
@@ -267,6 +269,18 @@ def test_clearing_gradients_between_micro_batches_is_refused(set_to_none):
 
     with pytest.raises(RuntimeError, match="Remove zero_grad"):
         graph(flow.ones(2, 2))
+
+
+def test_a_dropped_graph_frees_its_model_without_the_garbage_collector(request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    model = nn.Linear(2, 2)
+    graph, weight = TrainGraph(model, adam(model.parameters())), weakref.ref(model.weight)
+    graph(flow.ones(1, 2), flow.zeros(1, dtype=flow.int64))
+
+    del model, graph
+
+    assert weight() is None
 
 
 def test_misuse_in_a_training_graph_is_refused():

@@ -29,6 +29,9 @@ class Graph:
     calls `backward()`, and each call of the graph is a whole training step.
     """
 
+    # The plans watch `__dict__`. From inside it, they would keep a dropped graph's tensors alive.
+    __slots__ = ("__dict__", "__plans", "__weakref__")
+
     config: GraphConfig
 
     def __init__(self) -> None:
@@ -44,7 +47,7 @@ class Graph:
         )
 
     def __getattr__(self, name: str) -> Any:
-        if "_Graph__plans" not in vars(self):
+        if "_Graph__training" not in vars(self):
             raise AttributeError(f"{type(self).__name__}: call super().__init__() first")
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
