@@ -331,7 +331,7 @@ void Recorder::add_update(const std::string& optimizer, const TensorList& parame
   record(std::move(update));
 }
 
-void Recorder::begin_recipe() { open_recipe_.emplace(); }
+void Recorder::begin_recipe() { open_recipe_ = Recipe{}; }
 
 void Recorder::end_recipe(const Tensor& result, const std::string& name) {
   OF_ASSERT(open_recipe_);
