@@ -1,6 +1,7 @@
 """nn.Graph on global tensors, against the eager run of one process."""
 
 import copy
+import io
 import itertools
 
 import oneflow as flow
@@ -236,6 +237,43 @@ def stages_that_share_ranks_or_have_few_micro_batches(me):
     compare(me, mlp(me, depth=3), by_stage(me, [first, last, first]), steps=3)
     stages = [flow.placement(me.device, [rank]) for rank in me.everyone]
     compare(me, mlp(me, depth=me.size), by_stage(me, stages), steps=2)
+
+
+@case
+def a_checkpoint_of_a_zero_run_resumes_as_a_pipeline(me):
+    def parts():
+        model = mlp(me)
+        optimizer = adam(model.parameters())
+        return model, optimizer, optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+    stages = [flow.placement(me.device, [rank]) for rank in (me.last, 0)]
+    eager, file = eager_trainer(*parts(), steps=2), io.BytesIO()
+    for run, distribute in enumerate([by_sample(me, stage=3), by_stage(me, stages)]):
+        model, *rest = parts()
+        place, set_up = distribute(model)
+        graph = TrainGraph(model, *rest, steps=2)
+        set_up(graph)
+        if run:
+            graph.load_state_dict(flow.load(io.BytesIO(file.getvalue()), global_src_rank=0))
+        for step in range(3):
+            inputs = batch(me, step)
+            assert_same(gathered(graph(*place(*inputs))), eager(*inputs), TOLERANCE)
+        flow.save(graph.state_dict(), file, global_dst_rank=0)
+
+
+@case
+def an_overflow_in_one_stage_skips_the_step_in_all(me):
+    stages = [flow.placement(me.device, [rank]) for rank in (0, me.last)]
+    model = mlp(me, dtype=flow.float32)
+    place, _ = by_stage(me, stages)(model)
+    model[0][0].bias.register_hook(lambda grad: grad / 0)
+    scaler = flow.amp.GradScaler(me.device, 8.0)
+    graph = TrainGraph(model, adam(model.parameters()), scaler=scaler, steps=2)
+    for step in range(2):
+        graph(*place(*batch(me, step, dtype=flow.float32)))
+
+    assert scaler.get_scale() == 2
+    assert_same(gathered(model.state_dict()), mlp(me, dtype=flow.float32).state_dict())
 
 
 @case
