@@ -82,12 +82,20 @@ def test_rates_step_counts_and_dropout_advance_with_one_recording(device, name):
 @pytest.mark.parametrize("steps", [1, 2])
 @pytest.mark.parametrize("name", ["dampened", "groups", "clipped", "rmsprop"])
 def test_mixed_precision_skips_the_steps_that_overflow(device, name, steps):
+    scalers, scales = [], []
+
     def scaler():
-        return flow.amp.GradScaler(device, 2.0**24, 64.0, 2.0**-6, growth_interval=2)
+        scalers.append(flow.amp.GradScaler(device, 2.0**24, 64.0, 2.0**-6, growth_interval=2))
+        return scalers[-1]
 
-    graph = compare(device, OPTIMIZERS[name], scaler=scaler, amp=flow.float16, steps=steps, calls=9)
+    def note_scale(*_):
+        scales.append(scalers[-1].scale(flow.ones((), device=device)))
 
-    assert graph.state_dict()["grad_scaler:0"]["scale"] < 2.0**24
+    options = {"scaler": scaler, "between": note_scale, "amp": flow.float16, "steps": steps}
+    graph = compare(device, OPTIMIZERS[name], calls=9, **options)
+
+    assert_same(scales[:9], scales[9:])
+    assert scales[0].item() == 2.0**18
     assert len(graph.builds) == steps
 
 
