@@ -206,3 +206,7 @@ def test_the_old_format_loads_unless_it_is_cut_short():
     for length in range(1, len(data), 7):
         with pytest.raises((RuntimeError, pickle.UnpicklingError)):
             flow.load(io.BytesIO(data[:length]))
+    # The file ends with the count of this storage, which is all zeros.
+    data = saved(torch.ones(0), torch, _use_new_zipfile_serialization=False)
+    with pytest.raises(RuntimeError, match="size that was stated"):
+        flow.load(io.BytesIO(data[:-1]))

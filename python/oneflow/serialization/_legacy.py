@@ -75,9 +75,12 @@ def read_legacy(
         raise damaged("its list of storages does not match its tensors")
     for key in keys:
         storage = tensors.storages[key]
-        count = int.from_bytes(file.read(_COUNT_BYTES), "little")
+        count = file.read(_COUNT_BYTES)
         contents = file.read(storage.nbytes)
-        if count != storage.numel() or len(contents) != storage.nbytes:
+        if (
+            count != storage.numel().to_bytes(_COUNT_BYTES, "little")
+            or len(contents) != storage.nbytes
+        ):
             raise damaged(f"the storage {key[:50]!r} does not have the size that was stated")
         if contents:
             storage.data.view(_C.uint8).copy_(_C._copy_of_data(memoryview(contents), _C.uint8))
