@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,8 @@ import oneflow as flow
 
 # A plan that changes midway changes the rounding, and many tests compare bits.
 os.environ.setdefault("ONEFLOW_AUTOTUNE", "0")
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
