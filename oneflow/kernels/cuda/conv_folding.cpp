@@ -28,15 +28,24 @@ vm::Operand scratch_image(vm::KernelContext& context, vm::Operand like, const Di
   return like;
 }
 
+// For memory in which each pixel is followed by the `stacked` - 1 below it.
+vm::Operand with_stacked_rows(vm::Operand image, int64_t stacked) {
+  image.shape[1] *= stacked;
+  image.shape[2] /= stacked;
+  image.strides = channels_last_strides(image.shape);
+  return image;
+}
+
 // `length`, `first` and `step` count pixels.
 void spread(vm::KernelContext& context, const vm::Operand& target, const vm::Operand& source,
-            int64_t length, int64_t first, int64_t step) {
+            int64_t length, int64_t first, int64_t step, int64_t stacked) {
   const int64_t channels = source.shape[1];
   const int width = pack_width(source.dtype);
   const SpreadWindowsParams params{.target = target.data,
                                    .source = source.data,
                                    .packs = target.numel() / width,
                                    .window_packs = Divisor::of(target.shape[1] / width),
+                                   .stacked = Divisor::of(stacked),
                                    .windows = Divisor::of(target.shape[3]),
                                    .row_length = source.shape[3] * channels,
                                    .first = first * channels,
@@ -67,19 +76,28 @@ FoldedConv::FoldedConv(vm::KernelContext& context, const kernels::ConvAttrs& who
     : attrs(whole),
       input(scratch_image(context, whole_input,
                           folded_shape(whole_input, whole_weight, output_width))),
-      weight(scratch_image(context, whole_weight, folded_shape(whole_weight, whole_weight, 1))),
-      context_(context) {
+      context_(context),
+      weight_rows_(
+          scratch_image(context, whole_weight, folded_shape(whole_weight, whole_weight, 1))) {
+  const int64_t height = whole_weight.shape[2];
+  const bool patches = whole.stride[0] == height && whole.padding[0] == 0 &&
+                       whole.dilation[0] == 1 && whole_input.shape[2] % height == 0;
+  const int64_t stacked = patches ? height : 1;
+  if (patches) attrs.stride[0] = 1;
   attrs.stride[1] = 1;
   attrs.padding[1] = 0;
-  spread(context, input, whole_input, whole_weight.shape[3], -whole.padding[1], whole.stride[1]);
+  spread(context, input, whole_input, whole_weight.shape[3], -whole.padding[1], whole.stride[1],
+         stacked);
+  input = with_stacked_rows(input, stacked);
+  weight = with_stacked_rows(weight_rows_, stacked);
 }
 
 void FoldedConv::read_weight(const vm::Operand& whole) const {
-  spread(context_, weight, whole, whole.shape[3], 0, 0);
+  spread(context_, weight_rows_, whole, whole.shape[3], 0, 0, 1);
 }
 
 void FoldedConv::write_weight(const vm::Operand& whole) const {
-  vm::Operand unfolded = weight;
+  vm::Operand unfolded = weight_rows_;
   unfolded.shape = whole.shape;
   unfolded.strides[3] = whole.shape[1];
   copy_elements(context_, whole, unfolded);

@@ -3,6 +3,9 @@
 // Tensor cores sum over many channels at once, so an image's three leave them nearly idle. In a
 // channels-last image, the elements under one row of the window lie side by side. Copied out, they
 // are the channels of an equal convolution whose window is one element wide.
+//
+// Where the windows cut the image's height into patches, their rows are stacked as well, and the
+// window becomes a single element.
 
 #include "oneflow/kernels/conv.h"
 
@@ -27,6 +30,7 @@ class FoldedConv {
 
  private:
   vm::KernelContext& context_;
+  vm::Operand weight_rows_;  // the same memory as `weight`, with the rows apart
 };
 
 }  // namespace oneflow::cuda

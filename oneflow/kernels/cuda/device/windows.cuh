@@ -9,12 +9,14 @@
 
 namespace oneflow::cuda {
 
-// The source is contiguous [rows, row_length], and the target [rows, windows, packs of a window].
+// The source is contiguous [rows, row_length], and the target
+// [rows / stacked, windows, stacked, packs of a window].
 struct SpreadWindowsParams {
   void* target;
   const void* source;
   Long packs;  // in all
   Divisor window_packs;
+  Divisor stacked;
   Divisor windows;
   Long row_length;
   Long first;  // where the first window starts, which may be before its row
@@ -31,7 +33,9 @@ OF_KERNEL spread_windows(OF_PARAMS SpreadWindowsParams p) {
   Long row = global_thread();
   if (row >= p.packs) return;
   const int within = int(p.window_packs.split(row)) * kWidth;
+  const Long in_stack = p.stacked.split(row);
   const Long column = p.first + p.windows.split(row) * p.step + within;
+  row = row * p.stacked.value + in_stack;
   const T* source = static_cast<const T*>(p.source) + row * p.row_length + column;
   const int begin = int(min(max(-column, 0LL), Long(kWidth)));
   const int end = int(max(min(p.row_length - column, Long(p.window_length - within)), 0LL));
