@@ -42,6 +42,20 @@ def test_autocast_gives_pytorchs_dtypes_without_rounding_on_the_way(name, device
     assert_same(ours[0].grad, x.grad, 2e-2)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.float32, 2e-5)])
+def test_softmax_is_right_for_every_size_of_team(name, dtype, tolerance):
+    for length in (1, 4, 9, 49, 64, 197, 257, 516, 1025, 2044, 2046, 2047):
+        x, seed = torch.randn(2, 70, length, dtype=dtype)
+        x[1], x[2, -1], x[3, 0], x[4, 1:] = -torch.inf, torch.nan, torch.inf, -torch.inf
+        ours, theirs = to_flow(x.requires_grad_(), "cuda"), x.detach().double().requires_grad_()
+        actual, expected = getattr(ours, name)(1), getattr(theirs, name)(1)
+        actual.backward(to_flow(seed, "cuda"))
+        expected.backward(seed.double())
+        assert_same([actual.double(), ours.grad.double()], [expected, theirs.grad], tolerance)
+
+
 def test_cross_entropy_needs_memory_only_for_the_gradient(device):
     logits = flow.zeros(256, 2001, dtype=flow.bfloat16, device=device, requires_grad=True)
     labels = flow.zeros(256, dtype=flow.int64, device=device)

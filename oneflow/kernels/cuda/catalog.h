@@ -119,14 +119,18 @@ inline constexpr KernelTemplate<ResampleParams, DType, int> kResample{"resample.
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
 
-// Arguments: the result's dtype, the source's, pack width, logarithmic.
-using SoftmaxKernel = KernelTemplate<SoftmaxParams, DType, DType, int, bool>;
-inline constexpr SoftmaxKernel kSoftmax{"softmax.cuh", "softmax"};
-inline constexpr SoftmaxKernel kSoftmaxGrad{"softmax.cuh", "softmax_grad"};
-// The same without the width.
-using LongSoftmaxKernel = KernelTemplate<SoftmaxParams, DType, DType, bool>;
-inline constexpr LongSoftmaxKernel kLongSoftmax{"softmax.cuh", "long_softmax"};
-inline constexpr LongSoftmaxKernel kLongSoftmaxGrad{"softmax.cuh", "long_softmax_grad"};
+// Arguments: the result's dtype, the source's, for short rows the pack width, logarithmic.
+struct SoftmaxKernels {
+  KernelTemplate<SoftmaxParams, DType, DType, int, bool> short_rows;
+  KernelTemplate<SoftmaxParams, DType, DType, bool> long_rows;
+  KernelTemplate<SoftmaxParams, DType, DType, bool> strided;
+};
+inline constexpr SoftmaxKernels kSoftmax{{"softmax.cuh", "short_softmax"},
+                                         {"softmax.cuh", "long_softmax"},
+                                         {"softmax.cuh", "strided_softmax"}};
+inline constexpr SoftmaxKernels kSoftmaxGrad{{"softmax.cuh", "short_softmax_grad"},
+                                             {"softmax.cuh", "long_softmax_grad"},
+                                             {"softmax.cuh", "strided_softmax_grad"}};
 
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
 

@@ -31,6 +31,10 @@ Runs swept_rows(int64_t count, int64_t length, DType dtype) {
   return {count, length, length, 1, team};
 }
 
+Runs held_rows(int64_t count, int64_t length, int steps) {
+  return {count, length, length, 1, {power_of_two(ceil_div(length, steps), kThreads), 1}};
+}
+
 Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream& stream) {
   Runs runs = whole_runs(count, length, adjacent);
   const int64_t steps = ceil_div(length, runs.team.size);

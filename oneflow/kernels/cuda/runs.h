@@ -19,6 +19,9 @@ Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream
 // One team for each row of adjacent elements, for device/sweep.cuh. The length counts elements.
 Runs swept_rows(int64_t count, int64_t length, DType dtype);
 
+// One team for each row, whose members take at most `steps` each if a block is large enough.
+Runs held_rows(int64_t count, int64_t length, int steps);
+
 inline Grid grid_for(const Runs& runs) {
   return {ceil_div(runs.count, kThreads / runs.team.size), runs.chunks};
 }

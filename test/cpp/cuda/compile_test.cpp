@@ -152,9 +152,11 @@ TEST(CudaCompile, PoolingSoftmaxAndOptimizers) {
                                  &catalog::kAvgPoolGrad}) {
         kernels.push_back(kernel->code(dtype, width));
       }
-      kernels.push_back(catalog::kSoftmax.code(dtype, dtype, width, width == 1));
-      kernels.push_back(catalog::kSoftmaxGrad.code(dtype, dtype, width, width == 1));
+      kernels.push_back(catalog::kSoftmax.short_rows.code(dtype, dtype, width, width == 1));
+      kernels.push_back(catalog::kSoftmaxGrad.short_rows.code(dtype, dtype, width, width == 1));
     }
+    kernels.push_back(catalog::kSoftmax.strided.code(dtype, dtype, dtype == kFloat32));
+    kernels.push_back(catalog::kSoftmaxGrad.strided.code(dtype, dtype, dtype == kFloat32));
     kernels.push_back(catalog::kSgd.code(dtype));
     kernels.push_back(catalog::kAdam.code(dtype));
     kernels.push_back(catalog::kTransposeMany.code(dtype));
@@ -222,8 +224,8 @@ TEST(CudaCompile, KernelsOverAVocabulary) {
     const bool flag = dtype == kFloat64;
     kernels.push_back(catalog::kCrossEntropy.code(dtype, flag));
     kernels.push_back(catalog::kCrossEntropyGrad.code(dtype, flag));
-    kernels.push_back(catalog::kLongSoftmax.code(math_dtype(dtype), dtype, flag));
-    kernels.push_back(catalog::kLongSoftmaxGrad.code(dtype, math_dtype(dtype), flag));
+    kernels.push_back(catalog::kSoftmax.long_rows.code(math_dtype(dtype), dtype, flag));
+    kernels.push_back(catalog::kSoftmaxGrad.long_rows.code(dtype, math_dtype(dtype), flag));
     kernels.push_back(catalog::kAddChunks.code(dtype, flag ? 1 : 8));
     kernels.push_back(catalog::kEmbeddingGrad.code(dtype, flag ? 1 : 8));
   }

@@ -1,8 +1,10 @@
 #pragma once
 
-// Softmax and its gradient. A team owns a whole run and passes over it two or three times; only
-// the first pass goes to device memory unless the run outgrows the caches. For such long rows there
-// are kernels that make two passes, in packs whatever the rows' alignment.
+// Softmax and its gradient. A team owns a whole run.
+//
+//   a short row    is read once, and stays in registers
+//   a long row     is read twice, in packs whatever its alignment
+//   a strided run  is read two or three times, from the caches if it fits
 
 #include "oneflow/kernels/cuda/device/team.cuh"
 #ifdef __CUDACC_RTC__
@@ -15,78 +17,148 @@ struct SoftmaxParams {
   void* result;
   const void* source;          // the input, or for the gradient the output's gradient
   const void* forward_output;  // only for the gradient
-  // The length counts packs, which are wide only if inner is 1. For long rows it counts elements.
-  Runs runs;
+  Runs runs;                   // the length of short rows counts packs
   Divisor inner;
 };
 
+// How many packs of a short row a thread holds.
+constexpr int held_softmax_packs(int width) { return width == 1 ? 8 : 4; }
+
 #ifdef __CUDACC_RTC__
 
-// Calls visit(offset) for each pack of the run that is this thread's.
-template <int kWidth, class Visit>
-OF_DEVICE void for_own_packs(const SoftmaxParams& p, Visit visit) {
+// The input's gradient. `total` sums the output's gradient over the run, times the output unless
+// kLog.
+template <bool kLog, class A>
+OF_DEVICE A softmax_slope(A grad, A output, A total) {
+  return kLog ? grad - exp(output) * total : output * (grad - total);
+}
+
+// Calls visit(offset) for each element of the run that is this thread's.
+template <class Visit>
+OF_DEVICE void for_own_elements(const SoftmaxParams& p, Visit visit) {
   const Team& team = p.runs.team;
   const Long start = run_start(team.index(), p.runs.length, p.inner);
   const Long end = p.runs.end();
 #pragma unroll 2
-  for (Long i = team.member(); i < end; i += team.size) visit((start + i * p.inner.value) * kWidth);
+  for (Long i = team.member(); i < end; i += team.size) visit(start + i * p.inner.value);
 }
 
-template <class Out, class T, int kWidth, bool kLog>
-OF_KERNEL softmax(OF_PARAMS SoftmaxParams p) {
+template <class Out, class T, bool kLog>
+OF_KERNEL strided_softmax(OF_PARAMS SoftmaxParams p) {
   using A = Math<T>;
   A peak = lowest<A>();
-  for_own_packs<kWidth>(p, [&](Long offset) {
-    const auto x = load<T, kWidth>(p.source, offset);
-    unrolled<kWidth>([&](int lane) { peak = math::larger(peak, cast<A>(x[lane])); });
-  });
+  for_own_elements(p, [&](Long offset) { peak = math::larger(peak, read<T>(p.source, offset)); });
   peak = p.runs.team.reduce(peak, Combine<kMax, A>());
 
   A total = 0;
-  for_own_packs<kWidth>(p, [&](Long offset) {
-    const auto x = load<T, kWidth>(p.source, offset);
-    unrolled<kWidth>([&](int lane) { total += exp(cast<A>(x[lane]) - peak); });
-  });
+  for_own_elements(p, [&](Long offset) { total += exp(read<T>(p.source, offset) - peak); });
   total = p.runs.team.reduce(total, Combine<kSum, A>());
 
   const A log_total = log(total);
-  for_own_packs<kWidth>(p, [&](Long offset) {
-    const auto x = load<T, kWidth>(p.source, offset);
-    Pack<Out, kWidth> result;
-    unrolled<kWidth>([&](int lane) {
-      const A shifted = cast<A>(x[lane]) - peak;
-      result[lane] = cast<Out>(kLog ? shifted - log_total : exp(shifted) / total);
-    });
-    store(p.result, offset, result);
+  for_own_elements(p, [&](Long offset) {
+    const A shifted = read<T>(p.source, offset) - peak;
+    write<Out>(p.result, offset, kLog ? shifted - log_total : exp(shifted) / total);
   });
 }
 
-template <class Out, class T, int kWidth, bool kLog>
-OF_KERNEL softmax_grad(OF_PARAMS SoftmaxParams p) {
+template <class Out, class T, bool kLog>
+OF_KERNEL strided_softmax_grad(OF_PARAMS SoftmaxParams p) {
   using A = Math<T>;
   A total = 0;
-  for_own_packs<kWidth>(p, [&](Long offset) {
-    const auto grad = load<T, kWidth>(p.source, offset);
-    if constexpr (kLog) {
-      unrolled<kWidth>([&](int lane) { total += cast<A>(grad[lane]); });
-    } else {
-      const auto y = load<T, kWidth>(p.forward_output, offset);
-      unrolled<kWidth>([&](int lane) { total += cast<A>(grad[lane]) * cast<A>(y[lane]); });
-    }
+  for_own_elements(p, [&](Long offset) {
+    const A grad = read<T>(p.source, offset);
+    total += kLog ? grad : grad * read<T>(p.forward_output, offset);
   });
   total = p.runs.team.reduce(total, Combine<kSum, A>());
 
-  for_own_packs<kWidth>(p, [&](Long offset) {
-    const auto grad = load<T, kWidth>(p.source, offset);
-    const auto output = load<T, kWidth>(p.forward_output, offset);
-    Pack<Out, kWidth> result;
-    unrolled<kWidth>([&](int lane) {
-      const A g = cast<A>(grad[lane]);
-      const A y = cast<A>(output[lane]);
-      result[lane] = cast<Out>(kLog ? g - exp(y) * total : y * (g - total));
-    });
-    store(p.result, offset, result);
+  for_own_elements(p, [&](Long offset) {
+    write<Out>(
+        p.result, offset,
+        softmax_slope<kLog>(read<T>(p.source, offset), read<T>(p.forward_output, offset), total));
   });
+}
+
+// A thread's share of a short row, as an array of values.
+template <int kWidth>
+class HeldShare {
+ public:
+  static constexpr int kPacks = held_softmax_packs(kWidth);
+  static constexpr int kValues = kPacks * kWidth;
+
+  OF_DEVICE explicit HeldShare(const Runs& rows)
+      : first_((rows.team.index() * rows.length + rows.team.member()) * kWidth),
+        step_(rows.team.size * kWidth),
+        reach_((rows.active() ? int(rows.length) - rows.team.member() : 0) * kWidth) {}
+
+  // What lies past the row's end becomes `filler`.
+  template <class T>
+  OF_DEVICE void get(const void* rows, Math<T> filler, Math<T> (&values)[kValues]) const {
+    const T* own = static_cast<const T*>(rows) + first_;
+    Pack<T, kWidth> packs[kPacks];
+    unrolled<kPacks>([&](int k) {
+      if (k * step_ < reach_) packs[k] = load<T, kWidth>(own, k * step_);
+    });
+    unrolled<kValues>([&](int i) {
+      const int k = i / kWidth;
+      values[i] = k * step_ < reach_ ? cast<Math<T>>(packs[k][i % kWidth]) : filler;
+    });
+  }
+
+  template <class T, class ValueAt>
+  OF_DEVICE void put(void* rows, ValueAt value_at) const {
+    T* own = static_cast<T*>(rows) + first_;
+    unrolled<kPacks>([&](int k) {
+      Pack<T, kWidth> pack;
+      unrolled<kWidth>([&](int lane) { pack[lane] = cast<T>(value_at(k * kWidth + lane)); });
+      if (k * step_ < reach_) store(own, k * step_, pack);
+    });
+  }
+
+ private:
+  Long first_;
+  int step_;
+  int reach_;
+};
+
+template <class Out, class T, int kWidth, bool kLog>
+OF_KERNEL short_softmax(OF_PARAMS SoftmaxParams p) {
+  using A = Math<T>;
+  constexpr int kValues = HeldShare<kWidth>::kValues;
+  const HeldShare<kWidth> share(p.runs);
+  A values[kValues];
+  share.template get<T>(p.source, lowest<A>(), values);
+  // A NaN reaches the total.
+  A peak = lowest<A>();
+  unrolled<kValues>([&](int i) { peak = fmax(peak, values[i]); });
+  peak = p.runs.team.reduce(peak, [](A a, A b) { return fmax(a, b); });
+
+  A total = 0;
+  unrolled<kValues>([&](int i) {
+    const A shifted = values[i] - peak;
+    const A weight = exp(shifted);
+    total += weight;
+    values[i] = kLog ? shifted : weight;
+  });
+  total = p.runs.team.reduce(total, Combine<kSum, A>());
+  const A factor = kLog ? log(total) : A(1) / total;
+  share.template put<Out>(p.result,
+                          [&](int i) { return kLog ? values[i] - factor : values[i] * factor; });
+}
+
+template <class Out, class T, int kWidth, bool kLog>
+OF_KERNEL short_softmax_grad(OF_PARAMS SoftmaxParams p) {
+  using A = Math<T>;
+  constexpr int kValues = HeldShare<kWidth>::kValues;
+  const HeldShare<kWidth> share(p.runs);
+  A grads[kValues];
+  A outputs[kValues];
+  share.template get<T>(p.source, 0, grads);
+  share.template get<T>(p.forward_output, 0, outputs);
+  A total = 0;
+  unrolled<kValues>([&](int i) { total += kLog ? grads[i] : grads[i] * outputs[i]; });
+  total = p.runs.team.reduce(total, Combine<kSum, A>());
+  share.template put<Out>(p.result,
+                          [&](int i) { return softmax_slope<kLog>(grads[i], outputs[i], total); });
 }
 
 template <class Out, class T, bool kLog>
@@ -135,9 +207,8 @@ OF_KERNEL long_softmax_grad(OF_PARAMS SoftmaxParams p) {
     const auto output = fetch_anywhere<kLanes>(outputs + column);
     Pack<Out, kLanes> result;
     unrolled<kLanes>([&](int lane) {
-      const A g = cast<A>(grad[lane]);
-      const A y = cast<A>(output[lane]);
-      result[lane] = cast<Out>(kLog ? g - exp(y) * total : y * (g - total));
+      result[lane] =
+          cast<Out>(softmax_slope<kLog>(cast<A>(grad[lane]), cast<A>(output[lane]), total));
     });
     store(input_grads, column, result);
   });

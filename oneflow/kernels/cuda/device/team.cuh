@@ -14,11 +14,12 @@ struct Team {
   int stride;
 
 #ifdef __CUDACC_RTC__
-  OF_DEVICE int member() const { return int(threadIdx.x) / stride & (size - 1); }
+  OF_DEVICE int member() const { return divide(threadIdx.x, stride) & (size - 1); }
   // Which team of the grid's row the thread is in.
   OF_DEVICE Long index() const {
     const int thread = threadIdx.x;
-    return Long(blockIdx.x) * (kThreads / size) + (stride == 1 ? thread / size : thread % stride);
+    return Long(blockIdx.x) * divide(kThreads, size) +
+           (stride == 1 ? divide(thread, size) : thread & (stride - 1));
   }
 
   // Combines the members' values in a fixed order. Every thread of the block calls it. All members
@@ -44,6 +45,8 @@ struct Team {
   }
 
  private:
+  static OF_DEVICE int divide(int n, int power_of_two) { return n >> (31 - __clz(power_of_two)); }
+
   template <class T>
   static OF_DEVICE T exchange(T value, int lane_mask) {
     static_assert(sizeof(T) % 4 == 0);
