@@ -18,7 +18,8 @@ MOCK = ("-m", "oneflow.mock_torch")
 
 
 def python(*arguments):
-    env = os.environ | {"PYTHONPATH": str(Path(flow.__file__).parents[1])}
+    path = [str(Path(flow.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     command = [sys.executable, *map(str, arguments)]
     process = subprocess.run(command, capture_output=True, text=True, timeout=600, env=env)
     assert process.returncode == 0, process.stdout + process.stderr
