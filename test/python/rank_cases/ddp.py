@@ -326,7 +326,7 @@ def nested_inputs_reach_the_device_and_nested_outputs_are_watched(me):
             x = items[0].tensor + extra["x"]
             return result({"y": [super().forward(x) if me.rank == 0 else x]})
 
-    device_ids = [flow.cuda.current_device()] if me.device == "cuda" else None
+    device_ids = [me.rank] if me.device == "cuda" else None
     model = DDP(Nested(1, 1).to(me.device), device_ids, device_ids and device_ids[0])
     x = flow.ones(1, requires_grad=True)
     model([pair(x, "kept")], extra={"x": x}).values["y"][0].sum().backward()
