@@ -1,5 +1,8 @@
 #include "oneflow/tensor/memory.h"
 
+#include <cstring>
+#include <utility>
+
 #include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/tracer.h"
@@ -51,6 +54,21 @@ void* take_address(const Tensor& tensor) {
   if (!storage.address_taken && storage.device.is_cpu()) ++storage.sharers;
   storage.address_taken = true;
   return address;
+}
+
+void move_storage(const Tensor& tensor, const Tensor& place) {
+  wait_for_access(tensor, vm::Access::kReadWrite);
+  vm::Storage& from = *tensor.data().storage;
+  vm::Storage& to = *place.data().storage;
+  OF_CHECK(from.sharers == 0,
+           "the memory cannot move, because NumPy, DLPack or data_ptr() has its address. Use a "
+           "clone()");
+  if (from.data != nullptr) std::memcpy(to.data, from.data, from.bytes);
+  // The release of `place` returns the old memory.
+  std::swap(from.data, to.data);
+  std::swap(from.allocator, to.allocator);
+  std::swap(from.lender, to.lender);
+  from.address_taken = true;
 }
 
 uint64_t unversioned_changes() { return unversioned; }

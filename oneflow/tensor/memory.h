@@ -34,6 +34,10 @@ class MemoryLease {
 // The first element's address, for good. Host memory counts as leased from then on.
 void* take_address(const Tensor& tensor);
 
+// Copies a CPU tensor's whole storage into the borrowed memory of `place`, which has as many bytes
+// and no other user, and makes that the memory of the tensor and of all its views.
+void move_storage(const Tensor& tensor, const Tensor& place);
+
 // Counts the times that some tensor may have changed without its storage's version showing it:
 // through `.data`, or through memory that was handed to the outside.
 uint64_t unversioned_changes();

@@ -57,6 +57,7 @@ from oneflow import (
 from oneflow._asarray import asarray
 from oneflow._creation import (
     as_tensor,
+    empty_strided,
     from_dlpack,
     frombuffer,
     is_tensor,
@@ -64,7 +65,7 @@ from oneflow._creation import (
     scalar_tensor,
     tensor,
 )
-from oneflow._default_device import get_default_device, set_default_device
+from oneflow._default_device import get_default_device, set_default_device, set_default_tensor_type
 from oneflow._determinism import (
     are_deterministic_algorithms_enabled,
     get_deterministic_debug_mode,
@@ -75,6 +76,7 @@ from oneflow._determinism import (
 from oneflow._ops import *  # noqa: F403
 from oneflow._ops.checks import (
     _assert,
+    _assert_async,
     _check,
     _check_tensor_all,
     _check_tensor_all_with,

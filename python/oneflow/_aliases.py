@@ -1,6 +1,6 @@
 """The methods and the functions of `nn.functional` that are also functions of the package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oneflow import _ops  # noqa: F401 (it adds some of the methods)
@@ -29,8 +29,31 @@ def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1) -> Tensor:
     return functional.embedding(indices, weight, None if padding_idx == -1 else padding_idx)
 
 
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`nn.functional.batch_norm`, with the weight and bias first. `cudnn_enabled` is a hint."""
+    return functional.batch_norm(
+        input, running_mean, running_var, weight, bias, training, momentum, eps
+    )
+
+
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+    """`nn.functional.pad` with a constant."""
+    return functional.pad(input, pad, "constant", value)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"{name}_": getattr(Tensor, f"{name}_") for name in _IN_PLACE.split()},
     **{name: getattr(functional, name) for name in _LAYERS.split()},
-    **{f.__name__: f for f in (dropout, embedding, norm_except_dim, Tensor.get_device)},
+    **{f.__name__: f for f in (batch_norm, constant_pad_nd, dropout, embedding)},
+    **{f.__name__: f for f in (norm_except_dim, Tensor.get_device)},
 }

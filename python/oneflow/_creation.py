@@ -9,6 +9,7 @@ from oneflow._C import Tensor
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
 _LEGACY_DEFAULT_STREAM = 1
+_UNSIGNED = ("H", "I", "L", "Q")
 
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:
@@ -57,7 +58,9 @@ def as_tensor(
     data: Any, dtype: _C.dtype | None = None, device: _C.device | str | int | None = None
 ) -> Tensor:
     """As `tensor`, but shares a tensor's or NumPy array's memory, and history, where it can."""
-    if hasattr(data, "__array_function__"):
+    # Arrays of uint16 to uint64 can only be converted.
+    code = getattr(getattr(data, "dtype", None), "char", None)
+    if hasattr(data, "__array_function__") and code not in _UNSIGNED:
         data = _C.from_numpy(data)
     if isinstance(data, Tensor):
         return data.to(_C._default_device() if device is None else device, dtype)
@@ -89,6 +92,25 @@ def logspace(
     """`base` to the powers of a `linspace`."""
     powers = _C.pow(base, _C.linspace(start, end, steps, dtype=_C.float64, device=device))
     return powers.to(dtype or _C.get_default_dtype()).requires_grad_(requires_grad)
+
+
+def empty_strided(
+    size: Sequence[int],
+    stride: Sequence[int],
+    *,
+    dtype: _C.dtype | None = None,
+    device: _C.device | str | int | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """An uninitialised tensor with these strides."""
+    if len(size) != len(stride) or min((0, *size, *stride)) < 0:
+        raise RuntimeError(f"empty_strided: no tensor has the shape {size} and strides {stride}")
+    last = sum((length - 1) * step for length, step in zip(size, stride, strict=True))
+    memory = _C.empty(
+        last + 1 if all(size) else 0, dtype=dtype, device=device, pin_memory=pin_memory
+    )
+    return memory.as_strided(size, stride).detach().requires_grad_(requires_grad)
 
 
 def frombuffer(

@@ -3,6 +3,7 @@
 import threading
 
 from oneflow import _C
+from oneflow._types import TensorKind, kind_named
 
 
 class _Entered(threading.local):
@@ -24,6 +25,15 @@ def get_default_device() -> _C.device:
     if device.type == "cuda" and device.index is None:
         return _C.device("cuda", _C._cuda_current_device())
     return device
+
+
+def set_default_tensor_type(t: TensorKind | str, /) -> None:
+    """Sets the default dtype and device to those of a class such as `cuda.FloatTensor`."""
+    kind = kind_named(t) if isinstance(t, str) else t
+    if not isinstance(kind, TensorKind):
+        raise TypeError(f"set_default_tensor_type: expected a class like FloatTensor, not {t!r}")
+    _C.set_default_dtype(kind.dtype)
+    set_default_device("cuda" if kind.is_cuda else None)
 
 
 def _enter(self: _C.device) -> _C.device:

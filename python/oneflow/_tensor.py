@@ -8,8 +8,8 @@ from oneflow import _C, autograd
 from oneflow._C import Tensor
 from oneflow._creation import DLPACK_CPU, DLPACK_CUDA, tensor
 from oneflow._printing import format_tensor
-from oneflow._types import KINDS, TensorKind, layout, strided
-from oneflow.storage import UntypedStorage
+from oneflow._types import KINDS, TensorKind, kind_named, layout, strided
+from oneflow.storage import TypedStorage, UntypedStorage
 
 _Member = TypeVar("_Member")
 
@@ -101,16 +101,35 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
 
 
 @_method
+def storage(self: Tensor) -> TypedStorage:
+    """`untyped_storage()`, counted in elements."""
+    return TypedStorage(self.untyped_storage(), self.dtype)
+
+
+@_method
+def share_memory_(self: Tensor) -> Tensor:
+    """Moves a CPU tensor and its views to memory that `multiprocessing` passes on uncopied."""
+    from oneflow.multiprocessing._sharing import pass_by_descriptor
+
+    _C._share_memory(self)
+    pass_by_descriptor(type(self))
+    return self
+
+
+@_method
+def is_shared(self: Tensor) -> bool:
+    """Whether `share_memory_` has moved its memory."""
+    return _C._shared_descriptor(self) >= 0
+
+
+@_method
 def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Converts to a dtype or to a class such as `FloatTensor`. With neither, names that class."""
     if dtype is None:
         kind = KINDS[self.dtype, self.is_cuda]
         return f"{kind.__module__}.{kind.__name__}"
     if isinstance(dtype, str):
-        wanted = dtype.partition(".")[2]
-        named = (k for k in KINDS.values() if wanted == "cuda." * k.is_cuda + k.__name__)
-        if (dtype := next(named, None)) is None:
-            raise ValueError(f"there is no tensor type {wanted!r}")
+        dtype = kind_named(dtype)
     elif dtype is Tensor:
         dtype = KINDS[_C.get_default_dtype(), False]
     if not isinstance(dtype, TensorKind):

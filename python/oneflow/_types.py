@@ -110,6 +110,16 @@ KINDS = {
     for is_cuda, module in ((False, "oneflow"), (True, "oneflow.cuda"))
 }
 
+
+def kind_named(name: str) -> TensorKind:
+    """For a name such as "torch.cuda.FloatTensor"."""
+    wanted = name.partition(".")[2]
+    for kind in KINDS.values():
+        if wanted == "cuda." * kind.is_cuda + kind.__name__:
+            return kind
+    raise ValueError(f"there is no tensor type {wanted!r}")
+
+
 BoolTensor = KINDS[_C.bool, False]
 ByteTensor = KINDS[_C.uint8, False]
 CharTensor = KINDS[_C.int8, False]

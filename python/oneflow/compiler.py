@@ -1,6 +1,7 @@
 """PyTorch's compiler interface. The VM fuses and replays unasked, so all code stays eager."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 _Target = TypeVar("_Target")
@@ -49,6 +50,21 @@ def is_compiling() -> bool:
 
 
 is_dynamo_compiling = is_exporting = is_compiling
+
+
+@contextlib.contextmanager
+def _nothing() -> Iterator[None]:
+    yield
+
+
+def set_stance(
+    stance: str = "default",
+    *,
+    skip_guard_eval_unsafe: bool = False,
+    force_backend: str | None = None,
+) -> Any:
+    """A hint that changes nothing, as a call, a context or a decorator."""
+    return _nothing()
 
 
 def reset() -> None:

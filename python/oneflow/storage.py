@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import mmap
+import operator
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -86,3 +87,42 @@ class UntypedStorage:
 
     def __repr__(self) -> str:
         return f"UntypedStorage({self.nbytes()}, device='{self.device}')"
+
+
+class TypedStorage:
+    """A storage as a run of elements, which `Tensor.storage()` gives."""
+
+    def __init__(self, untyped: UntypedStorage, dtype: _C.dtype) -> None:
+        self._untyped = untyped
+        self._elements = untyped._bytes[: len(untyped) - len(untyped) % dtype.itemsize].view(dtype)
+        self.dtype = dtype
+        self.device = untyped.device
+
+    def untyped(self) -> UntypedStorage:
+        return self._untyped
+
+    def nbytes(self) -> int:
+        return self._untyped.nbytes()
+
+    def size(self) -> int:
+        return len(self._elements)
+
+    __len__ = size
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return self._untyped.data_ptr()
+
+    def tolist(self) -> Any:
+        return self._elements.tolist()
+
+    def __getitem__(self, key: int) -> Any:
+        return self._elements[operator.index(key)].item()
+
+    def __setitem__(self, key: int | slice, value: float) -> None:
+        self._elements[key] = value
+
+    def __repr__(self) -> str:
+        return f"TypedStorage({len(self)}, dtype={self.dtype}, device='{self.device}')"

@@ -82,6 +82,30 @@ def test_modules_have_one_identity_and_what_is_missing_is_named(python):
     python(*MOCK, "main.py", source=source)
 
 
+def test_the_deeper_module_paths_lead_to_our_classes(python):
+    source = """
+        import torch._inductor.config as config
+        import torch.nn.functional as F
+        from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
+        from torch.cuda.amp.grad_scaler import GradScaler
+        from torch.distributed.elastic.multiprocessing.errors import record
+        from torch.functional import einsum
+        from torch.nn.common_types import _size_2_t
+        from torch.nn.utils.stateless import functional_call
+        from torch.utils.data._utils.collate import default_collate
+        import oneflow as flow, torch
+
+        assert GradScaler is flow.cuda.amp.GradScaler and einsum is flow.einsum
+        assert default_collate is flow.utils.data.default_collate
+        assert torch.distributed.distributed_c10d.get_rank is flow.distributed.get_rank
+        assert not torch.mps.is_available() and not torch.backends.mkldnn.is_available()
+        parts = [torch.rand(2, 3).T, torch.rand(())]
+        again = _unflatten_dense_tensors(_flatten_dense_tensors(parts), parts)
+        assert all(map(torch.equal, again, parts))
+    """
+    python(*MOCK, "main.py", source=source)
+
+
 def test_compiling_and_scripting_give_the_eager_function():
     jit, layer = flow.jit, flow.nn.ReLU()
     for decorate in (
@@ -109,6 +133,18 @@ def test_it_works_without_pytorch_installed(python, tmp_path):
         import torch
         assert importlib.metadata.version("torch") == torch.__version__
         assert torch.ones(2).numpy().sum() == 2
+    """
+    python("main.py", source=source)
+
+
+def test_a_package_that_needs_libtorch_looks_absent(python, tmp_path):
+    (tmp_path / "torchaudio.py").write_text("import torch; torch.ops.load_library('audio.so')")
+    source = """
+        import importlib.util, pytest, oneflow.mock_torch
+        oneflow.mock_torch.enable()
+        assert importlib.util.find_spec("torchaudio") is None
+        with pytest.raises(ModuleNotFoundError, match="torchaudio"):
+            import torchaudio
     """
     python("main.py", source=source)
 

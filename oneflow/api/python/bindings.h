@@ -13,6 +13,7 @@ void bind_tensor(pybind11::module_& module);
 void bind_ops(pybind11::module_& module);
 void bind_tensor_data(pybind11::module_& module);
 void bind_numpy(pybind11::module_& module);
+void bind_shared_memory(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
 void bind_autograd(pybind11::module_& module);
 void bind_autocast(pybind11::module_& module);

@@ -27,8 +27,8 @@ PYBIND11_MODULE(_C, module) {
   module.doc() = "The native core of oneflow.";
   for (const auto bind :
        {bind_errors, bind_host_program, bind_value_types, bind_tensor, bind_ops, bind_tensor_data,
-        bind_numpy, bind_dlpack, bind_autograd, bind_autocast, bind_runtime, bind_rendezvous,
-        bind_distributed, bind_global_tensors, bind_graph, bind_image}) {
+        bind_numpy, bind_shared_memory, bind_dlpack, bind_autograd, bind_autocast, bind_runtime,
+        bind_rendezvous, bind_distributed, bind_global_tensors, bind_graph, bind_image}) {
     bind(module);
   }
   refuse_pickling_by_default(module);

@@ -9,6 +9,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/global_calls.h"
+#include "oneflow/api/python/old_forms.h"
 #include "oneflow/api/python/signature.h"
 #include "oneflow/api/python/tensor_data.h"
 #include "oneflow/ops/autocast.h"
@@ -163,6 +164,8 @@ PyObject* call_op(PyObject* self, PyObject* const* args, size_t count, PyObject*
       }
       return run(signature, overloads.autocast, bound).release().ptr();
     }
+    if (py::object result = call_old_form(self, overloads.name, call))
+      return result.release().ptr();
     if ((overloads.signatures[0].def().forms & ops::kOperator) == 0)
       explain_mismatch(overloads, call);
     return compare_with_array_or_decline(overloads, call).release().ptr();

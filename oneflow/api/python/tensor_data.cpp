@@ -17,6 +17,16 @@ bool is_array(py::handle object) {
          std::string_view(Py_TYPE(raw)->tp_name) != "numpy.str_";
 }
 
+// No tensor holds uint16 to uint64, but NumPy can convert them on the way to another dtype.
+py::object without_wide_unsigned(py::handle array, DType wanted) {
+  const py::object type = py::getattr(array, "dtype", py::none());
+  if (!py::getattr(type, "kind", py::none()).equal(py::str("u")) ||
+      type.attr("itemsize").cast<int>() == 1) {
+    return py::reinterpret_borrow<py::object>(array);
+  }
+  return array.attr("astype")(is_floating(wanted) ? "float64" : "int64");
+}
+
 // A contiguous CPU tensor that nothing else writes.
 Tensor host_copy(const Tensor& tensor) {
   return ops::copy_(blank(tensor.shape(), tensor.dtype(), Device{}),
@@ -133,7 +143,8 @@ py::object to_list(const Tensor& tensor) {
 
 Tensor copy_of_data(py::handle data, std::optional<DType> dtype) {
   if (is_array(data)) {
-    const Tensor tensor = copy_of_buffer(data);
+    const Tensor tensor =
+        dtype ? copy_of_buffer(without_wide_unsigned(data, *dtype)) : copy_of_buffer(data);
     return ops::to_dtype(tensor, dtype.value_or(tensor.dtype()));
   }
   Flattener flattener;

@@ -72,6 +72,7 @@ from oneflow._ops.matrices import (
     slogdet,
     svd,
     svd_lowrank,
+    triangular_solve,
 )
 from oneflow._ops.ordering import (
     aminmax,
@@ -289,6 +290,7 @@ __all__ = [
     "trace",
     "trapezoid",
     "trapz",
+    "triangular_solve",
     "tril_indices",
     "triu_indices",
     "unique",

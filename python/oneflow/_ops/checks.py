@@ -29,3 +29,7 @@ def _check_tensor_all_with(
 
 def _check_tensor_all(cond: Tensor, message: _Message = None) -> None:
     _check_tensor_all_with(RuntimeError, cond, message)
+
+
+def _assert_async(input: Tensor, assert_msg: str = "the assertion does not hold") -> None:
+    _check(bool(input), lambda: assert_msg)

@@ -24,6 +24,27 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     return solvers.pinv(input, rcond)
 
 
+class TriangularSolution(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+@method
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`linalg.solve_triangular`, with the right-hand side first. It also returns a copy of A."""
+    matrix, upper = (A.mT, not upper) if transpose else (A, upper)
+    solution = decompositions.solve_triangular(
+        matrix, input, upper=upper, unitriangular=unitriangular
+    )
+    return TriangularSolution(solution, A.detach().expand(*solution.shape[:-2], -1, -1).clone())
+
+
 @method_only
 def det(input: Tensor) -> Tensor:
     """`linalg.det`."""

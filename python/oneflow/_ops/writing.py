@@ -8,7 +8,7 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops._forms import add_in_place_form, axis_of, method, method_and_in_place, method_only
-from oneflow.storage import UntypedStorage
+from oneflow.storage import TypedStorage, UntypedStorage
 
 _EXTREMES = {"amax": True, "amin": False}
 
@@ -180,7 +180,9 @@ def set_(
     if input.requires_grad and _C.is_grad_enabled():
         raise RuntimeError("set_: the tensor requires grad. Do it under no_grad()")
     if isinstance(source, UntypedStorage):
-        source = source._bytes[: len(source) - len(source) % input.itemsize].view(input.dtype)
+        source = TypedStorage(source, input.dtype)
+    if isinstance(source, TypedStorage):
+        source = source._elements
     data = input.new_empty(0) if source is None else source.detach()
     if (data.dtype, data.device) != (input.dtype, input.device):
         raise RuntimeError(f"set_: the source is not {input.dtype} on {input.device}")

@@ -5,18 +5,31 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
+from oneflow import _C
+from oneflow.backends import _precision
 from oneflow.backends._setting import Setting
 from oneflow.cuda import is_available
 
 
 class _Cudnn(ModuleType):
-    allow_tf32 = Setting("conv_allow_tf32")
+    allow_tf32 = _precision.AllowsTf32(_precision.conv, _precision.rnn)
+    fp32_precision = _precision.Follows(_precision.gpu)
+    conv, rnn = _precision.conv, _precision.rnn
     deterministic = Setting("conv_deterministic")
     # A speed hint, which changes nothing: plans are tuned whatever it says.
     benchmark = False
     is_available = staticmethod(is_available)
 
     benchmark_limit = 10
+
+    def version(self) -> int | None:
+        """Such as 91900 for cuDNN 9.19.0. None without a usable GPU."""
+        found = _C._cuda_libraries(_C._cuda_version_in_use()) if is_available() else []
+        for name, dotted, _ in found:
+            if name == "cuDNN":
+                major, minor, patch = map(int, dotted.split("."))
+                return major * 10000 + minor * 100 + patch
+        return None
 
     @contextlib.contextmanager
     def flags(

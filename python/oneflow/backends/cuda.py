@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oneflow import _C
-from oneflow.backends._setting import Setting
+from oneflow.backends import _precision
 
 
 class _Matmul:
-    __slots__ = ()
-    allow_tf32 = Setting("matmul_allow_tf32")
+    __slots__ = ("allow_bf16_reduced_precision_reduction", "allow_fp16_reduced_precision_reduction")
+    allow_tf32 = _precision.AllowsTf32(_precision.matmul)
+    fp32_precision = _precision.Follows(_precision.matmul)
+
+    def __init__(self) -> None:
+        # Permissions that go unused: 16-bit products are always summed in float32.
+        self.allow_bf16_reduced_precision_reduction = True
+        self.allow_fp16_reduced_precision_reduction = True
 
 
 matmul = _Matmul()

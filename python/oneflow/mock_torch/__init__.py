@@ -1,5 +1,6 @@
 """Makes `import torch` give oneflow. docs/mock-torch.md is the guide."""
 
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ __all__ = ["enable", "is_enabled"]
 
 _IMPORTER = TorchImporter()
 _STARTUP_FOLDER = str(Path(__file__).with_name("_startup"))
+# These cannot be imported without libtorch, and libraries import them unasked if they find them.
+_NEED_LIBTORCH = ("flash_attn", "torchao", "torchaudio", "torchcodec", "torchtext", "xformers")
 
 
 def is_enabled() -> bool:
@@ -31,6 +34,9 @@ def enable() -> None:
         )
     sys.modules.pop("torch", None)
     sys.meta_path.insert(0, _IMPORTER)
+    for name in _NEED_LIBTORCH:
+        if name not in sys.modules and importlib.util.find_spec(name) is not None:
+            sys.modules[name] = None  # type: ignore[assignment]
 
     os.environ["ONEFLOW_MOCK_TORCH"] = "1"
     inherited = os.environ.get("PYTHONPATH", "")

@@ -22,7 +22,15 @@ import oneflow
 from oneflow.mock_torch import _stand_ins
 from oneflow.mock_torch._version import VERSION
 
-_RENAMED = {"torch.distributed.run": "oneflow.distributed.launch"}
+_RENAMED = {
+    "torch.cuda.amp.autocast_mode": "oneflow.cuda.amp",
+    "torch.cuda.amp.grad_scaler": "oneflow.cuda.amp",
+    "torch.distributed.distributed_c10d": "oneflow.distributed",
+    "torch.distributed.run": "oneflow.distributed.launch",
+    "torch.functional": "oneflow",
+    "torch.nn.utils.stateless": "oneflow.func",
+    "torch.utils.data._utils.collate": "oneflow.utils.data._collate",
+}
 
 
 def _our_name(name: str) -> str:
@@ -47,8 +55,10 @@ def _fill(module: ModuleType, base: ModuleType | None, members: dict[str, Any]) 
             f"module {module.__name__!r} has no attribute {name!r}: oneflow does not provide it"
         )
 
+    # A package that holds stand-ins is left to `find`, since importing it attaches them.
+    imported = {*_stand_ins.MODULES, *(name.rpartition(".")[0] for name in _stand_ins.MODULES)}
     for name, value in vars(base).items() if base else ():
-        if not name.startswith("__") and f"{module.__name__}.{name}" not in _stand_ins.MODULES:
+        if not name.startswith("__") and f"{module.__name__}.{name}" not in imported:
             setattr(module, name, value)
     vars(module).update({"__getattr__": find, "__file__": oneflow.__file__} | members)
 

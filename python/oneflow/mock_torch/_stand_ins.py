@@ -7,14 +7,15 @@ NotImplementedError.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import make_dataclass
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import oneflow
-from oneflow import compiler, jit, overrides
+from oneflow import Tensor, compiler, jit, overrides
 from oneflow.mock_torch import _dtypes, _library
 from oneflow.mock_torch._version import VERSION, TorchVersion
 from oneflow.nn import functional
@@ -72,6 +73,22 @@ class _FlopCounter:
         pass
 
 
+def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    return oneflow.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    sizes = [tensor.numel() for tensor in tensors]
+    parts = flat[: sum(sizes)].split(sizes)
+    return tuple(part.view(like.shape) for part, like in zip(parts, tensors, strict=True))
+
+
+def _default_group() -> Any:
+    from oneflow.distributed._groups import member_group
+
+    return member_group("_get_default_group", None)
+
+
 def _cuda_version() -> str | None:
     """The major version that the newest back end in the package was built for."""
     back_ends = Path(oneflow.__file__).parent.glob("lib/liboneflow_cuda*.so")
@@ -95,6 +112,11 @@ MODULES: dict[str, dict[str, Any]] = {
         "__version__": VERSION,
         "__all__": [name for name in vars(oneflow) if not name.startswith("_")],
         "finfo": _dtypes.finfo,
+        # Only TorchScript's `fork` uses those threads.
+        "get_num_interop_threads": lambda: 1,
+        "set_num_interop_threads": _no_effect,
+        # False says that the processor was left as it is.
+        "set_flush_denormal": _false,
         "ScriptModule": jit.ScriptModule,
         **_absent("PyTorchFileReader", "SymBool", "SymFloat", "SymInt"),
         **_dtypes.ABSENT,
@@ -130,8 +152,12 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch._higher_order_ops": {},
     "torch._higher_order_ops.associative_scan": {"associative_scan": _ABSENT},
     "torch._dynamo.utils": {"is_compile_supported": _false},
+    "torch._inductor": {},
+    "torch._inductor.config": {"coordinate_descent_tuning": False, "triton": SimpleNamespace()},
     "torch._tensor": {"Tensor": oneflow.Tensor, "_rebuild_from_type_v2": _tensors._from_type},
     "torch._utils": {
+        "_flatten_dense_tensors": _flatten_dense_tensors,
+        "_unflatten_dense_tensors": _unflatten_dense_tensors,
         "_rebuild_parameter": _tensors._parameter,
         "_rebuild_parameter_with_state": _tensors._parameter,
         "_rebuild_tensor_v2": _tensors._tensor,
@@ -140,7 +166,10 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.ao": {},
     "torch.ao.quantization": {"DeQuantStub": _ABSENT, "QuantStub": _ABSENT},
     "torch.autograd.graph": {"save_on_cpu": _ABSENT},
+    "torch.backends.mha": {"get_fastpath_enabled": _false, "set_fastpath_enabled": _no_effect},
+    "torch.backends.mkldnn": {"enabled": False, "is_available": _false},
     "torch.cuda": {"CUDAGraph": _ABSENT},
+    "torch.cuda.amp": {},
     "torch.distributed._composable": {},
     "torch.distributed._composable.fsdp": {"fully_shard": _ABSENT},
     "torch.distributed._functional_collectives": _absent("all_gather_tensor", "all_to_all_single"),
@@ -148,10 +177,16 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.distributed.algorithms.join": {"Join": _ABSENT},
     "torch.distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "torch.distributed.device_mesh": {"DeviceMesh": _ABSENT},
+    "torch.distributed.distributed_c10d": {"_get_default_group": _default_group},
+    "torch.distributed.elastic": {},
+    "torch.distributed.elastic.multiprocessing": {},
+    # The launcher reports the first failure without it.
+    "torch.distributed.elastic.multiprocessing.errors": {"record": _unchanged},
     "torch.distributed.fsdp": _absent(
         "CPUOffloadPolicy", "FullyShardedDataParallel", "MixedPrecisionPolicy"
     ),
     "torch.distributed.fsdp.fully_sharded_data_parallel": _absent("FullyShardedDataParallel"),
+    "torch.distributed.optim": {"ZeroRedundancyOptimizer": _ABSENT},
     "torch.distributed.tensor": _absent("DTensor", "distribute_tensor") | _PLACEMENTS,
     "torch.distributed.tensor._utils": {"compute_local_shape_and_global_offset": _ABSENT},
     "torch.distributed.tensor.placement_types": _absent("_StridedShard") | _PLACEMENTS,
@@ -172,10 +207,16 @@ MODULES: dict[str, dict[str, Any]] = {
         "register_autograd": _library.register_autograd,
         "register_fake": _library.register_fake,
     },
+    "torch.mps": {"is_available": _false, "device_count": lambda: 0, "manual_seed": _no_effect},
     "torch.nn.attention": {},
     "torch.nn.attention.flex_attention": {
         **_absent("AuxRequest", "BlockMask", "create_block_mask", "flex_attention"),
         "_DEFAULT_SPARSE_BLOCK_SIZE": 128,
+    },
+    "torch.nn.common_types": {
+        f"_{kind}_{rank}_{form}": Any
+        for kind, form in (("size", "t"), ("size", "opt_t"), ("ratio", "t"))
+        for rank in ("any", *"123456")
     },
     "torch.onnx": {
         "export": _ABSENT,
@@ -186,6 +227,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "torch.onnx.symbolic_opset11": {},
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils.data._utils": {},
     "torch.utils.flop_counter": {"FlopCounterMode": _FlopCounter},
     "torch.version": {"__version__": VERSION, "hip": None, "cuda": _cuda_version()},
     "torch.xpu": {"is_available": _false, "device_count": lambda: 0},

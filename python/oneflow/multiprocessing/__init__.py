@@ -8,6 +8,11 @@ from oneflow.multiprocessing._errors import (
     ProcessExitedException,
     ProcessRaisedException,
 )
+from oneflow.multiprocessing._sharing import (
+    get_all_sharing_strategies,
+    get_sharing_strategy,
+    set_sharing_strategy,
+)
 from oneflow.multiprocessing._spawn import ProcessContext, spawn, start_processes
 
 __all__ = [
@@ -15,6 +20,9 @@ __all__ = [
     "ProcessException",
     "ProcessExitedException",
     "ProcessRaisedException",
+    "get_all_sharing_strategies",
+    "get_sharing_strategy",
+    "set_sharing_strategy",
     "spawn",
     "start_processes",
 ]

@@ -49,11 +49,6 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return (input - lambd * input.detach().sign()).masked_fill(input.abs() <= lambd, 0)
 
 
-def softmin(input: Tensor, dim: int, dtype: _C.dtype | None = None) -> Tensor:
-    """The softmax of -x along `dim`."""
-    return _C.softmax(-input, dim, dtype=dtype)
-
-
 def normalize(
     input: Tensor,
     p: float = 2.0,

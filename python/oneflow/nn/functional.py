@@ -30,7 +30,6 @@ from oneflow._C import (
     leaky_relu,
     leaky_relu_,
     linear,
-    log_softmax,
     logsigmoid,
     max_pool1d,
     max_pool2d,
@@ -47,7 +46,6 @@ from oneflow._C import (
     selu_,
     sigmoid,
     silu,
-    softmax,
     softplus,
     tanh,
     threshold,
@@ -64,7 +62,6 @@ from oneflow.nn._composed import (
     hardshrink,
     normalize,
     prelu,
-    softmin,
     softshrink,
     softsign,
     tanhshrink,
@@ -116,6 +113,7 @@ from oneflow.nn._pooling import (
     max_unpool3d,
 )
 from oneflow.nn._resize import interpolate, upsample, upsample_bilinear, upsample_nearest
+from oneflow.nn._softmax import log_softmax, softmax, softmin
 
 __all__ = [
     "adaptive_avg_pool1d",

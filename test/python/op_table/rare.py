@@ -62,6 +62,13 @@ NUMBERS = [
 
 STATISTICS = [
     composed(
+        ".batch_norm",
+        call(BOX, VECTOR, VECTOR, None, None, True, 0.1, 1e-5, False),
+        order=1,
+        ulps=32,
+        gradient_ulps=64,
+    ),
+    composed(
         "logcumsumexp",
         call(BOX, 2),
         call(SCALAR, 0),
@@ -108,6 +115,7 @@ STATISTICS = [
 ]
 
 ARRANGING = [
+    composed(".constant_pad_nd", call(BOX, (1, -1, 0, 2), 3), call(VECTOR, (2, 0))),
     composed("hsplit", call(BOX, 2), call(VECTOR, [1]), bad=[call(BOX, 3)]),
     composed("vsplit", call(BOX, [2]), bad=[call(VECTOR, 2)]),
     composed("dsplit", call(BOX, 5)),
@@ -210,6 +218,13 @@ DECOMPOSITIONS = [
         "matrix_power",
         *(call(SQUARES, n) for n in (-2, 1, 5)),
         call(SQUARES, 0).without_gradient(),
+        **LOOSE,
+    ),
+    composed(
+        "triangular_solve",
+        call(tensor(3, 2), tensor(2, 3, 3, values=between(1, 2))).without_gradient(),
+        call(tensor(3, 2), tensor(3, 3), False, True, True).without_gradient(),
+        order=0,
         **LOOSE,
     ),
     composed("matrix_exp", call(SQUARES), **LOOSE),

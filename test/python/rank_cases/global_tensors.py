@@ -259,7 +259,10 @@ def tensors_made_on_its_device_are_global_too(me):
     assert all((each.placement, each.sbp) == (line(me), (B,)) for each in made)
     assert (x + made[0]).tolist() == [[1, 2, 3, 4]] * 3
     assert (x.device.type, x.is_cuda, x.is_meta) == (me.device, me.device == "cuda", False)
-    assert len({x.device, made[0].device, x.to_local().device}) == 2 and x.to_local().device != x.device
+    assert (
+        len({x.device, made[0].device, x.to_local().device}) == 2
+        and x.to_local().device != x.device
+    )
     assert x.cpu().placement == flow.placement.all("cpu")
     assert flow.zeros_like(x).sbp == x.half().sbp == (S(1),)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from oneflow import _C
@@ -292,13 +291,6 @@ class _AlongDim(Module):
         super().__init__()
         self.dim = dim
 
-    def _dim_for(self, input: Tensor) -> int:
-        if self.dim is not None:
-            return self.dim
-        dim = 0 if input.dim() in (0, 1, 3) else 1
-        warnings.warn(f"{type(self).__name__}: no dim was given, so {dim} is used", stacklevel=4)
-        return dim
-
     def extra_repr(self) -> str:
         return settings(self, "dim")
 
@@ -307,7 +299,7 @@ class Softmax(_AlongDim):
     """exp(x), scaled to sum to 1 along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self._dim_for(input))
+        return F.softmax(input, self.dim, _stacklevel=5)
 
 
 class Softmax2d(Module):
@@ -323,14 +315,14 @@ class Softmin(_AlongDim):
     """The softmax of -x along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmin(input, self._dim_for(input))
+        return F.softmin(input, self.dim, _stacklevel=5)
 
 
 class LogSoftmax(_AlongDim):
     """The logarithm of the softmax along `dim`, without overflow."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self._dim_for(input))
+        return F.log_softmax(input, self.dim, _stacklevel=5)
 
 
 class RReLU(_InPlaceActivation):

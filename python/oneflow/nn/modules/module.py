@@ -623,6 +623,10 @@ class Module:
     def float(self) -> Self:
         return self._apply(_converter(dtype=_C.float32))
 
+    def share_memory(self) -> Self:
+        """Calls `share_memory_` on the parameters, their gradients and the buffers."""
+        return self._apply(Tensor.share_memory_)
+
     def type(self, dst_type: _C.dtype) -> Self:
         """Casts every parameter and buffer, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))

@@ -16,3 +16,4 @@ def _ntuple(count: int) -> Callable[[Any], tuple[Any, ...]]:
 _single = _ntuple(1)
 _pair = _ntuple(2)
 _triple = _ntuple(3)
+_quadruple = _ntuple(4)

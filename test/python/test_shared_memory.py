@@ -1,0 +1,81 @@
+"""`share_memory_`: tensors that several processes change together."""
+
+import copy
+import os
+import pickle
+import subprocess
+import sys
+from multiprocessing.reduction import ForkingPickler
+
+import pytest
+
+import oneflow as flow
+
+
+def test_views_and_queued_writes_follow_the_move():
+    whole = flow.zeros(1 << 20).add_(1)
+    part = whole[2:4]
+    assert whole.share_memory_().share_memory_() is whole and part.is_shared()
+    part.mul_(3)
+    assert whole[:5].tolist() == [1, 1, 3, 3, 1]
+    assert flow.empty(0).share_memory_().is_shared() and flow.empty(3).share_memory_().is_shared()
+
+
+def test_only_multiprocessing_passes_it_uncopied():
+    shared, private = flow.zeros(2, 3).share_memory_(), flow.zeros(2)
+    row, column, other = pickle.loads(ForkingPickler.dumps([shared[1], shared[:, 0], private]))
+    for copied in (other, pickle.loads(pickle.dumps(shared)), copy.deepcopy(shared)):
+        assert not copied.add_(7).is_shared()
+    row.add_(1)
+    column.add_(2)
+    assert shared.tolist() == [[2, 0, 0], [3, 1, 1]] and not private.any()
+
+
+def test_its_descriptor_goes_with_the_last_view():
+    view = flow.ones(4).share_memory_()[1:]
+    link = f"/proc/self/fd/{flow._C._shared_descriptor(view)}"
+    assert "memfd" in os.readlink(link)
+    del view
+    assert not os.path.lexists(link)
+
+
+def test_memory_that_numpy_sees_stays():
+    tensor = flow.ones(2)
+    array = tensor.numpy()
+    with pytest.raises(RuntimeError, match="NumPy"):
+        tensor.share_memory_()
+    tensor.add_(1)
+    assert array.tolist() == [2, 2]
+
+
+@pytest.mark.cuda
+def test_gpu_memory_is_refused():
+    with pytest.raises(NotImplementedError, match="share_memory_"):
+        flow.ones(1, device="cuda").share_memory_()
+
+
+HOGWILD = """
+import oneflow as flow
+
+def train(model, row):
+    model(flow.ones(2)).sum().backward()
+    flow.optim.SGD(model.parameters(), 1).step()
+    row.add_(1)
+
+if __name__ == "__main__":
+    model = flow.nn.Linear(2, 1, bias=False).share_memory()
+    flow.nn.init.zeros_(model.weight)
+    for method in ("fork", "spawn"):
+        context = flow.multiprocessing.get_context(method)
+        process = context.Process(target=train, args=(model, model.weight.data[0, 1:]))
+        process.start()
+        process.join()
+    print(model.weight.tolist())
+"""
+
+
+def test_children_train_the_parents_model(tmp_path):
+    (tmp_path / "main.py").write_text(HOGWILD)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, tmp_path / "main.py"], env=env, timeout=120)
+    assert printed == b"[[-2.0, 0.0]]\n"
