@@ -78,7 +78,8 @@ bool Chain::lies_flat(const View& view, const Operand& model) const {
 // An op alone has a tiled kernel for an operand that lies in another order.
 bool Chain::is_walkable(const View& view) const {
   if (rules_.flat) return lies_flat(view, *model_);
-  if (writes(*view.operand) && !has_distinct_elements(model_->shape, *view.strides)) return false;
+  if (may_write(*view.operand) && !has_distinct_elements(model_->shape, *view.strides))
+    return false;
   return numel_ <= kAnyOrderElements || (*view.strides)[inner_axis_] <= 1;
 }
 
@@ -93,7 +94,7 @@ int Chain::find(const View& view) const {
 bool Chain::aliases(const View& view) const {
   return std::ranges::any_of(slots_, [&](const Slot& slot) {
     return slot.view.operand->storage == view.operand->storage &&
-           (slot.written || writes(*view.operand)) && !is_same(slot.view, view);
+           (slot.written || may_write(*view.operand)) && !is_same(slot.view, view);
   });
 }
 
@@ -179,7 +180,7 @@ bool Chain::add(const vm::Instruction& instruction, const Hoist& hoist) {
 
 bool Chain::is_apart_from(const Operand& operand) const {
   return std::ranges::none_of(slots_, [&](const Slot& slot) {
-    return slot.view.operand->storage == operand.storage && (slot.written || writes(operand));
+    return slot.view.operand->storage == operand.storage && (slot.written || may_write(operand));
   });
 }
 

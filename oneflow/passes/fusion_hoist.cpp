@@ -34,13 +34,13 @@ const vm::Instruction* Hoist::next() {
 }
 
 void Hoist::protect(const vm::Operand& operand) {
-  if (operand.present()) crossed_.push_back({operand.storage, writes(operand)});
+  if (operand.present()) crossed_.push_back({operand.storage, may_write(operand)});
 }
 
 bool Hoist::is_independent(const vm::Instruction& instruction) const {
   return std::ranges::none_of(instruction.operands, [&](const vm::Operand& operand) {
     return std::ranges::any_of(crossed_, [&](const Use& use) {
-      return use.storage == operand.storage && (use.writes || writes(operand));
+      return use.storage == operand.storage && (use.writes || may_write(operand));
     });
   });
 }
@@ -52,7 +52,7 @@ std::optional<uint64_t> Hoist::doubts_of(const vm::Instruction& instruction,
   // Borrowed memory may be another storage's too.
   if (storage.allocator == nullptr || storage.stranded_at != 0) return std::nullopt;
   // A failure spares the values that are older than the call, and the fused one is the head's.
-  if (writes(operand) && storage.data != nullptr &&
+  if (may_write(operand) && storage.data != nullptr &&
       (storage.created_in_call == instruction.origin.call) !=
           (storage.created_in_call == head().origin.call)) {
     return std::nullopt;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "oneflow/kernels/fused.h"
+#include "oneflow/vm/access.h"
 #include "oneflow/vm/window_pass.h"
 
 namespace oneflow::passes {
@@ -62,16 +63,9 @@ class Hoist {
   std::vector<Use> crossed_;
 };
 
-inline bool writes(const vm::Operand& operand) { return operand.access != vm::Access::kRead; }
-
 // Whether it starts where the widest load can. A member's storage always does.
 inline bool is_aligned(const vm::Operand& operand) {
   return operand.offset * item_size(operand.dtype) % kernels::kFusedAlignment == 0;
-}
-
-// Whether the operand leaves nothing of what its storage held.
-inline bool replaces_all(const vm::Operand& operand) {
-  return operand.access == vm::Access::kWrite && vm::covers_storage(operand);
 }
 
 }  // namespace oneflow::passes

@@ -150,7 +150,7 @@ bool LayerNormFolder::accept(const Instruction& member, std::vector<Operand> ope
   if (!doubts || (*doubts | doubts_) != doubts_) return false;
   // The kernel is not guarded.
   const auto has_older_value = [&](const Operand& operand) {
-    return operand.present() && writes(operand) && operand.storage->data != nullptr &&
+    return may_write(operand) && operand.storage->data != nullptr &&
            operand.storage->created_in_call != hoist_.head().origin.call;
   };
   if (doubts_ != 0 && std::ranges::any_of(operands, has_older_value)) return false;
@@ -178,7 +178,7 @@ bool LayerNormFolder::are_apart(const std::vector<Operand>& operands,
     if (!operand.present()) continue;
     if (operand.storage == skipped || std::ranges::count(unwritten_, operand.storage) != 0)
       return false;
-    for (size_t k = 0; writes(operand) && k < operands.size(); ++k) {
+    for (size_t k = 0; may_write(operand) && k < operands.size(); ++k) {
       if (k != i && operands[k].storage == operand.storage &&
           !(is_term_of(k, i) && is_same(operands[k], operand))) {
         return false;

@@ -2,22 +2,13 @@
 
 #include <algorithm>
 
+#include "oneflow/vm/access.h"
 #include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/worker.h"
 
 namespace oneflow::vm {
-namespace {
-
-bool writes(const Operand& operand) { return operand.present() && operand.access != Access::kRead; }
-
-bool replaces_all(const Operand& operand) {
-  return operand.access == Access::kWrite && covers_storage(operand) &&
-         operand.storage->stranded_at == 0;
-}
-
-}  // namespace
 
 Launch::Launch(Worker& worker, Instruction& instruction, uint64_t index)
     : KernelContext(worker.stream(), instruction.operands, instruction.attributes),
@@ -52,7 +43,7 @@ void Launch::run() {
     const Storage& storage = *operand.storage;
     if (storage.data == nullptr && storage.bytes != 0) bind(&operand - operands.data(), replay);
     operand.data = static_cast<char*>(storage.data) + operand.offset * item_size(operand.dtype);
-    if (unsettled_ != 0 && writes(operand) && overwrites_old_value(operand)) guard = unsettled_;
+    if (unsettled_ != 0 && may_write(operand) && overwrites_old_value(operand)) guard = unsettled_;
   }
   binding_ = false;
   // A check takes another slot each time.
@@ -163,7 +154,8 @@ void Launch::open_checks() {
   for (const Operand& operand : operands) {
     if (!operand.present() || operand.storage->health.lifeline == nullptr) continue;
     const Health& health = operand.storage->health;
-    if (health.lifeline->needs_confirming(health.lifeline_index)) worker_.flush();
+    if (!health.lifeline->needs_confirming(health.lifeline_index)) continue;
+    worker_.flush();
     health.lifeline->confirm_on(*this, ledger, index_, health.lifeline_index);
   }
   if (instruction_.kernel->traits.checks_indices) {
@@ -194,7 +186,8 @@ FaultRef Launch::assess_inputs() {
 void Launch::update_health() {
   const bool abortable = lifeline != nullptr && stream.is_async();
   for (const Operand& operand : operands) {
-    if (!writes(operand) || (unsettled_ == 0 && !abortable && !operand.storage->health.in_doubt()))
+    if (!may_write(operand) ||
+        (unsettled_ == 0 && !abortable && !operand.storage->health.in_doubt()))
       continue;
     const Health& old = operand.storage->health;
     Health health;
@@ -222,7 +215,7 @@ void Launch::skip(const FaultRef& fault) {
   FaultRef unraised = fault;
   if (lifeline != nullptr) lifeline->on_skip(*fault);
   for (const Operand& operand : operands) {
-    if (!writes(operand)) continue;
+    if (!may_write(operand)) continue;
     const bool keeps_value = !may_have_written && overwrites_old_value(operand);
     Health& health = operand.storage->health;
     health = health.assess(worker_.ledger());

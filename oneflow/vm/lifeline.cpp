@@ -54,7 +54,6 @@ bool Lifeline::needs_confirming(uint64_t index) const {
 
 void Lifeline::confirm_on(KernelContext& launch, CheckLedger& ledger, uint64_t place,
                           uint64_t index) {
-  if (!needs_confirming(index)) return;
   const int slot = ledger.open(place, {}, {}, this);
   launch_flag_check(launch, slot);
   confirmed_index_ = index;
