@@ -29,10 +29,9 @@ endif()
 
 file(GLOB device_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/oneflow/kernels/cuda/device/*.cuh
+  ${PROJECT_SOURCE_DIR}/oneflow/kernels/*_math.h
   ${PROJECT_SOURCE_DIR}/oneflow/kernels/philox.h
-  ${PROJECT_SOURCE_DIR}/oneflow/kernels/recurrent_math.h
-  ${PROJECT_SOURCE_DIR}/oneflow/kernels/recurrent_operands.h
-  ${PROJECT_SOURCE_DIR}/oneflow/kernels/pointwise_math.h)
+  ${PROJECT_SOURCE_DIR}/oneflow/kernels/recurrent_operands.h)
 set(embedded_sources ${PROJECT_BINARY_DIR}/generated/embedded_sources.cpp)
 add_custom_command(
   OUTPUT ${embedded_sources}

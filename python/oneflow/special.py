@@ -18,6 +18,8 @@ from oneflow._C import (
     softmax,
     xlogy,
 )
+from oneflow._C import igamma as gammainc
+from oneflow._C import igammac as gammaincc
 from oneflow._C import sigmoid as expit
 from oneflow._ops._forms import (
     as_floating,
@@ -40,6 +42,8 @@ __all__ = [
     "exp2",
     "expit",
     "expm1",
+    "gammainc",
+    "gammaincc",
     "gammaln",
     "i0",
     "i0e",

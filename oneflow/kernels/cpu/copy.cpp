@@ -17,6 +17,7 @@ bool has_strides(const vm::Operand& operand, const Dims& strides) {
 }  // namespace
 
 void copy(const vm::Operand& target, const vm::Operand& source) {
+  if (target.numel() == 0) return;
   const vm::Operand operands[] = {target, source};
   const bool casts = target.dtype != source.dtype;
   // Without a cast nothing passes through a block, and a tile need only fit the L1 cache.

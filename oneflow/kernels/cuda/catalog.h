@@ -17,6 +17,7 @@
 #include "oneflow/kernels/cuda/device/reduce.cuh"
 #include "oneflow/kernels/cuda/device/resample.cuh"
 #include "oneflow/kernels/cuda/device/scan.cuh"
+#include "oneflow/kernels/cuda/device/segment.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
 #include "oneflow/kernels/cuda/device/sweep.cuh"
@@ -118,6 +119,10 @@ inline constexpr KernelTemplate<ResampleParams, DType, int> kResample{"resample.
 
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
+
+// Arguments: dtype, ReduceOp, the threads that share a result.
+inline constexpr KernelTemplate<SegmentParams, DType, int, int> kReduceSegments{"segment.cuh",
+                                                                                "reduce_segments"};
 
 // Arguments: the result's dtype, the source's, for short rows the pack width, logarithmic.
 struct SoftmaxKernels {

@@ -50,6 +50,10 @@ class Gamma(Distribution):
         a, rate = self.concentration, self.rate
         return a * rate.log() + (a - 1).xlogy(value) - rate * value - lgamma(a)
 
+    def cdf(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self.concentration.igamma(self.rate * value)
+
     def entropy(self) -> Tensor:
         a = self.concentration
         return a - self.rate.log() + lgamma(a) + (1 - a) * digamma(a)

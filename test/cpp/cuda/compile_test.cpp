@@ -193,6 +193,12 @@ TEST(CudaCompile, KernelsAlongAxes) {
   expect_compiles(kernels);
 }
 
+TEST(CudaCompile, Segments) {
+  using enum kernels::ReduceOp;
+  expect_compiles({catalog::kReduceSegments.code(kBFloat16, static_cast<int>(kSum), kWarpSize),
+                   catalog::kReduceSegments.code(kFloat64, static_cast<int>(kMax), 1)});
+}
+
 TEST(CudaCompile, Indexing) {
   Kernels kernels{catalog::kArmGuard.code(),
                   catalog::kClearFaults.code(),

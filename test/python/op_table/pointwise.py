@@ -16,6 +16,7 @@ from .inputs import (
     Layout,
     between,
     call,
+    constant,
     literal,
     mask,
     nonzero,
@@ -266,6 +267,27 @@ ARITHMETIC = [
     unary("frac", ulps=0, dtypes=FLOATS),
 ]
 
+
+def incomplete_gamma(name, alias):
+    """It has no derivative by its first argument. test_incomplete_gamma.py checks its accuracy."""
+
+    def pair(low, high):
+        values = between(low, high)
+        return call(constant(3, 1, values=values), tensor(23, values=values))
+
+    calls = [pair(0.25, 4), call(constant(70, values=POSITIVE), tensor(70, values=POSITIVE))]
+    return Op(
+        name,
+        [*calls, pair(22, 30).only("float32"), special(SPECIAL_COLUMN, SPECIAL_ROW)],
+        FLOATS,
+        ulps=32,
+        gradient_ulps=32,
+        aliases=(alias,),
+        takes_out=True,
+        bad_calls=[call(tensor(2, 3), tensor(4))],
+    )
+
+
 TRANSCENDENTAL = [
     *(unary(name) for name in ("exp", "exp2", "expm1", "sin", "cos", "sinh", "cosh")),
     *(unary(name, gradient_ulps=8) for name in ("tanh", "sigmoid", "erf")),
@@ -277,6 +299,8 @@ TRANSCENDENTAL = [
         for name in ("sin", "cos")
     ),
     unary("atan", aliases=("arctan",)),
+    incomplete_gamma("igamma", "special.gammainc"),
+    incomplete_gamma("igammac", "special.gammaincc"),
 ]
 
 SELECTION = [

@@ -365,4 +365,57 @@ SOFTMAXES = [
     for name in ("softmax", "log_softmax")
 ]
 
-ROWS = SUMS + EXTREMES + SCANS + SORTS + SOFTMAXES
+
+def segment_calls(reduce):
+    def cut(data, **options):
+        cuts = {k: literal(v, "int64") for k, v in options.items() if isinstance(v, list)}
+        return call(data, reduce, **(options | cuts))
+
+    def data(*shape, **options):
+        return tensor(*shape, **{"values": NEAR_ONE, **options})
+
+    # Rounding to 16 bits makes ties, among which PyTorch shares only a positive gradient.
+    def without_ties(described):
+        if reduce not in ("max", "min"):
+            return [described]
+        return [described.only("float64"), described.without_gradient()]
+
+    calls = [
+        cut(data(6), lengths=[2, 0, 3, 1]),
+        cut(data(6, 300, layout=Layout.TRANSPOSED), lengths=[4, 0, 2], initial=1.125),
+        cut(data(2, 5, 3), lengths=[[1, 4], [5, 0]], axis=1, unsafe=True),
+        cut(data(2, 7), offsets=[[1, 3, 6], [0, 0, 7]], axis=-1),
+        cut(data(150, 2), lengths=[70, 0, 80], initial=0.875),
+        cut(data(0, 3), lengths=[0, 0]),
+        call(data(4), reduce, lengths=literal([1, 3], "int32")),
+    ]
+    return [
+        *(variant for described in calls for variant in without_ties(described)),
+        cut(data(60, values=WITH_NAN), lengths=[6] * 10).without_gradient(),
+    ]
+
+
+SEGMENTS = [
+    Op(
+        ".segment_reduce",
+        [
+            *(c for how in ("sum", "prod", "mean", "max", "min") for c in segment_calls(how)),
+            call(literal([0, 2, 3, 0, 0, 5]), "prod", lengths=literal([3, 3], "int64")),
+        ],
+        FLOATS,
+        ulps=16,
+        gradient_ulps=16,
+        order=1,
+        bad_calls=[
+            call(tensor(4), "sum"),
+            call(tensor(4), "median", lengths=literal([4], "int64")),
+            call(tensor(4), "sum", lengths=literal([1, 2], "int64")),
+            call(tensor(4), "sum", lengths=literal([5, -1], "int64")),
+            call(tensor(4), "sum", lengths=literal([[4]], "int64")),
+            call(tensor(4), "sum", lengths=literal([4], "float32")),
+            call(tensor(4), "sum", lengths=literal([4], "int64"), axis=1),
+        ],
+    )
+]
+
+ROWS = SUMS + EXTREMES + SCANS + SORTS + SOFTMAXES + SEGMENTS

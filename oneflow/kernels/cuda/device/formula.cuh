@@ -5,17 +5,20 @@
 // pointwise_source.cpp turns the program into a Formula, whose operands are the program's outputs
 // and then its inputs. Its members work on a pack of kWidth neighbouring elements of each:
 //
-//   kOperands, kRepeats        the count, and a bit for each input of which one element fills a
-//   pack Inputs<kWidth>             a struct of packs: input0, input1, ... Outputs<kWidth> the
-//   same: output0, ... fetch<kWidth>(arguments, offset)       loads the Inputs; offset(k) is that
-//   of operand k apply(arguments, inputs)               computes the Outputs store(arguments,
-//   offset, outputs)
+//   kOperands                          their count
+//   kRepeats                           a bit for each input of which one element fills a pack
+//   Inputs<kWidth>                     a struct of packs: input0, input1, ...
+//   Outputs<kWidth>                    the same: output0, ...
+//   fetch<kWidth>(arguments, offset)   loads the Inputs; offset(k) is that of operand k
+//   apply(arguments, inputs)           computes the Outputs
+//   store(arguments, offset, outputs)  stores them
 //
 // The three are apart so that a kernel can have several fetches under way before it needs one.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
 #include "oneflow/kernels/cuda/device/elements.cuh"
+#include "oneflow/kernels/gamma_math.h"
 #endif
 
 namespace oneflow::cuda {
