@@ -4,6 +4,7 @@
 #include <set>
 
 #include "oneflow/comm/link.h"
+#include "oneflow/comm/rank_names.h"
 #include "oneflow/comm/waiting.h"
 #include "oneflow/vm/runtime.h"
 
@@ -23,12 +24,6 @@ constexpr auto kExplanationTime = 1s;
 constexpr auto kSuspiciousSilence = 1500ms;
 
 }  // namespace
-
-std::string name_ranks(const std::vector<int>& ranks) {
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (size_t i = 0; i < ranks.size(); ++i) text += concat(i > 0 ? ", " : "", ranks[i]);
-  return text;
-}
 
 Group::Group(std::shared_ptr<Mesh> mesh, std::string name, std::vector<int> ranks,
              std::chrono::milliseconds timeout)

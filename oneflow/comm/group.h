@@ -107,7 +107,4 @@ class Group : public std::enable_shared_from_this<Group> {
 // How long a rank that is closing waits for its peers to close too.
 inline constexpr std::chrono::seconds kCloseGrace(2);
 
-// For example "rank 2" or "ranks 1, 3".
-std::string name_ranks(const std::vector<int>& ranks);
-
 }  // namespace oneflow::comm

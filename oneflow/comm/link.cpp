@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "oneflow/comm/rank_names.h"
 #include "oneflow/common/logging.h"
 #include "oneflow/kernels/index.h"
 #include "oneflow/vm/nested_launch.h"

@@ -13,6 +13,7 @@
 
 #include "oneflow/comm/handshake.h"
 #include "oneflow/comm/messages.pb.h"
+#include "oneflow/comm/rank_names.h"
 #include "oneflow/comm/store.h"
 #include "oneflow/comm/tcp_mesh.h"
 
@@ -24,16 +25,7 @@ using std::chrono::milliseconds;
 
 // Ranks that all came in time get at least this long to connect.
 constexpr auto kConnectingTime = 10s;
-
-// For example "rank 3" or "ranks 1, 2".
-std::string name_ranks(const std::vector<int>& ranks) {
-  constexpr size_t kShown = 16;
-  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-  for (size_t i = 0; i < std::min(ranks.size(), kShown); ++i) {
-    text += concat(i == 0 ? "" : ", ", ranks[i]);
-  }
-  return ranks.size() > kShown ? concat(text, " and ", ranks.size() - kShown, " more") : text;
-}
+constexpr size_t kRanksShown = 16;
 
 template <class Condition>
 std::vector<int> ranks_where(int count, const Condition& condition) {
@@ -98,8 +90,8 @@ class Rendezvous {
       const auto entry = store_.get(concat("member/", members.size() + 1), time_until(deadline_));
       if (!entry) {
         const auto missing = ranks_where(size_, [&](int rank) { return !members.contains(rank); });
-        roster.set_error(concat(name_ranks(missing), " of ", size_, " did not join within ",
-                                in_seconds(timeout_), " s"));
+        roster.set_error(concat(name_ranks(missing, kRanksShown), " of ", size_,
+                                " did not join within ", in_seconds(timeout_), " s"));
         break;
       }
       const auto member = parse<wire::Member>(*entry);
@@ -176,7 +168,7 @@ class Rendezvous {
     while (!wait_interruptibly(deadline_after(200ms), admit)) {
       const auto failure = store_.get("failure", 0ms);
       OF_CHECK(!failure, *failure);
-      OF_CHECK(Deadline::clock::now() < deadline_, name_ranks(absent()),
+      OF_CHECK(Deadline::clock::now() < deadline_, name_ranks(absent(), kRanksShown),
                " joined but did not connect to rank ", rank_, " at ", gate_.endpoint());
     }
     gate_.close();
@@ -218,7 +210,7 @@ class Rendezvous {
       return peers.empty();
     };
     const auto wait = [&](Deadline near) { return mesh.wait_until(near, all_ready); };
-    OF_CHECK(wait_interruptibly(deadline_, wait), name_ranks(peers),
+    OF_CHECK(wait_interruptibly(deadline_, wait), name_ranks(peers, kRanksShown),
              " joined but did not finish connecting");
   }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "oneflow/comm/group.h"
+#include "oneflow/comm/rank_names.h"
 #include "oneflow/comm/waiting.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/vm/runtime.h"

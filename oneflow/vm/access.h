@@ -6,6 +6,10 @@
 
 namespace oneflow::vm {
 
+inline size_t bytes_of(const Operand& operand) {
+  return operand.present() ? operand.numel() * item_size(operand.dtype) : 0;
+}
+
 inline bool may_write(const Operand& operand) {
   return operand.present() && operand.access != Access::kRead;
 }

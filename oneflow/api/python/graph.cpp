@@ -4,6 +4,7 @@
 
 #include <pybind11/stl.h>
 
+#include "oneflow/api/python/lists.h"
 #include "oneflow/api/python/objects.h"
 #include "oneflow/graph/plan_file.h"
 #include "oneflow/graph/program.h"
@@ -23,13 +24,6 @@ struct Survivors {
 
 py::object text(const std::string& bytes) {
   return checked(PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
-}
-
-template <class Items, class Convert>
-py::list list_of(const Items& items, Convert convert) {
-  py::list list;
-  for (const auto& item : items) list.append(convert(item));
-  return list;
 }
 
 template <class Numbers>

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "oneflow/api/python/errors.h"
+#include "oneflow/api/python/lists.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/runtime.h"
 
@@ -13,13 +14,6 @@ namespace oneflow::python {
 namespace {
 
 namespace profiler = vm::profiler;
-
-template <class Items, class Convert>
-py::list list_of(const Items& items, Convert convert) {
-  py::list list;
-  for (const auto& item : items) list.append(convert(item));
-  return list;
-}
 
 // Makes each Python string once. Null and unknown places are None.
 class Texts {

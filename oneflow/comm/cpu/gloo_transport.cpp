@@ -11,6 +11,7 @@
 
 #include "oneflow/comm/cpu/combine.h"
 #include "oneflow/comm/transport.h"
+#include "oneflow/vm/access.h"
 
 namespace oneflow::comm {
 namespace {
@@ -20,10 +21,6 @@ constexpr std::chrono::seconds kConnectTimeout(30);
 // Gloo's own collectives use slots with small prefixes.
 constexpr uint64_t kExchangeSlot = uint64_t{0x70} << 56;
 constexpr uint64_t kUnusedSlot = uint64_t{0x71} << 56;
-
-size_t bytes_of(const vm::Operand& operand) {
-  return operand.present() ? operand.numel() * item_size(operand.dtype) : 0;
-}
 
 // A device is a thread that serves the connections of one address. It lasts as long as the process.
 std::shared_ptr<gloo::transport::Device> device_at(const std::string& address) {

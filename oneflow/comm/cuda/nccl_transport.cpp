@@ -9,6 +9,7 @@
 #include "oneflow/device/cuda/context.h"
 #include "oneflow/device/cuda_libraries.h"
 #include "oneflow/kernels/cuda/launcher.h"
+#include "oneflow/vm/access.h"
 
 namespace oneflow::comm {
 namespace {
@@ -82,10 +83,6 @@ ncclRedOp_t operation_of(Reduction reduction, DType dtype) {
   if (dtype == DType::kBool && reduction == Reduction::kSum) return ncclMax;
   constexpr ncclRedOp_t kOperations[] = {ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd};
   return kOperations[static_cast<int>(reduction)];
-}
-
-size_t bytes_of(const vm::Operand& operand) {
-  return operand.present() ? operand.numel() * item_size(operand.dtype) : 0;
 }
 
 // The communicator is a non-blocking one, since only those can be aborted safely while a call is
