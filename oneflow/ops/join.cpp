@@ -2,12 +2,9 @@
 
 #include <algorithm>
 
-#include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
-#include "oneflow/ops/index.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
-#include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
 
@@ -79,150 +76,8 @@ TensorList chunk(const Tensor& input, int64_t count, int64_t dim) {
   return split_with_sizes(input, IntList(count, 0), dim);
 }
 
-TensorList with_rank_at_least(TensorList tensors, int rank) {
-  for (Tensor& tensor : tensors) {
-    while (tensor.rank() < rank) tensor = unsqueeze(tensor, 0);
-  }
-  return tensors;
-}
-
 Tensor hstack(const TensorList& tensors) {
   return cat(with_rank_at_least(tensors, 1), !tensors.empty() && tensors[0].rank() > 1 ? 1 : 0);
-}
-
-// Repeats along one axis: the whole of it, or else each position in turn.
-Tensor repeat_along(const Tensor& input, int axis, int64_t count, bool whole) {
-  OF_CHECK(count >= 0, "cannot repeat ", count, " times");
-  const int added = whole ? axis : axis + 1;
-  Dims repeated = input.shape();
-  repeated.insert(added, count);
-  return flatten(clone(expand(unsqueeze(input, added), repeated), MemoryFormat::kContiguous), axis,
-                 axis + 1);
-}
-
-Tensor repeat(const Tensor& input, const Dims& counts) {
-  OF_CHECK(counts.size() >= input.rank(), "the counts ", counts,
-           " are fewer than the dimensions of the shape ", input.shape());
-  Tensor result = with_rank_at_least({input}, counts.size())[0];
-  // Counts of 0 come first, so that an empty result takes no memory on the way.
-  for (int axis = 0; axis < counts.size(); ++axis) {
-    if (counts[axis] == 0) result = repeat_along(result, axis, 0, true);
-  }
-  for (int axis = counts.size() - 1; axis >= 0; --axis) {
-    if (counts[axis] != 0 && counts[axis] != 1)
-      result = repeat_along(result, axis, counts[axis], true);
-  }
-  return result.shares_storage(input) ? clone(result, MemoryFormat::kContiguous) : result;
-}
-
-Tensor tile(const Tensor& input, const Dims& counts) {
-  Dims padded = Dims::filled(input.rank() - counts.size(), 1);
-  padded.append(counts);
-  return repeat(input, padded);
-}
-
-Tensor repeat_interleave(const Tensor& input, const Arg& repeats, std::optional<int64_t> dim) {
-  const Tensor source = dim ? input : flatten(input);
-  const int64_t length = source.size(dim.value_or(0));
-  const int axis = wrap_dim(dim.value_or(0), source.rank());
-  const Tensor& counts = repeats.tensor;
-  OF_CHECK_AS(kType, category(repeats.is_tensor() ? counts.dtype() : repeats.scalar.dtype()) == 1,
-              "repeats must be integers");
-  if (!repeats.is_tensor()) return repeat_along(source, axis, repeats.scalar.to_int(), false);
-  if (counts.numel() == 1) return repeat_along(source, axis, item(counts).to_int(), false);
-
-  OF_CHECK(counts.shape() == Dims{length}, "repeats has shape ", counts.shape(),
-           ", but the dimension has size ", length);
-  OF_CHECK(!item(any(pw::lt(counts, 0))).to_bool(), "repeats must not be negative");
-  // Each run's end adds one to the source position of everything after it.
-  const int64_t total = item(sum(counts)).to_int();
-  const Tensor steps = full({total + 1}, 0, DType::kInt64, counts.device());
-  index_put_(steps, {cumsum(counts, 0)}, full_on(steps, {}, 1), true);
-  return index_select(source, axis, cumsum(narrow(steps, 0, 0, total), 0));
-}
-
-// Copies the blocks that the cuts from `axis` on make, each straight to its place.
-void copy_rolled(const Tensor& to, const Tensor& from, const Dims& tails, int axis) {
-  while (axis < tails.size() && tails[axis] == 0) ++axis;
-  if (axis == tails.size()) return launch_pointwise(to, PointwiseOp::copy, to.dtype(), {from});
-  const int64_t tail = tails[axis];
-  const int64_t head = from.size(axis) - tail;
-  copy_rolled(narrow(to, axis, tail, head), narrow(from, axis, 0, head), tails, axis + 1);
-  copy_rolled(narrow(to, axis, 0, tail), narrow(from, axis, head, tail), tails, axis + 1);
-}
-
-// Along each axis, so many positions go from the end to the start.
-Tensor rolled(const Tensor& input, Dims tails) {
-  const Dims& shape = input.shape();
-  Tensor result =
-      blank(shape, strides_for(shape, input.memory_format()), input.dtype(), input.device());
-  copy_rolled(detach(result), detach(input), tails, 0);
-  for (int axis = 0; axis < tails.size(); ++axis) {
-    if (tails[axis] != 0) tails[axis] = shape[axis] - tails[axis];
-  }
-  record_linear("RollBackward", input, result,
-                [tails](const Tensor& grad) { return rolled(grad, tails); });
-  return result;
-}
-
-Tensor roll(const Tensor& input, const Dims& shifts, const std::optional<Dims>& dims) {
-  if (!dims || dims->empty()) {
-    OF_CHECK(shifts.size() == 1, "without dims there must be one shift, but they are ", shifts);
-    return reshape(roll(flatten(input), shifts, Dims{0}), input.shape());
-  }
-  OF_CHECK(shifts.size() == dims->size(), "the shifts ", shifts, " and dims ", *dims,
-           " differ in length");
-  Dims tails = Dims::filled(input.rank(), 0);
-  for (int i = 0; i < shifts.size(); ++i) {
-    const int64_t length = input.size((*dims)[i]);
-    int64_t& tail = tails[wrap_dim((*dims)[i], input.rank())];
-    if (length > 0) tail = (tail + shifts[i] % length + length) % length;
-  }
-  return rolled(input, tails);
-}
-
-template <bool kUpper>
-Tensor triangle(const Tensor& input, int64_t offset) {
-  OF_CHECK(input.rank() >= 2, "expected at least 2 dimensions, but the shape is ", input.shape());
-  const int64_t shift = std::clamp(offset, -input.size(-2), input.size(-1));
-  const Tensor edge =
-      unsqueeze(progression(shift, 1, input.size(-2), DType::kInt64, input.device()), 1);
-  const Tensor columns = positions_up_to(input.size(-1), input.device());
-  return masked_fill_(clone(input, MemoryFormat::kContiguous),
-                      kUpper ? pw::lt(columns, edge) : pw::gt(columns, edge), false);
-}
-
-template <bool kUpper>
-Tensor triangle_(const Tensor& target, int64_t offset) {
-  return copy_(target, triangle<kUpper>(target, offset));
-}
-
-Tensor diag(const Tensor& input, int64_t offset) {
-  if (input.rank() == 2) return clone(diagonal(input, offset, 0, 1));
-  OF_CHECK(input.rank() == 1, "expected a vector or a matrix, but the shape is ", input.shape());
-  const int64_t size = input.numel() + std::abs(offset);
-  Tensor result = zeros_on(input, {size, size});
-  copy_(diagonal(result, offset, 0, 1), input);
-  return result;
-}
-
-TensorList meshgrid(const TensorList& vectors, const std::optional<std::string>& indexing) {
-  OF_CHECK(!indexing || indexing == "ij" || indexing == "xy", "indexing must be 'ij' or 'xy'");
-  OF_CHECK(!vectors.empty(), "expected at least one tensor");
-  Dims shape;
-  for (const Tensor& vector : vectors) {
-    OF_CHECK(vector.rank() <= 1, "expected vectors, but one has shape ", vector.shape());
-    check_same_dtype_and_device(vectors[0], vector);
-    shape.push_back(vector.numel());
-  }
-  TensorList grids;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    Dims line = Dims::filled(shape.size(), 1);
-    line[axis] = shape[axis];
-    const Tensor grid = expand(view(vectors[axis], line), shape);
-    grids.push_back(indexing == "xy" && shape.size() > 1 ? transpose(grid, 0, 1) : grid);
-  }
-  return grids;
 }
 
 const OpTable table{
@@ -243,26 +98,16 @@ const OpTable table{
     def("chunk(input, chunks, dim=0)", kBoth, chunk,
         "Views of at most `chunks` equal pieces; the last may be shorter."),
     def("unbind(input, dim=0)", kBoth, unbind, "Views of every position along a dimension."),
-    def("repeat(input, *repeats)", kMethod, repeat,
-        "Copies of the whole tensor, laid side by side along each dimension."),
-    def("tile(input, *dims)", kBoth, tile, "As repeat, with ones put in front of too few counts."),
-    def("repeat_interleave(input, repeats, dim=None)", kBoth, repeat_interleave,
-        "Repeats each position along a dimension."),
-    def("roll(input, shifts, dims=None)", kBoth, roll,
-        "Shifts along dimensions; what falls off one end enters at the other."),
-    def("tril(input, diagonal=0)", kBoth, triangle<false>, "Zeroes each matrix above a diagonal."),
-    def("triu(input, diagonal=0)", kBoth, triangle<true>, "Zeroes each matrix below a diagonal."),
-    def("tril_(input, diagonal=0)", kMethod, triangle_<false>,
-        "Zeroes each matrix above a diagonal, in place."),
-    def("triu_(input, diagonal=0)", kMethod, triangle_<true>,
-        "Zeroes each matrix below a diagonal, in place."),
-    def("diag(input, diagonal=0)", kBoth, diag,
-        "A matrix with a vector on a diagonal, or a copy of a matrix's diagonal."),
-    def("meshgrid(*tensors, indexing=None)", kFunction, meshgrid,
-        "The coordinates of the grid that vectors span."),
 };
 
 }  // namespace
+
+TensorList with_rank_at_least(TensorList tensors, int rank) {
+  for (Tensor& tensor : tensors) {
+    while (tensor.rank() < rank) tensor = unsqueeze(tensor, 0);
+  }
+  return tensors;
+}
 
 Tensor cat(const TensorList& tensors, int64_t dim) {
   OF_CHECK_AS(kValue, !tensors.empty(), "expected at least one tensor");
