@@ -1,5 +1,7 @@
 """What `segment_reduce` does where PyTorch is no oracle. The op table has the rest."""
 
+import json
+
 import pytest
 
 import oneflow as flow
@@ -32,3 +34,11 @@ def test_second_derivatives_are_right_or_refused(device):
     (slope,) = flow.autograd.grad(reduce("prod")(x).sum(), x, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         slope.sum().backward()
+
+
+def test_a_keyword_made_at_run_time_is_not_taken_for_numpys_name_of_dim():
+    options = json.loads('{"axis": 1}')
+    x = flow.ones(1, 3)
+    result = flow.segment_reduce(x, "sum", lengths=flow.tensor([[1, 2]]), **options)
+    assert result.tolist() == [[1, 2]]
+    assert x.sum(**options).tolist() == [3]

@@ -188,9 +188,10 @@ bool Signature::place_keyword(PyObject* key, PyObject* value, Given& given,
   auto found = std::find_if(parameters_.begin(), parameters_.end(),
                             [&](const Parameter& entry) { return entry.key.ptr() == key; });
   if (found == parameters_.end()) {
-    const std::string_view name = canonical_name(py::handle(key).cast<std::string_view>());
-    found = std::find_if(parameters_.begin(), parameters_.end(),
-                         [&](const Parameter& entry) { return entry.name == name; });
+    const auto name = py::handle(key).cast<std::string_view>();
+    found = std::find_if(parameters_.begin(), parameters_.end(), [&](const Parameter& entry) {
+      return entry.name == name || entry.name == canonical_name(name);
+    });
     if (found == parameters_.end()) {
       const bool factory = (def_->forms & ops::kFactory) != 0;
       if (name == "out" && (def_->forms & ops::kFunction) != 0)

@@ -128,6 +128,7 @@ KNOWN = {
         Rule("refused", ".*tensor|asarray|setitem", "sequence of length|float16 without overflow"),
         Rule("refused", "take_along_dim|ctc_loss|max_unpool.d", "out of bounds|has size 0"),
         Rule("refused", "embedding_bag", "offsets must rise"),
+        Rule("refused", "segment_reduce", "out of bounds|cannot cut|must not fall"),
         Rule("refused", "fractional_max_pool.d", r"reshape|samples|does not hold \[(.*, )?0"),
         Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
         Rule("refused", "multi_head.*|scaled_dot.*|cross_entropy", "must be from 0 to 1"),
