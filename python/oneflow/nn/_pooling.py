@@ -111,7 +111,7 @@ def avg_pool3d(
     )
 
 
-def _without_area(volume: Tensor, depth: int | None, area: Sequence[int | None]) -> Tensor:
+def _without_area(volume: Tensor, depth: int | None, area: Sequence[Any]) -> Tensor:
     """The result of an adaptive pool whose planes are empty, and leave no columns to pool."""
     planes = _C.adaptive_avg_pool2d(_planes(volume), area)
     depth = volume.shape[-3] if depth is None else depth

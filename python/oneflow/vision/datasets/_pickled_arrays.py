@@ -28,7 +28,7 @@ class _Record:
     def as_array(self) -> Any:
         if hasattr(self, "state"):
             _, shape, dtype, is_fortran, data = self.state
-            order = "F" if is_fortran else "C"
+            order: Any = "F" if is_fortran else "C"
         else:
             data, dtype, shape, order = self.arguments
         name = f"{dtype.state[1]}{dtype.arguments[0]}"
