@@ -1,9 +1,8 @@
-"""Rarer pointwise functions and reductions. The fusion pass joins their steps."""
+"""Rarer pointwise functions. The fusion pass joins their steps."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oneflow import _C
@@ -147,12 +146,6 @@ def sgn(input: Tensor) -> Tensor:
 
 
 @method
-def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm of the difference."""
-    return (input - other).norm(p)
-
-
-@method
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is positive infinity."""
     return input.isinf() & (input > 0)
@@ -180,33 +173,6 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
 def rsub(input: Tensor, other: Tensor | float, *, alpha: float = 1) -> Tensor:
     """other - alpha * input."""
     return _C.sub(other, input, alpha=alpha)
-
-
-@method
-def nansum(
-    input: Tensor,
-    dim: int | Sequence[int] | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: _C.dtype | None = None,
-) -> Tensor:
-    """The sum of the elements that are not NaN."""
-    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
-
-
-@method
-def nanmean(
-    input: Tensor,
-    dim: int | Sequence[int] | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: _C.dtype | None = None,
-) -> Tensor:
-    """The mean of the elements that are not NaN."""
-    if not input.is_floating_point():
-        raise NotImplementedError(f"nanmean: expected floating point, but got {input.dtype}")
-    total = nansum(widened(input), dim, keepdim, dtype=dtype)
-    return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype or input.dtype)
 
 
 @method_and_in_place

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from oneflow import _C
 from oneflow._C import Tensor
@@ -16,6 +17,39 @@ from oneflow._ops._forms import (
 )
 from oneflow._ops.elementwise import logaddexp
 from oneflow._ops.ordering import ValuesAndIndices, cummax
+
+
+@method
+def nansum(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@method
+def nanmean(
+    input: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    if not input.is_floating_point():
+        raise NotImplementedError(f"nanmean: expected floating point, but got {input.dtype}")
+    total = nansum(widened(input), dim, keepdim, dtype=dtype)
+    return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype or input.dtype)
+
+
+@method
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of the difference."""
+    return (input - other).norm(p)
 
 
 @method
