@@ -22,6 +22,8 @@ constexpr size_t kCacheSlack = 128 * kMiB;
 constexpr size_t kMostRestingBytes = 64 * kMiB;
 constexpr size_t kMostRestingBlocks = 16;
 constexpr size_t kLongestResting = size_t{1} << 14;
+// In blocks parked since. With changing shapes, many owners never come back.
+constexpr uint64_t kLongestParking = uint64_t{1} << 15;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kGranule); }
@@ -193,7 +195,8 @@ void CachingAllocator::free(void* block, size_t /*bytes*/) {
   parked_.emplace(parked_key_of(freed), freed);
   parked_by_age_.emplace_hint(parked_by_age_.end(), parkings_, freed);
   parked_bytes_ += freed->second.size;
-  while (parked_bytes_ > (high_water_ + kCacheSlack) / 2) {
+  while (!parked_by_age_.empty() && (parked_bytes_ > (high_water_ + kCacheSlack) / 2 ||
+                                     parkings_ - parked_by_age_.begin()->first > kLongestParking)) {
     merge(unpark(parked_by_age_.begin()->second));
   }
 }

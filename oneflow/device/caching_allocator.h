@@ -16,7 +16,8 @@ namespace oneflow {
 // bounded: before it grows past twice the most that has been in use, its free segments go back.
 //
 // A freed block that has an owner is parked for that owner and not merged. The longest parked are
-// freed when they add up to half of that peak. Once memory has run short, owners are ignored.
+// freed when they add up to half of that peak, or when very many others have been parked since.
+// Once memory has run short, owners are ignored.
 class CachingAllocator : public Allocator {
  public:
   CachingAllocator(std::string name, std::unique_ptr<MemorySource> source);

@@ -23,17 +23,24 @@ class RecentlyUsed {
   // The key's value, which is a default one if the key is new.
   Value& insert(const Key& key, size_t weight = 1) {
     if (Value* known = find(key)) return *known;
-    while (!order_.empty() && weight_ + weight > capacity_) {
-      const auto oldest = entries_.find(*order_.back());
-      weight_ -= oldest->second.weight;
-      order_.pop_back();
-      entries_.erase(oldest);
-    }
+    forget_while([&](const Value& /*oldest*/) { return weight_ + weight > capacity_; });
     auto& [stored_key, entry] = *entries_.try_emplace(key).first;
     entry.place = order_.insert(order_.begin(), &stored_key);
     entry.weight = weight;
     weight_ += weight;
     return entry.value;
+  }
+
+  // Forgets the least recently used entry for as long as its value passes the test.
+  template <class Test>
+  void forget_while(const Test& test) {
+    while (!order_.empty()) {
+      const auto oldest = entries_.find(*order_.back());
+      if (!test(oldest->second.value)) return;
+      weight_ -= oldest->second.weight;
+      order_.pop_back();
+      entries_.erase(oldest);
+    }
   }
 
  private:

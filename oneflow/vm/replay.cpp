@@ -183,7 +183,8 @@ Graph* Replay::find_graph() {
   };
   if (run_.size() < kShortestGraph) return none(PlainReason::kRunTooShort);
   if (profiler::wants_plain_launch(run_.front().instruction)) return none(PlainReason::kAskedFor);
-  if (const KnownRun* known = graphs_.find(run_ids_)) {
+  if (KnownRun* known = graphs_.find(run_ids_)) {
+    known->used_at = last_id_;
     if (known->refused) return none(PlainReason::kCaptureFailed);
     if (known->graph != nullptr && !known->graph->is_stale()) return known->graph.get();
   }
@@ -196,7 +197,10 @@ Graph* Replay::find_graph() {
 
   std::unique_ptr<Graph> graph = capture();
   (graph != nullptr ? captured_graphs : refused_graphs).add();
+  graphs_.forget_while(
+      [&](const KnownRun& old) { return last_id_ - old.used_at > kGraphLifetime; });
   KnownRun& known = graphs_.insert(run_ids_, run_.size());
+  known.used_at = last_id_;
   known.refused = graph == nullptr;
   known.graph = std::move(graph);
   return known.refused ? none(PlainReason::kCaptureFailed) : known.graph.get();

@@ -72,6 +72,7 @@ class Replay {
   struct KnownRun {
     std::unique_ptr<Graph> graph;
     bool refused = false;  // capturing it failed
+    uint64_t used_at = 0;  // last_id_ at that time
   };
   class RepeatedLaunch;
 
@@ -90,6 +91,9 @@ class Replay {
   static constexpr size_t kLaunchCapacity = size_t{1} << 21;
   static constexpr size_t kRunCapacity = size_t{1} << 16;
   static constexpr size_t kGraphCapacity = size_t{1} << 14;
+  // A graph takes tens of KiB in the driver. After this many new launches, those of a graph that
+  // has not been used have most likely been forgotten, and then it cannot be found again.
+  static constexpr uint64_t kGraphLifetime = uint64_t{1} << 16;
   // Capturing a launch uses up the credit that this many deferred ones earn, so a program whose
   // runs come back only once or twice spends little on graphs that it will not use.
   static constexpr size_t kCapturePrice = 16;

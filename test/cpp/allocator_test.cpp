@@ -68,6 +68,17 @@ TEST(CachingAllocator, AnOwnerGetsItsBlockBackAndNobodyElseDoes) {
   EXPECT_EQ(allocator.stats().reserved, 0U);
 }
 
+TEST(CachingAllocator, OwnersThatNeverComeBackDoNotMakeItGrow) {
+  CachingAllocator allocator = allocator_of(1024 * kMiB);
+  uint64_t owner = 0;
+  const auto reserved_after = [&](int owners) {
+    while (owners-- > 0) allocator.free(allocator.allocate_for({++owner}, 100, nullptr), 100);
+    return allocator.stats().reserved;
+  };
+  const size_t settled = reserved_after(34000);
+  EXPECT_EQ(reserved_after(10000), settled);
+}
+
 TEST(CachingAllocator, ParkedBlocksDoNotMakeItRunOutOfMemory) {
   CachingAllocator allocator = allocator_of(20 * kMiB);
   void* kept = allocator.allocate_for({1}, 2 * kMiB, nullptr);

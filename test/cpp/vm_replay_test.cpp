@@ -296,5 +296,15 @@ TEST(RecentlyUsed, ForgetsTheLeastRecentlyUsedByWeight) {
   EXPECT_EQ(map.insert(3, 2), 30);
 }
 
+TEST(RecentlyUsed, ForgetsOnRequestUpToTheFirstThatIsKept) {
+  vm::RecentlyUsed<int, int> map(3);
+  for (const int key : {1, 5, 2}) map.insert(key) = key;
+  map.forget_while([](int value) { return value < 3; });
+  EXPECT_EQ(map.find(1), nullptr);
+  map.insert(7);
+  EXPECT_NE(map.find(5), nullptr);
+  EXPECT_NE(map.find(2), nullptr);
+}
+
 }  // namespace
 }  // namespace oneflow::testing
