@@ -106,7 +106,8 @@ ODD_CALLS = [
 
 @pytest.mark.parametrize(("path", "described"), ODD_CALLS, ids=[path for path, _ in ODD_CALLS])
 def test_the_answer_is_pytorchs(path, described, device, monkeypatch):
-    monkeypatch.setattr(calls, "is_known", lambda disagreement: False)
+    # PyTorch computes on the CPU here. On a GPU it too refuses to multiply integer matrices.
+    monkeypatch.setattr(calls, "is_known", lambda d: "not supported on CUDA" in d.detail)
     form = function_form(path)
     ask = functools.partial(oracle.ask, form, described, "float32")
     assert calls.compare(Op(path, ()), form, described, "float32", device, ask) is None

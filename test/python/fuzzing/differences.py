@@ -121,7 +121,9 @@ KNOWN = {
         Rule("metadata|values", "unique|slogdet", when=with_nan),
         Rule("refused", detail="single memory location", when=overlapping),
         Rule(ANY, when=lambda d: d.in_place and overlapping(d)),
-        Rule("values", "index_put|index_copy|scatter|setitem|max_unpool.d", when=on_gpu),
+        Rule(
+            "values|gradient", "(index_)?put|index_copy|scatter|setitem|max_unpool.d", when=on_gpu
+        ),
         Rule("accepted", detail="ZeroDivisionError", when=on_gpu),
     ],
     "PyTorch lacks a check, and ignores the argument, reads out of bounds or makes up a value.": [
@@ -150,7 +152,8 @@ KNOWN = {
         Rule("metadata|values", "unique_consecutive", r"int64\[0\]|^result 1"),
     ],
     "PyTorch's gradient is not the derivative: of a tall matrix's trace, of the determinant of a "
-    "singular matrix, and of the blocks after an empty one.": [
+    "singular matrix, of the blocks after an empty one, and of what a reduction leaves out.": [
+        Rule("gradient", "(scatter|index)_reduce", "^result", refilled),
         Rule(
             "gradient", "trace", "^result", lambda d: d.tensors[0].shape[0] > d.tensors[0].shape[1]
         ),

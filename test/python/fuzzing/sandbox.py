@@ -101,6 +101,9 @@ def _keep(connection: Connection, target: str, device: str) -> None:
     """
     if target in ("calls", "oracle"):
         importlib.import_module("torch")
+    if target == "oracle":
+        # The first backward pass imports this, which would use up its case's time.
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
     while True:
         request = connection.recv()
         if (pid := os.fork()) == 0:
