@@ -90,6 +90,12 @@ for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "x
 
 
 @_method
+def to_dense(self: Tensor) -> Tensor:
+    """The tensor itself, since none is sparse."""
+    return self
+
+
+@_method
 def record_stream(self: Tensor, stream: object) -> None:
     """A hint that changes nothing: memory is never reused before its last op has run."""
 

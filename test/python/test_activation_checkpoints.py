@@ -74,3 +74,13 @@ def test_changes_between_the_runs_are_errors():
             changed.add_(1)
         with pytest.raises(RuntimeError, match="modified by an inplace"):
             y.sum().backward()
+
+
+def test_device_states_put_the_gpus_generator_back(device):
+    from oneflow.utils.checkpoint import get_device_states, set_device_states
+
+    devices, states = get_device_states({"x": [flow.ones(1, device=device)]}, 3)
+    first = flow.rand(4, device=device)
+    set_device_states(devices, states)
+    assert devices == [0] * (device == "cuda")
+    assert first.equal(flow.rand(4, device=device)) == (device == "cuda")

@@ -76,7 +76,7 @@ def test_storages_count_elements_and_strides_are_kept():
         strided = lib.empty_strided((2, 3), (1, 4), requires_grad=True)
         return (
             (storage.size(), storage[2], storage.nbytes(), x.data_ptr() - storage.data_ptr()),
-            (x, other, strided.stride(), len(strided.storage()), strided.is_leaf),
+            (x.to_dense(), other, strided.stride(), len(strided.storage()), strided.is_leaf),
         )
 
     assert_same(run(flow), run(torch))

@@ -12,7 +12,13 @@ from oneflow._C import Tensor
 from oneflow.amp import autocast
 from oneflow.utils._pytree import tree_leaves
 
-__all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
+__all__ = [
+    "checkpoint",
+    "checkpoint_sequential",
+    "get_device_states",
+    "noop_context_fn",
+    "set_device_states",
+]
 
 _Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
 
@@ -23,6 +29,22 @@ def noop_context_fn() -> _Contexts:
 
 def _tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPU of each CUDA tensor among `args`, and the state of that GPU's generator."""
+    devices = [tensor.get_device() for tensor in _tensors_in(args) if tensor.is_cuda]
+    return devices, [cuda.get_rng_state(device) for device in devices]
+
+
+def set_device_states(
+    devices: Sequence[int], states: Sequence[Tensor], *, device_type: str | None = None
+) -> None:
+    """Puts back what `get_device_states` gave."""
+    if devices and device_type not in (None, "cuda"):
+        raise ValueError(f"set_device_states: there are no {device_type!r} devices")
+    for device, state in zip(devices, states, strict=True):
+        cuda.set_rng_state(state, device)
 
 
 class _Circumstances:

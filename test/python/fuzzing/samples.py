@@ -23,7 +23,7 @@ NOT_OPS = {
     *("cpu", "cuda", "get_device", "pin_memory", "is_pinned", "data_ptr"),
     *("requires_grad_", "retain_grad", "from_dlpack", "frombuffer", "from_numpy", "is_tensor"),
     *("get_rng_state", "new", "set_", "apply_"),
-    *("share_memory_", "is_shared", "storage", "empty_strided"),
+    *("share_memory_", "is_shared", "storage", "empty_strided", "to_dense"),
 }
 
 MATRIX, VECTOR, BOX = tensor(3, 4), tensor(4), tensor(2, 3, 4)
