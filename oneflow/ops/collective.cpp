@@ -165,6 +165,20 @@ Work exchange_on(comm::Group& group, comm::Channel& channel, const std::string& 
   return submission.submit(channel, std::move(call), {Collective::kExchange});
 }
 
+Work send_on(comm::Group& group, const std::string& label, const Tensor& tensor, int peer,
+             int64_t tag) {
+  check_rank(group, peer);
+  return exchange_on(group, group.between(group.rank(), peer, tag), label, TensorList(2),
+                     {Tensor(), tensor});
+}
+
+Work recv_on(comm::Group& group, const std::string& label, const Tensor& tensor, int peer,
+             int64_t tag) {
+  check_rank(group, peer);
+  return exchange_on(group, group.between(peer, group.rank(), tag), label, {tensor, Tensor()},
+                     TensorList(2));
+}
+
 std::string pair_label(int64_t tag) {
   return tag == 0 ? "send/recv" : concat("send/recv with tag ", tag, ' ');
 }
@@ -227,15 +241,19 @@ Work exchange(comm::Group& group, const std::string& label, const TensorList& ou
 }
 
 Work send(comm::Group& group, const Tensor& tensor, int peer, int64_t tag) {
-  check_rank(group, peer);
-  return exchange_on(group, group.between(group.rank(), peer, tag), pair_label(tag), TensorList(2),
-                     {Tensor(), tensor});
+  return send_on(group, pair_label(tag), tensor, peer, tag);
 }
 
 Work recv(comm::Group& group, const Tensor& tensor, int peer, int64_t tag) {
-  check_rank(group, peer);
-  return exchange_on(group, group.between(peer, group.rank(), tag), pair_label(tag),
-                     {tensor, Tensor()}, TensorList(2));
+  return recv_on(group, pair_label(tag), tensor, peer, tag);
+}
+
+Work send(comm::Group& group, const std::string& label, const Tensor& tensor, int peer) {
+  return send_on(group, label, tensor, peer, 0);
+}
+
+Work recv(comm::Group& group, const std::string& label, const Tensor& tensor, int peer) {
+  return recv_on(group, label, tensor, peer, 0);
 }
 
 }  // namespace oneflow::ops

@@ -41,5 +41,8 @@ Work exchange(comm::Group& group, const std::string& label, const TensorList& ou
 
 Work send(comm::Group& group, const Tensor& tensor, int peer, int64_t tag);
 Work recv(comm::Group& group, const Tensor& tensor, int peer, int64_t tag);
+// With tag 0. A send and its receive must have the same label.
+Work send(comm::Group& group, const std::string& label, const Tensor& tensor, int peer);
+Work recv(comm::Group& group, const std::string& label, const Tensor& tensor, int peer);
 
 }  // namespace oneflow::ops

@@ -1,5 +1,7 @@
 #include "oneflow/parallel/boxing.h"
 
+#include <utility>
+
 #include "oneflow/ops/collective.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -14,11 +16,14 @@
 namespace oneflow::parallel {
 namespace {
 
+thread_local bool reading = false;
+
 // A step along one mesh axis, on a rank of the placement.
 class LineStep {
  public:
   LineStep(const Dims& shape, const Step& step, int index)
-      : step_(step),
+      : shape_(shape),
+        step_(step),
         index_(index),
         ranks_(step.from.placement.mesh()[step.axis]),
         before_(region_of(shape, step.from, index)),
@@ -55,7 +60,7 @@ class LineStep {
   Tensor all_reduce(const Tensor& shard, bool expendable) const {
     Tensor total =
         expendable && shard.is_contiguous() ? shard : ops::clone(shard, MemoryFormat::kContiguous);
-    ops::all_reduce(group(), "boxing by all_reduce", total, comm::Reduction::kSum).order();
+    ops::all_reduce(group(), label_of(shape_, step_), total, comm::Reduction::kSum).order();
     return total;
   }
 
@@ -72,7 +77,7 @@ class LineStep {
 
   Tensor reduce_scatter(const Tensor& shard) const {
     Tensor part = landing(after_.shape, shard.dtype(), shard.device());
-    ops::reduce_scatter(group(), "boxing by reduce_scatter", part,
+    ops::reduce_scatter(group(), label_of(shape_, step_), part,
                         by_rank(shard, step_.to.sbp[step_.axis].dim), comm::Reduction::kSum)
         .order();
     return part;
@@ -80,8 +85,8 @@ class LineStep {
 
   Tensor all_gather(const Tensor& shard) const {
     Tensor whole = landing(after_.shape, shard.dtype(), shard.device());
-    ops::all_gather(group(), "boxing by all_gather", by_rank(whole, step_.from.sbp[step_.axis].dim),
-                    shard)
+    ops::all_gather(group(), label_of(shape_, step_),
+                    by_rank(whole, step_.from.sbp[step_.axis].dim), shard)
         .order();
     return whole;
   }
@@ -92,6 +97,7 @@ class LineStep {
     return whole;
   }
 
+  const Dims& shape_;
   const Step& step_;
   const int index_;
   const int64_t ranks_;
@@ -128,6 +134,21 @@ Tensor box(Tensor shard, const Description& from, const Spread& to, bool expenda
   return shard;
 }
 
+Tensor box_to_read(const Tensor& shard, const Description& from, const Spread& to) {
+  struct Scope {
+    ~Scope() { reading = before; }
+    bool before;
+  };
+  const Scope scope{std::exchange(reading, true)};
+  return box(shard, from, to);
+}
+
+std::string label_of(const Dims& shape, const Step& step) {
+  return concat(reading ? "print, item or numpy (all ranks must read a global tensor)" : "boxing",
+                " of ", shape, " from ", step.from.sbp, " to ", step.to.sbp, " by ",
+                name_of(step.move));
+}
+
 void broadcast_from_first(const Tensor& shard, const Description& description) {
   const auto& [placement, sbp] = description.spread;
   const int index = own_index(placement);
@@ -136,7 +157,9 @@ void broadcast_from_first(const Tensor& shard, const Description& description) {
     if (!sbp[axis].is_broadcast() || others == 0) continue;
     int64_t sent = 0;
     if (index >= 0) {
-      ops::broadcast(group_of(placement.line_through(index, axis)), "to_global", shard, 0).order();
+      ops::broadcast(group_of(placement.line_through(index, axis)),
+                     concat("to_global of ", description.shape, " by broadcast"), shard, 0)
+          .order();
       if (placement.coordinate(index, axis) == 0) sent = others * bytes_of(shard);
     }
     report({true, "broadcast", {&description, 1}, {&description, 1}, sent});

@@ -3,6 +3,8 @@
 // Takes the steps of boxing_plan.h on this rank's shard. Nothing here blocks, reads a value or is
 // recorded for autograd.
 
+#include <string>
+
 #include "oneflow/parallel/boxing_plan.h"
 #include "oneflow/tensor/tensor.h"
 
@@ -11,6 +13,13 @@ namespace oneflow::parallel {
 // The shard that this rank holds under `to`, which may be a view of `shard`. Either is undefined
 // outside its placement. An `expendable` shard may be overwritten.
 Tensor box(Tensor shard, const Description& from, const Spread& to, bool expendable = false);
+
+// The same, to show the value to the program. Programs often do that on one rank alone by mistake.
+Tensor box_to_read(const Tensor& shard, const Description& from, const Spread& to);
+
+// What the ranks compare before they take a step together. Counts of elements would not do: a rank
+// that is out of step would add its terms to those of another tensor of the same size.
+std::string label_of(const Dims& shape, const Step& step);
 
 // Overwrites `shard` with that of the first rank along each broadcast axis.
 void broadcast_from_first(const Tensor& shard, const Description& description);

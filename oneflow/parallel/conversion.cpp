@@ -207,7 +207,7 @@ Tensor logical_value(const Tensor& tensor) {
   if (!is_global(tensor)) return tensor;
   refresh(tensor);
   const Tensor whole =
-      box(tensor->global->shard, describe(tensor), everywhere(spread_of(tensor).placement));
+      box_to_read(tensor->global->shard, describe(tensor), everywhere(spread_of(tensor).placement));
   return Tensor(whole.data());
 }
 

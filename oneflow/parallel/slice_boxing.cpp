@@ -43,8 +43,8 @@ bool feeds(const Step& step, int source, int target) {
 }
 
 // Within one placement every rank is there to take part in a collective.
-void exchange(const Step& step, DType dtype, const std::vector<Piece>& outgoing,
-              const std::vector<Piece>& incoming) {
+void exchange(const std::string& label, const Step& step, DType dtype,
+              const std::vector<Piece>& outgoing, const std::vector<Piece>& incoming) {
   const Placement placement = step.from.placement;
   const std::vector<int> ranks =
       step.axis >= 0 ? placement.line_through(own_index(placement), step.axis) : placement.ranks();
@@ -60,18 +60,18 @@ void exchange(const Step& step, DType dtype, const std::vector<Piece>& outgoing,
     tensors[group.rank()] = blank({0}, dtype, own_device(placement.type()));
     return tensors;
   };
-  ops::exchange(group, concat("boxing by ", name_of(step.move)), in_order(incoming),
-                in_order(outgoing))
-      .order();
+  ops::exchange(group, label, in_order(incoming), in_order(outgoing)).order();
 }
 
 // Between placements only the two ranks of a transfer wait for each other, so the stages of a
 // pipeline may run their forward and backward passes in different orders.
-void transfer(const std::vector<Piece>& outgoing, const std::vector<Piece>& incoming) {
+void transfer(const std::string& label, const std::vector<Piece>& outgoing,
+              const std::vector<Piece>& incoming) {
   for (const Piece& piece : outgoing)
-    ops::send(transfer_group(), piece.tensor, piece.peer, 0).order();
+    ops::send(transfer_group(), label, piece.tensor, piece.peer).order();
   for (const Piece& piece : incoming) {
-    if (piece.peer != own_rank()) ops::recv(transfer_group(), piece.tensor, piece.peer, 0).order();
+    if (piece.peer != own_rank())
+      ops::recv(transfer_group(), label, piece.tensor, piece.peer).order();
   }
 }
 
@@ -121,9 +121,9 @@ Tensor box_by_slices(const Tensor& shard, const Dims& shape, DType dtype, const 
   }
 
   if (step.from.placement == step.to.placement) {
-    exchange(step, dtype, outgoing, incoming);
+    exchange(label_of(shape, step), step, dtype, outgoing, incoming);
   } else {
-    transfer(outgoing, incoming);
+    transfer(label_of(shape, step), outgoing, incoming);
   }
   return target >= 0 ? assemble(incoming, wanted, dtype, device) : Tensor();
 }

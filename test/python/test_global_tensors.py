@@ -91,6 +91,51 @@ def test_saving_on_rank_0_alone_is_an_error_and_no_hang(the_others, tmp_path):
     assert not (tmp_path / "saved.pt").exists()
 
 
+DISAGREEMENTS = """
+    import oneflow as flow
+    from oneflow import distributed as dist
+    from oneflow.sbp import broadcast, partial_sum, split
+    from rank_cases.expect import raises
+
+    rank = flow.env.get_rank()
+    both, first, second = (flow.placement("cpu", ranks) for ranks in ([0, 1], [0], [1]))
+
+    def reads_a_sum_alone():
+        loss, count = (flow.ones((), placement=both, sbp=partial_sum) for _ in range(2))
+        return loss.item() if rank == 0 else count.exp().item()
+
+    def reads_a_stage_alone():
+        loss, hidden = (flow.ones(1, placement=first, sbp=broadcast) for _ in range(2))
+        return hidden.to_global(second).tolist() if rank == 0 else loss.item()
+
+    def splits_another_dimension():
+        return flow.ones(2, 2, placement=both, sbp=split(rank)).to_global(sbp=broadcast).tolist()
+
+    def has_another_shape():
+        return flow.tensor([1] * (3 - rank), placement=both, sbp=split(0)).sum().item()
+
+    for mistake, *patterns in [
+        (reads_a_sum_alone, "all ranks must read"),
+        (reads_a_stage_alone, "all ranks must read"),
+        (splits_another_dimension, "dim=0", "dim=1"),
+        (has_another_shape, r"of \\[3\\]", r"of \\[2\\]"),
+    ]:
+        dist.init_process_group()
+        with raises(RuntimeError, "different calls", *patterns):
+            mistake()
+        dist.destroy_process_group()
+"""
+
+
+def test_ranks_that_are_out_of_step_get_an_error_though_the_sizes_fit(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(textwrap.dedent(DISAGREEMENTS))
+
+    succeeded, output = run([*launcher(2, "cpu"), str(script)])
+
+    assert succeeded, output
+
+
 @pytest.mark.parametrize(
     ("device", "size", "mesh"),
     [("cpu", 3, "[2, 0]"), pytest.param("cuda", 2, "[0, 1]", marks=pytest.mark.cuda)],
