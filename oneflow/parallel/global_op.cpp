@@ -111,7 +111,7 @@ Value run_planned(const Call& call, const Plan& plan) {
     if (const int viewed = plan.view_of[i]; viewed >= 0) {
       const Tensor& source = inputs[viewed];
       outputs[i]->data.offset += source.data().offset;
-      link_view(outputs[i], source, sharding.inputs[viewed].spread == spread_of(source));
+      link_view(outputs[i], source, same_shards(sharding.inputs[viewed].spread, spread_of(source)));
     }
   }
   return with_tensors(plan.form, std::move(outputs));

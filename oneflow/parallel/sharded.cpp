@@ -134,6 +134,14 @@ void ShardedBackward::record_again(Backward& step, const std::vector<Description
   node->inputs.insert(node->inputs.end(), step.node().inputs.begin(), step.node().inputs.end());
 }
 
+// Whether a change to the result will be boxed and copied into `first`, the first input. Its boxed
+// shard must then have other memory, or the copy would spoil what the change has saved for
+// autograd.
+bool writes_back(const Sharding& sharding, const Tensor& first) {
+  return (sharding.in_place || std::ranges::any_of(sharding.memory, &Sharding::Memory::is_view)) &&
+         !same_shards(sharding.inputs[0].spread, spread_of(first));
+}
+
 // Checks a shard, and gives one that is not a view memory of its own, in the logical order.
 Tensor settle(const Tensor& shard, const Description& output, const Sharding::Memory& memory,
               const TensorList& inputs, int index) {
@@ -167,6 +175,9 @@ TensorList run_on_shards(const std::shared_ptr<const Sharding>& sharding, const 
   shards.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
     shards.push_back(enter(inputs[i], sharding->inputs[i].spread, ports[i]));
+  if (index >= 0 && writes_back(*sharding, inputs[0]) &&
+      shards[0].shares_storage(inputs[0]->global->shard))
+    shards[0] = ops::clone(shards[0]);
 
   TensorList results = index >= 0 ? compute(shards) : TensorList();
   results.resize(count);
@@ -179,7 +190,7 @@ TensorList run_on_shards(const std::shared_ptr<const Sharding>& sharding, const 
                                         : sharding->memory[i];
     if (sharding->in_place) {
       // The op has written to a boxed copy if the target did not fit the signature.
-      if (output.spread != spread_of(inputs[0])) {
+      if (!same_shards(output.spread, spread_of(inputs[0]))) {
         const GradMode no_grad(false);
         const Tensor changed = results[i].defined() ? results[i] : shards[0];
         const Tensor back = box(changed, output, spread_of(inputs[0]));

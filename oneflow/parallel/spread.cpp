@@ -41,6 +41,14 @@ bool has_empty_shards(const Dims& shape, const Spread& spread) {
   return region_of(shape, spread, spread.placement.size() - 1).shape.product() == 0;
 }
 
+bool same_shards(const Spread& a, const Spread& b) {
+  if (a.placement != b.placement) return false;
+  for (int axis = 0; axis < a.sbp.size(); ++axis) {
+    if (a.sbp[axis] != b.sbp[axis] && a.placement.mesh()[axis] > 1) return false;
+  }
+  return true;
+}
+
 bool is_first_along(const Spread& spread, Sbp sbp, int index) {
   for (int axis = 0; axis < spread.sbp.size(); ++axis) {
     if (spread.sbp[axis] == sbp && spread.placement.coordinate(index, axis) != 0) return false;

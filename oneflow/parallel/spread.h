@@ -39,6 +39,8 @@ Region intersection(const Region& a, const Region& b);
 // Into how many pieces a dimension is cut.
 int64_t pieces_along(const Spread& spread, int dim);
 bool has_empty_shards(const Dims& shape, const Spread& spread);
+// Whether they differ at most along mesh axes of one rank, where every SBP means the same.
+bool same_shards(const Spread& a, const Spread& b);
 // Whether the rank at `index` has coordinate 0 on every axis that has this SBP.
 bool is_first_along(const Spread& spread, Sbp sbp, int index);
 
