@@ -209,7 +209,10 @@ class Search {
   std::vector<std::vector<std::pair<NdSbp, double>>> costs_;  // of each input, by SBP
 };
 
+int64_t plan_count = 0;
+
 Plan make_plan(const Call& call) {
+  ++plan_count;
   Plan plan;
   plan.operands = global_operands(call);
   Sharding sharding{call.op.name, "ShardBackward", {}, {}, {}};
@@ -230,6 +233,8 @@ Tensor stand_in(const Tensor& tensor) {
   if (ops::needs_grad(tensor)) open_port(meta);
   return meta;
 }
+
+int64_t plans_made() { return plan_count; }
 
 std::shared_ptr<const Plan> plan_for(const Call& call) {
   // A number that changes with every step, such as a learning rate, makes a plan each time.

@@ -24,6 +24,8 @@ struct Plan {
 
 // Plans are cached. Throws if local and global tensors, or placements, are mixed.
 std::shared_ptr<const Plan> plan_for(const Call& call);
+// How many have been worked out, and not found in the cache.
+int64_t plans_made();
 inline DType result_dtype(const Call& call) { return plan_for(call)->sharding->outputs[0].dtype; }
 
 // A meta tensor of the same geometry.

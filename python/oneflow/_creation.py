@@ -54,6 +54,15 @@ def tensor(
     return made.requires_grad_() if requires_grad else made
 
 
+def placed(
+    made: Tensor, device: Any, placement: _C.placement | None, sbp: _C.sbp | Sequence[_C.sbp] | None
+) -> Tensor:
+    """Ends a creation op that is a composition: `made` is its result for `device` alone."""
+    if placement is None and sbp is None:
+        return made
+    return tensor(made, device=device, placement=placement, sbp=sbp)
+
+
 def as_tensor(
     data: Any, dtype: _C.dtype | None = None, device: _C.device | str | int | None = None
 ) -> Tensor:
@@ -73,10 +82,14 @@ def scalar_tensor(
     dtype: _C.dtype | None = None,
     device: _C.device | str | int | None = None,
     requires_grad: bool = False,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """A 0-d tensor, of the default floating-point dtype unless another is given."""
     dtype = dtype or _C.get_default_dtype()
-    return _C.full((), s, dtype=dtype, device=device, requires_grad=requires_grad)
+    return _C.full(
+        (), s, dtype=dtype, device=device, requires_grad=requires_grad, placement=placement, sbp=sbp
+    )
 
 
 def logspace(
@@ -88,10 +101,13 @@ def logspace(
     dtype: _C.dtype | None = None,
     device: _C.device | str | int | None = None,
     requires_grad: bool = False,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """`base` to the powers of a `linspace`."""
     powers = _C.pow(base, _C.linspace(start, end, steps, dtype=_C.float64, device=device))
-    return powers.to(dtype or _C.get_default_dtype()).requires_grad_(requires_grad)
+    powers = powers.to(dtype or _C.get_default_dtype())
+    return placed(powers, device, placement, sbp).requires_grad_(requires_grad)
 
 
 def empty_strided(

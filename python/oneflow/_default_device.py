@@ -14,8 +14,16 @@ class _Entered(threading.local):
 _entered = _Entered()
 
 
+def _refuse_global(device: object) -> None:
+    if isinstance(device, _C.GlobalDevice):
+        raise NotImplementedError(
+            "a global tensor's device cannot be the default. Pass it as device=, or use to_global()"
+        )
+
+
 def set_default_device(device: _C.device | str | int | None) -> None:
     """Chooses where this thread makes new tensors. None is the CPU."""
+    _refuse_global(device)
     _C._set_default_device(None if device is None else _C.device(device))
 
 
@@ -37,6 +45,7 @@ def set_default_tensor_type(t: TensorKind | str, /) -> None:
 
 
 def _enter(self: _C.device) -> _C.device:
+    _refuse_global(self)
     _entered.previous.append(_C._default_device())
     _C._set_default_device(self)
     return self

@@ -152,10 +152,19 @@ def new_tensor(
     dtype: _C.dtype | None = None,
     device: _C.device | str | int | None = None,
     requires_grad: bool = False,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """A copy of `data` with this tensor's dtype and device."""
-    device = self.device if device is None else device
-    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+    device = self.device if device is None and placement is None else device
+    return tensor(
+        data,
+        dtype=dtype or self.dtype,
+        device=device,
+        requires_grad=requires_grad,
+        placement=placement,
+        sbp=sbp,
+    )
 
 
 @_method

@@ -17,6 +17,7 @@ import numpy as np
 
 import oneflow as flow
 from oneflow import distributed as dist
+from fuzzing.samples import MORE_ROWS
 from op_table import ROWS
 from op_table.compare import flatten
 from op_table.inputs import Arguments, Input, Layout
@@ -155,7 +156,7 @@ def main(device, mesh, rounds, *names):
     me = Rank(dist.get_rank(), dist.get_world_size(), device)
     placement = flow.placement(device, json.loads(mesh))
     failed = 0
-    for op in ROWS:
+    for op in (*ROWS, *MORE_ROWS):
         if names and op.name not in names:
             continue
         rng = random.Random(op.name)

@@ -8,6 +8,7 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/parallel/conversion.h"
 #include "oneflow/parallel/global_op.h"
+#include "oneflow/parallel/inference.h"
 #include "oneflow/parallel/observer.h"
 #include "oneflow/parallel/world.h"
 
@@ -225,6 +226,7 @@ void bind_sbp(py::module_& module) {
                     kMaxDims - 1, ", but is ", dim);
         return Sbp::split(dim);
       }))
+      .def_property_readonly("_dim", [](Sbp self) { return int{self.dim}; })
       .def("__call__", [](Sbp self) { return self; })
       .def("__repr__", [](Sbp self) { return concat(self); })
       .def(
@@ -273,7 +275,8 @@ py::object try_global_call(const Signature& signature, const FastCall& call,
   }
   if (!placement && !parallel::has_global_argument(def, bound.values.data())) {
     OF_CHECK(!has_out || !is_tensor(bound.out) || !is_global(tensor_of(bound.out)),
-             "local and global tensors cannot be mixed, but only out is global");
+             "local and global tensors cannot be mixed, but only out is global",
+             (def.forms & ops::kFactory) != 0 ? ". Pass device=out.device too" : "");
     return {};
   }
   const auto is_true = [](PyObject* flag) {
@@ -356,6 +359,7 @@ void bind_global_tensors(py::module_& module) {
              });
   module.def("_observe_global", observe);
   module.def("_bytes_sent", parallel::bytes_sent);
+  module.def("_global_plans_made", parallel::plans_made);
 }
 
 }  // namespace oneflow::python

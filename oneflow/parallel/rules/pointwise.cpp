@@ -1,5 +1,7 @@
 // Pointwise ops split along any dimension, and those that are linear pass partial sums on.
 
+#include <cmath>
+
 #include "oneflow/parallel/conversion.h"
 #include "oneflow/parallel/rules/rule.h"
 #include "oneflow/parallel/views.h"
@@ -21,15 +23,24 @@ void list_additive(Site& site) {
   site.offer(kPartialSum, {{"input", kPartialSum}, {"other", kPartialSum}, {"src", kPartialSum}});
 }
 
+// Terms of either sign would become infinities, whose sum is NaN.
+bool overflows_terms(const Site& site, bool divides) {
+  const auto* number = site.get<Scalar>("other");
+  return number != nullptr &&
+         !std::isfinite(divides ? 1 / number->to_double() : number->to_double());
+}
+
 void list_product(Site& site) {
   list_pointwise(site);
+  if (overflows_terms(site, false)) return;
   site.offer(kPartialSum, {{"input", kPartialSum}});
   site.offer(kPartialSum, {{"other", kPartialSum}});
 }
 
 void list_quotient(Site& site) {
   list_pointwise(site);
-  if (!site.has("rounding_mode")) site.offer(kPartialSum, {{"input", kPartialSum}});
+  if (!site.has("rounding_mode") && !overflows_terms(site, true))
+    site.offer(kPartialSum, {{"input", kPartialSum}});
 }
 
 // The source may be anywhere, as when a state dict is loaded.

@@ -9,6 +9,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._creation import placed
 from oneflow._ops._forms import axis_of, method, method_and_in_place, method_only, whole, with_out
 
 # As for `split` and `chunk`.
@@ -170,21 +171,35 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 
 def tril_indices(
-    row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: _C.dtype = _C.int64,
+    device: Any = None,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """The rows and the columns of a matrix's lower triangle."""
     col = min(whole("tril_indices", "col", col), max(row + offset, 0))
     inside = _C.ones(row, col, dtype=_C.bool, device=device).tril(offset)
-    return _C.stack(_C.where(inside)).to(dtype)
+    return placed(_C.stack(_C.where(inside)).to(dtype), device, placement, sbp)
 
 
 def triu_indices(
-    row: int, col: int, offset: int = 0, *, dtype: _C.dtype = _C.int64, device: Any = None
+    row: int,
+    col: int,
+    offset: int = 0,
+    *,
+    dtype: _C.dtype = _C.int64,
+    device: Any = None,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """The rows and the columns of a matrix's upper triangle."""
     row = min(whole("triu_indices", "row", row), max(col - offset, 0))
     inside = _C.ones(row, col, dtype=_C.bool, device=device).triu(offset)
-    return _C.stack(_C.where(inside)).to(dtype)
+    return placed(_C.stack(_C.where(inside)).to(dtype), device, placement, sbp)
 
 
 @method

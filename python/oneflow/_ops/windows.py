@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._creation import placed
 from oneflow._ops.gamma import i0
 
 
@@ -19,6 +20,8 @@ def _window(
     dtype: _C.dtype | None = None,
     device: Any = None,
     requires_grad: bool = False,
+    placement: _C.placement | None = None,
+    sbp: _C.sbp | Sequence[_C.sbp] | None = None,
 ) -> Tensor:
     """`shape` of points from -1 to 1. A periodic window leaves out the last of one more."""
     dtype = dtype or _C.get_default_dtype()
@@ -26,7 +29,7 @@ def _window(
         raise RuntimeError(f"there is no window of {length} elements of {dtype}")
     points = _C.linspace(-1, 1, length + periodic, dtype=_C.float64, device=device)[:length]
     values = shape(points) if length > 1 else _C.ones_like(points)
-    return values.to(dtype).requires_grad_(requires_grad)
+    return placed(values.to(dtype), device, placement, sbp).requires_grad_(requires_grad)
 
 
 def hamming_window(
@@ -36,7 +39,7 @@ def hamming_window(
     beta: float = 0.46,
     **options: Any,
 ) -> Tensor:
-    """A cosine of amplitude `beta` around `alpha`. It takes dtype, device and requires_grad."""
+    """A cosine of amplitude `beta` around `alpha`. It takes the options of `ones`."""
     return _window(lambda x: alpha + beta * (x * math.pi).cos(), window_length, periodic, **options)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import oneflow as flow
 from oneflow import nn
+from oneflow.nn.parallel import DistributedDataParallel
 from rank_cases import assert_close, case, numbers
 from rank_cases.expect import raises
 from rank_cases.spreads import (
@@ -91,6 +92,11 @@ FACTORIES = [
     lambda **where: flow.arange(2, 13, **where),
     lambda **where: flow.linspace(0, 1, 5, **where),
     lambda **where: flow.eye(5, 3, **where),
+    lambda **where: flow.logspace(0, 1, 5, **where),
+    lambda **where: flow.hann_window(5, **where),
+    lambda **where: flow.tril_indices(3, 3, **where),
+    lambda **where: flow.scalar_tensor(2, **where),
+    lambda **where: flow.ones(1).new_tensor([1, 2, 3], **where),
     lambda **where: flow.tensor([[1, 2, 3], [4, 5, 6]], **where),
     lambda **where: flow.empty(7, 5, **where).uniform_(-1, 1),
     lambda **where: nn.init.kaiming_normal_(flow.empty(7, 5, **where)),
@@ -190,6 +196,28 @@ def views_and_their_bases_see_each_others_changes(me):
 
 
 @case
+def a_change_that_needs_boxing_keeps_what_it_has_saved_for_backward(me):
+    def change(x, exponent):
+        whole, viewed, raised = x * 1, x * 1, x.exp().clone()
+        whole.sigmoid_()
+        viewed[0].tanh_()
+        return whole + viewed + raised.pow_(exponent)
+
+    values = numbers(0, 1, 4), numbers(1, 1, 4)
+    leaves = [me.tensor(value).requires_grad_() for value in values]
+    expected = flow.autograd.grad(change(*leaves).sum(), leaves)
+    # Along an axis of one rank, and on a rank that holds all the rows, boxing copies nothing.
+    for ranks in ([me.last], [[*me.everyone]], [*me.everyone]):
+        placement = flow.placement(me.device, ranks)
+        for sbp in every_sbp(placement, 2):
+            sbps = sbp, [S(1)] * len(sbp)
+            leaves = [spread(me, v, placement, s, True) for v, s in zip(values, sbps, strict=True)]
+            with naming(placement, sbp):
+                found = flow.autograd.grad(change(*leaves).sum(), leaves)
+                assert_close([each.numpy() for each in found], expected)
+
+
+@case
 def a_change_through_a_view_of_the_shard_sends_nothing(me):
     x = spread(me, numbers(0, 12, 4), line(me), S(0), requires_grad=True)
     with boxing_steps() as steps:
@@ -265,6 +293,8 @@ def tensors_made_on_its_device_are_global_too(me):
     )
     assert x.cpu().placement == flow.placement.all("cpu")
     assert flow.zeros_like(x).sbp == x.half().sbp == (S(1),)
+    for where in (x, x.device):
+        assert nn.Linear(4, 2).to(where)(x).placement == line(me)
 
 
 @case
@@ -276,6 +306,9 @@ def a_module_keeps_its_parameters_when_it_becomes_global(me):
     flow.manual_seed(0)
     expected = nn.Linear(4, 4).weight
 
+    with raises(ValueError, "1.num_batches_tracked.*no dimension 0"):
+        model.to_global(line(me), S(0))
+    assert all(each.is_local for each in parameters)
     assert model.to_global(line(me), B) is model
     model[0].to_global(sbp=S(0))
     twin = copy.deepcopy(model)
@@ -310,6 +343,9 @@ def mistakes_are_raised_on_every_rank_and_break_nothing(me):
         (RuntimeError, "has no sbp", lambda: local.sbp),
         (RuntimeError, "to_local", x.data_ptr),
         (RuntimeError, "to_local", lambda: flow.comm.all_reduce(x)),
+        (NotImplementedError, "cannot be the default", x.device.__enter__),
+        (NotImplementedError, "cannot be the default", lambda: flow.set_default_device(x.device)),
+        (ValueError, "need no wrapper", lambda: DistributedDataParallel(nn.Linear(2, 2).to(x))),
         (RuntimeError, "global_dst_rank", lambda: pickle.dumps(x)),
         (BufferError, "to_local", lambda: np.from_dlpack(x)),
         (RuntimeError, "must hold", lambda: local[: 1 + me.rank].to_global(line(me), S(0))),

@@ -103,6 +103,33 @@ def data_tensor_and_pipeline_parallel_training_match_one_process(me):
 
 
 @case
+def every_optimizer_updates_split_parameters(me):
+    def trained(name, weight):
+        optimizer = getattr(flow.optim, name)([weight], 0.01)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = weight.sin().square().sum()
+            loss.backward()
+            return loss
+
+        with boxing_steps() as steps:
+            optimizer.step(closure)
+            optimizer.step(closure)
+        return weight.numpy(force=True), communication(steps)
+
+    silent = "SGD Adam AdamW Adadelta Adagrad Adamax ASGD NAdam RAdam RMSprop Rprop".split()
+    value = numbers(0, 5, 3)
+    for name in (*silent, "Adafactor", "LBFGS", "Muon"):
+        with naming(name):
+            expected, _ = trained(name, me.tensor(value).requires_grad_())
+            found, sent = trained(name, spread(me, value, line(me), S(0), True))
+            # Muon multiplies in bfloat16.
+            assert_close(found, expected, 1e-3 if name == "Muon" else 1e-7)
+            assert bool(sent) == (name not in silent)
+
+
+@case
 def a_tensor_parallel_block_takes_one_all_reduce_each_way(me):
     x = spread(me, numbers(0, 5, 6), line(me), B, requires_grad=True)
     up, down = (
@@ -245,7 +272,14 @@ def a_failure_to_save_or_load_reaches_every_rank(me):
     assert not path.exists() and x.sum().item() == 4
 
 
+class PackedLstm(nn.LSTM):
+    def forward(self, x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [2, 5, 3], enforce_sorted=False)
+        return nn.utils.rnn.pad_packed_sequence(super().forward(packed)[0])
+
+
 LAYERS = [
+    (lambda: PackedLstm(4, 3), (5, 3, 4)),
     (lambda: nn.LSTM(4, 3, 2, batch_first=True), (5, 3, 4)),
     (lambda: nn.GRU(4, 3, bidirectional=True), (5, 3, 4)),
     (lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True), (5, 3, 4)),
@@ -255,6 +289,16 @@ LAYERS = [
     (lambda: nn.utils.spectral_norm(nn.Linear(4, 3)), (5, 4)),
     (lambda: nn.Sequential(nn.PixelShuffle(2), nn.Unfold(2), nn.GLU(1)), (5, 4, 2, 2)),
 ]
+
+
+@case
+def sync_batch_norm_of_a_global_tensor_is_batch_norm(me):
+    batch = numbers(0, 5, 4)
+    layer = nn.SyncBatchNorm(4).double().to_global(line(me), B)
+
+    result = layer(spread(me, batch, line(me), S(0)))
+
+    assert_close(result.numpy(), (batch - batch.mean(0)) / np.sqrt(batch.var(0) + layer.eps))
 
 
 @case

@@ -3,6 +3,7 @@
 import numpy as np
 
 import oneflow as flow
+from oneflow import _C
 from oneflow.nn import functional as F
 from rank_cases import assert_close, case, numbers
 from rank_cases.spreads import B, P, S, boxing_steps, communication, line, meshes, naming, spread
@@ -46,6 +47,26 @@ def pointwise_ops(me):
     check(me, lambda a, b: a / b, [((7, 5), P), ((5,), B)], P)
     check(me, lambda a, b: a + b, [((7, 5), P), ((7, 5), S(1))], S(1), 35)
     check(me, lambda a: a + 1, [((), P)], B, 1)
+
+
+@case
+def a_partial_sum_overflows_to_an_infinity_and_not_to_nan(me):
+    x = spread(me, np.array([-3.0, 0.125]), line(me), P)
+
+    assert (x / 0).tolist() == (x * np.inf).tolist() == [-np.inf, np.inf]
+
+
+@case
+def a_call_is_inferred_once(me):
+    def plans_for_a_step(rows, sbp):
+        x = spread(me, numbers(0, rows, 13), line(me), sbp, requires_grad=True)
+        before = _C._global_plans_made()
+        (x @ x.t()).softmax(1).square().sum().backward()
+        return _C._global_plans_made() - before
+
+    calls = [(11, S(0)), (11, S(1)), (17, S(0))]
+    assert all(plans_for_a_step(*call) > 0 for call in calls)
+    assert [plans_for_a_step(*call) for call in calls] == [0, 0, 0]
 
 
 @case

@@ -595,6 +595,14 @@ class Module:
         So a local parameter is taken as this rank's shard. To split a whole one, make it
         broadcast first.
         """
+        # Checked first, so that a refusal leaves no module half converted.
+        for each in sbp if isinstance(sbp, Sequence) else [sbp]:
+            for name, tensor in (*self.named_parameters(), *self.named_buffers()):
+                if isinstance(each, _C.sbp) and each._dim >= tensor.ndim:
+                    raise ValueError(
+                        f"Module.to_global: {name}, of shape {list(tensor.shape)}, has no "
+                        f"dimension {each._dim} to split"
+                    )
         return self._apply(lambda tensor: tensor.to_global(placement, sbp))
 
     def to_local(self) -> Self:
@@ -642,7 +650,10 @@ def parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
         *,
         memory_format: Any = None,
     ) -> tuple[Any, Any, bool, Any]:
-        return None if device is None else _C.device(device), dtype, non_blocking, memory_format
+        # A global tensor's device keeps its placement.
+        if not isinstance(device, _C.device | None):
+            device = _C.device(device)
+        return device, dtype, non_blocking, memory_format
 
     if args and isinstance(args[0], Tensor):
         args = (args[0].device, args[0].dtype, *args[1:])

@@ -111,7 +111,8 @@ class SyncBatchNorm(_BatchNorm):
         return member_group("SyncBatchNorm", self.process_group)
 
     def forward(self, input: Tensor) -> Tensor:
-        group = self._group() if self.training else None
+        # A global tensor is the whole batch already.
+        group = self._group() if self.training and input.is_local else None
         if group is None or group.size() == 1:
             return super().forward(input)
         self._check_input_dim(input)

@@ -81,6 +81,11 @@ class DistributedDataParallel(Module):
         super().__init__()
         if not isinstance(module, Module):
             raise TypeError(f"{_NAME}: expected a Module, but got {type(module).__name__}")
+        if any(parameter.is_global for parameter in module.parameters()):
+            raise ValueError(
+                f"{_NAME}: the module's parameters are global, and so need no wrapper. For data "
+                "parallelism, leave them broadcast and split the input"
+            )
         if bucket_cap_mb is None:
             bucket_cap_mb = _DEFAULT_BUCKET_MB
         if not bucket_cap_mb >= 0:

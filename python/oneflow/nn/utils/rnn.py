@@ -115,7 +115,7 @@ def pack_padded_sequence(
     op = "pack_padded_sequence"
     if isinstance(lengths, Tensor) and lengths.device.type != "cpu":
         raise RuntimeError(f"{op}: lengths must be on the CPU, not on {lengths.device}")
-    lengths = as_tensor(lengths, dtype=_C.int64, device="cpu")
+    lengths = _C._logical_value(as_tensor(lengths, dtype=_C.int64, device="cpu"))
     if input.ndim < 2 or input.numel() == 0:
         raise RuntimeError(f"{op}: cannot pack a tensor of shape {list(input.shape)}")
     if batch_first:
@@ -156,7 +156,7 @@ def pad_packed_sequence(
     sizes = (len(lengths), steps) if batch_first else (steps, len(lengths))
     padded = data.new_full((*sizes, *data.shape[1:]), padding_value)
     padded[cells[::-1] if batch_first else cells] = data
-    return padded, lengths if inverse is None else lengths[inverse.cpu()]
+    return padded, lengths if inverse is None else lengths[_C._logical_value(inverse).cpu()]
 
 
 def pad_sequence(
