@@ -34,9 +34,13 @@ void record_boxing(const Tensor& input, const Tensor& result,
 // Every rank records it, even one whose own tensor needs no gradient, as all must box alike.
 void record_entry(const Tensor& local, const Tensor& result) {
   ops::record("ToGlobalBackward", {local}, {result}, {},
-              [spread = spread_of(result).without(kPartialSum)](Backward& step) {
+              [spread = spread_of(result).without(kPartialSum), shape = local.shape(),
+               dtype = local.dtype(), device = local.device()](Backward& step) {
                 const Tensor grad = boxed(global_gradient(step), spread);
-                if (grad->global->shard.defined()) step.results[0] = to_local(grad);
+                // Global ops may lie before the local ones, and all ranks must go on to them.
+                step.results[0] = grad->global->shard.defined()
+                                      ? to_local(grad)
+                                      : ops::full(shape, 0, dtype, device);
               });
 }
 
@@ -97,6 +101,17 @@ LocalFacts agree(const LocalFacts& own, const Spread& spread) {
              ", but it has ", shards[i].shape);
   }
   return whole;
+}
+
+// The ranks' own code may have given the replicas different gradients, which would part them for
+// good. As for any local tensor that is made broadcast, the first rank's counts.
+Tensor gradient_from_shard(const Tensor& grad, const Description& description) {
+  const Spread& spread = description.spread;
+  const bool replicated = !is_first_along(spread, kBroadcast, spread.placement.size() - 1);
+  Tensor result =
+      from_shard(replicated ? ops::clone(grad, MemoryFormat::kContiguous) : grad, description);
+  broadcast_from_first(result->global->shard, description);
+  return result;
 }
 
 void check_has_values(const Tensor& local) {
@@ -193,8 +208,9 @@ Tensor to_local(const Tensor& tensor) {
       shard.defined() ? Tensor(shard.data()) : ops::full({0}, 0, tensor.dtype(), device_of(tensor));
   const Description gradient{tensor.shape(), tensor.dtype(),
                              spread_of(tensor).without(kPartialSum)};
-  ops::record_linear("ToLocalBackward", tensor, local,
-                     [gradient](const Tensor& grad) { return from_shard(grad, gradient); });
+  ops::record_linear("ToLocalBackward", tensor, local, [gradient](const Tensor& grad) {
+    return gradient_from_shard(grad, gradient);
+  });
   return local;
 }
 

@@ -29,7 +29,8 @@ Value run_everywhere(const Call& call, const Plan& plan) {
     call.at(operand) = to_local(boxed(call.at(operand), all));
   if (in_place) call.values[0] = ops::clone(call.first());
   std::optional<SharedDraw> draw;
-  if (call.op.takes_generator) draw.emplace(all.placement, generator_of(call));
+  if (call.op.takes_generator)
+    draw.emplace(call.op.name, target.shape(), all.placement, generator_of(call));
   const Value result = call.run();
 
   TensorList outputs = tensors_in(result);
@@ -96,7 +97,8 @@ Value run_planned(const Call& call, const Plan& plan) {
     std::optional<SharedDraw> draw;
     if (call.op.takes_generator || call.flag("dropout_p")) {
       const Spread& spread = sharding.outputs[0].spread;
-      draw.emplace(spread.placement, generator_of(call), stream_of(spread));
+      draw.emplace(call.op.name, sharding.outputs[0].shape, spread.placement, generator_of(call),
+                   stream_of(spread));
     }
     outputs = run_on_shards(plan.sharding, inputs,
                             [&](TensorList& shards) { return run_locally(call, plan, shards); });

@@ -6,15 +6,16 @@
 
 namespace oneflow::parallel {
 
-std::pair<uint64_t, uint64_t> state_on_first_rank(Placement placement, const Generator& generator) {
+std::pair<uint64_t, uint64_t> state_on_first_rank(Placement placement, const Generator& generator,
+                                                  const std::string& label) {
   std::pair<uint64_t, uint64_t> state;
-  std::istringstream(hear_first(placement, "a random op on a global tensor",
-                                concat(generator.seed, ' ', generator.offset))) >>
+  std::istringstream(hear_first(placement, label, concat(generator.seed, ' ', generator.offset))) >>
       state.first >> state.second;
   return state;
 }
 
-SharedDraw::SharedDraw(Placement placement, GeneratorRef generator, uint64_t stream)
+SharedDraw::SharedDraw(const char* op, const Dims& shape, Placement placement,
+                       GeneratorRef generator, uint64_t stream)
     : generator_(generator != nullptr ? std::move(generator)
                                       : default_generator(own_device(placement.type()))),
       own_seed_(generator_->seed),
@@ -27,7 +28,9 @@ SharedDraw::SharedDraw(Placement placement, GeneratorRef generator, uint64_t str
     // The ranks hear from the first each time that the recorded step runs.
     tracer->on_shared_draws(generator_, &placement);
   } else {
-    std::tie(seed, first_offset_) = state_on_first_rank(placement, *generator_);
+    std::tie(seed, first_offset_) =
+        state_on_first_rank(placement, *generator_,
+                            concat("the random op ", op, " for a global tensor of shape ", shape));
   }
   generator_->seed = seed + stream * kGoldenRatio;
   generator_->offset = first_offset_;

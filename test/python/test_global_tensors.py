@@ -114,14 +114,20 @@ DISAGREEMENTS = """
     def has_another_shape():
         return flow.tensor([1] * (3 - rank), placement=both, sbp=split(0)).sum().item()
 
+    def draws_alone():
+        for size in [5] * (rank == 0) + [3]:
+            noise = flow.rand(size, placement=both, sbp=split(0))
+        return noise.tolist()
+
     for mistake, *patterns in [
         (reads_a_sum_alone, "all ranks must read"),
         (reads_a_stage_alone, "all ranks must read"),
         (splits_another_dimension, "dim=0", "dim=1"),
-        (has_another_shape, r"of \\[3\\]", r"of \\[2\\]"),
+        (has_another_shape, "of .3.", "of .2."),
+        (draws_alone, "rand for a global tensor of shape .5."),
     ]:
         dist.init_process_group()
-        with raises(RuntimeError, "different calls", *patterns):
+        with raises(RuntimeError, "called .*, but rank . called", *patterns):
             mistake()
         dist.destroy_process_group()
 """

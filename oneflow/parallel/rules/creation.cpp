@@ -59,7 +59,8 @@ Tensor create(const Call& call, const Spread& spread) {
   std::optional<SharedDraw> draw;
   if (call.op.takes_generator) {
     const auto* generator = call.get<GeneratorRef>("generator");
-    draw.emplace(spread.placement, generator != nullptr ? *generator : nullptr);
+    draw.emplace(call.op.name, logical.shape(), spread.placement,
+                 generator != nullptr ? *generator : nullptr);
   }
 
   Tensor shard;

@@ -133,6 +133,32 @@ std::optional<Value> exponentials_across_ranks(const Call& call) {
               result.dtype);
 }
 
+// The deviations are taken from the mean of the whole, as on one device.
+std::optional<Value> variance_across_ranks(const Call& call) {
+  const Tensor& given = call.first();
+  const unsigned reduced = call.dims("dim", given.rank());
+  if (!is_cut(given, reduced) || given.numel() == 0) return std::nullopt;
+  const Description result = plan_for(call)->sharding->outputs[0];
+  const Dims dims = listed(reduced, given.rank());
+  const Tensor input = summed(widened(given));
+  const Tensor means = mean_over(input, dims);
+  const Tensor deviations = sub(input, means);
+  double correction = call.has("correction") ? call.number("correction").to_double() : 1;
+  if (call.has("unbiased")) correction = call.flag("unbiased") ? 1 : 0;
+  const int64_t count = input.numel() / means.numel();
+  const double degrees = std::max(static_cast<double>(count) - correction, 0.0);
+  const Tensor measure =
+      call.op.family.starts_with("std")
+          ? div(invoke("norm(", {deviations, Scalar(2.0), dims, Scalar(true)}),
+                Scalar(std::sqrt(degrees)))
+          : div(sum_over(invoke("square(", {deviations}), dims), Scalar(degrees));
+  const auto finish = [&](const Tensor& kept) {
+    return cast(reshape(kept, result.shape), result.dtype);
+  };
+  if (!call.op.family.ends_with("_mean")) return finish(measure);
+  return TensorList{finish(measure), finish(means)};
+}
+
 const RuleTable table{
     {"sum", {list_sum}},
     {"mean", {list_sum, mean_of_shard}},
@@ -143,7 +169,8 @@ const RuleTable table{
     {"norm", {.list = list_other_dims, .replace = norm_in_two_stages}},
     {"softmax log_softmax logsumexp",
      {.list = list_other_dims, .replace = exponentials_across_ranks}},
-    {"argmax argmin var std var_mean std_mean cumprod sort argsort topk", {list_other_dims}},
+    {"var std var_mean std_mean", {.list = list_other_dims, .replace = variance_across_ranks}},
+    {"argmax argmin cumprod sort argsort topk", {list_other_dims}},
 };
 
 }  // namespace

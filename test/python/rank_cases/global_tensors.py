@@ -80,6 +80,27 @@ def the_gradient_of_a_shard_is_a_shard_of_the_gradient(me):
     assert_holds(me, x.grad, 2 * value, line(me), S(0))
 
 
+@case
+def replicas_get_one_gradient_from_local_code(me):
+    x = spread(me, numbers(0, 3), line(me), B, requires_grad=True)
+
+    (x.to_local() * (me.rank + 2)).sum().backward()
+
+    assert_holds(me, x.grad, np.full(3, 2.0), line(me), B)
+
+
+@case
+def a_gradient_passes_local_code_on_ranks_outside_the_placement_too(me):
+    value = numbers(0, 7, 5)
+    first, last = (flow.placement(me.device, [rank]) for rank in (0, me.last))
+    x = spread(me, value, first, B, requires_grad=True)
+
+    local = x.sin().to_global(last).to_local().square()
+    local.to_global(last, B).sum().backward()
+
+    assert_holds(me, x.grad, np.sin(2 * value), first, B)
+
+
 FACTORIES = [
     lambda **where: flow.randn(7, 5, **where),
     lambda **where: flow.rand(1, 3, dtype=flow.float64, **where),

@@ -116,6 +116,8 @@ def reductions(me):
     check(me, lambda x: x.sum((1, 2)), x, P)
     check(me, lambda x: x.mean(), x, P)
     check(me, lambda x: x.var(2, keepdim=True), x, S(1))
+    check(me, lambda x: x.var(1, correction=2), x, B, 21)
+    check(me, lambda x: flow.stack(flow.std_mean(x, (0, 1), False)), x, B, 3 * k)
     check(me, lambda x: x.argmax(0), x, S(0))
     check(me, lambda x: x.norm(), x, B, k)
     check(me, lambda x: x.detach().amax((0, 1)), x, B, 3 * k)
