@@ -16,8 +16,8 @@ from datetime import timedelta
 import numpy as np
 
 import oneflow as flow
-from oneflow import distributed as dist
 from fuzzing.samples import MORE_ROWS
+from oneflow import distributed as dist
 from op_table import ROWS
 from op_table.compare import flatten
 from op_table.inputs import Arguments, Input, Layout

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import oneflow as flow
+from fuzzing.samples import MORE_ROWS
 from jobs import launcher, run
 from oneflow.sbp import broadcast, partial_sum, split
+from op_table import ROWS
 
 
 def test_a_placement_is_a_value():
@@ -142,11 +144,23 @@ def test_ranks_that_are_out_of_step_get_an_error_though_the_sizes_fit(tmp_path):
     assert succeeded, output
 
 
-@pytest.mark.parametrize(
-    ("device", "size", "mesh"),
-    [("cpu", 3, "[2, 0]"), pytest.param("cuda", 2, "[0, 1]", marks=pytest.mark.cuda)],
-)
-def test_every_op_of_the_table_works_on_global_tensors(device, size, mesh):
-    succeeded, output = run([*launcher(size, device), "-m", "global_table", device, mesh, "1"])
+def test_every_op_of_the_table_works_on_global_tensors():
+    succeeded, output = run([*launcher(3, "cpu"), "-m", "global_table", "cpu", "[2, 0]", "1"])
+
+    assert succeeded, output
+
+
+# On a GPU the whole table takes longer than a job may.
+GPU_PARTS = 4
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("part", range(GPU_PARTS))
+def test_every_op_of_the_table_works_on_global_tensors_on_gpus(part):
+    names = list(dict.fromkeys(op.name for op in (*ROWS, *MORE_ROWS)))[part::GPU_PARTS]
+
+    succeeded, output = run(
+        [*launcher(2, "cuda"), "-m", "global_table", "cuda", "[0, 1]", "1", *names]
+    )
 
     assert succeeded, output

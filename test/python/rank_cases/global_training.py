@@ -118,7 +118,19 @@ def every_optimizer_updates_split_parameters(me):
             optimizer.step(closure)
         return weight.numpy(force=True), communication(steps)
 
-    silent = "SGD Adam AdamW Adadelta Adagrad Adamax ASGD NAdam RAdam RMSprop Rprop".split()
+    silent = [
+        "SGD",
+        "Adam",
+        "AdamW",
+        "Adadelta",
+        "Adagrad",
+        "Adamax",
+        "ASGD",
+        "NAdam",
+        "RAdam",
+        "RMSprop",
+        "Rprop",
+    ]
     value = numbers(0, 5, 3)
     for name in (*silent, "Adafactor", "LBFGS", "Muon"):
         with naming(name):

@@ -139,6 +139,7 @@ def a_broadcast_parameter_feeds_an_op_that_wants_a_partial_sum(me):
         model[-1].layer.weight.data = model[-1].layer.weight.data.to_global(sbp=split(1))
         return placing
 
+    flow.manual_seed(1)
     graph = compare(me, mlp(me, AddsPartially()), distribute, steps=3)
 
     # The explicit one, and the bias.
