@@ -16,7 +16,17 @@
 namespace oneflow::parallel {
 namespace {
 
+constexpr const char* kRead = "print, item or numpy (all ranks must read a global tensor)";
 thread_local bool reading = false;
+
+// A collective that moves nothing. Sends and receives alone would wait for a rank that has skipped
+// the read and waits in a collective, where this is seen to be a different call.
+void call_roll() {
+  comm::Group& group = group_of(all_ranks(DeviceType::kCpu).ranks());
+  TensorList nothing(group.size());
+  nothing[group.rank()] = blank({0}, DType::kUInt8, Device{});
+  ops::exchange(group, kRead, nothing, nothing).order();
+}
 
 // A step along one mesh axis, on a rank of the placement.
 class LineStep {
@@ -139,14 +149,14 @@ Tensor box_to_read(const Tensor& shard, const Description& from, const Spread& t
     ~Scope() { reading = before; }
     bool before;
   };
+  if (from.spread.placement != to.placement && current_tracer() == nullptr) call_roll();
   const Scope scope{std::exchange(reading, true)};
   return box(shard, from, to);
 }
 
 std::string label_of(const Dims& shape, const Step& step) {
-  return concat(reading ? "print, item or numpy (all ranks must read a global tensor)" : "boxing",
-                " of ", shape, " from ", step.from.sbp, " to ", step.to.sbp, " by ",
-                name_of(step.move));
+  return concat(reading ? kRead : "boxing", " of ", shape, " from ", step.from.sbp, " to ",
+                step.to.sbp, " by ", name_of(step.move));
 }
 
 void broadcast_from_first(const Tensor& shard, const Description& description) {

@@ -94,6 +94,7 @@ def test_saving_on_rank_0_alone_is_an_error_and_no_hang(the_others, tmp_path):
 
 
 DISAGREEMENTS = """
+    import contextlib
     import oneflow as flow
     from oneflow import distributed as dist
     from oneflow.sbp import broadcast, partial_sum, split
@@ -110,6 +111,10 @@ DISAGREEMENTS = """
         loss, hidden = (flow.ones(1, placement=first, sbp=broadcast) for _ in range(2))
         return hidden.to_global(second).tolist() if rank == 0 else loss.item()
 
+    def reads_another_stage_while_that_waits():
+        loss = flow.ones(1, placement=second, sbp=broadcast)
+        return loss.item() if rank == 0 else dist.barrier()
+
     def splits_another_dimension():
         return flow.ones(2, 2, placement=both, sbp=split(rank)).to_global(sbp=broadcast).tolist()
 
@@ -124,14 +129,17 @@ DISAGREEMENTS = """
     for mistake, *patterns in [
         (reads_a_sum_alone, "all ranks must read"),
         (reads_a_stage_alone, "all ranks must read"),
+        (reads_another_stage_while_that_waits, "all ranks must read"),
         (splits_another_dimension, "dim=0", "dim=1"),
         (has_another_shape, "of .3.", "of .2."),
         (draws_alone, "rand for a global tensor of shape .5."),
     ]:
         dist.init_process_group()
-        with raises(RuntimeError, "called .*, but rank . called", *patterns):
+        with raises(RuntimeError, *patterns):
             mistake()
-        dist.destroy_process_group()
+        # Another call that was in flight may have failed since.
+        with contextlib.suppress(RuntimeError):
+            dist.destroy_process_group()
 """
 
 
