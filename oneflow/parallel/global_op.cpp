@@ -21,7 +21,7 @@ GeneratorRef generator_of(const Call& call) {
 
 // Every rank of the job runs the op on the whole values, and so learns the results' shapes.
 Value run_everywhere(const Call& call, const Plan& plan) {
-  const Tensor target = call.at(plan.operands[0]);
+  Tensor target = call.at(plan.operands[0]);
   const Spread home = Spread::broadcast(spread_of(target).placement);
   const Spread all = everywhere(home.placement);
   const bool in_place = call.op.in_place_form && plan.operands[0].parameter == 0;

@@ -34,7 +34,8 @@ class Key {
  private:
   template <class T>
   void add(T value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(T));
+    const auto bytes = std::as_bytes(std::span(&value, 1));
+    bytes_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
   template <class List>
   void add_list(const List& list) {

@@ -26,7 +26,7 @@ Tensor zero_shard(const Description& description, int index) {
 
 // A handle of its own to the boxed shard. It opens a port if the input needs a gradient.
 Tensor enter(const Tensor& input, const Spread& spread, Edge& port) {
-  const Tensor boxed = box(input->global->shard, describe(input), spread);
+  Tensor boxed = box(input->global->shard, describe(input), spread);
   if (!boxed.defined()) return boxed;
   Tensor shard(boxed.data());
   if (ops::needs_grad(input)) port = open_port(shard);

@@ -15,8 +15,8 @@ std::pair<uint64_t, uint64_t> state_on_first_rank(Placement placement, const Gen
 }
 
 SharedDraw::SharedDraw(const char* op, const Dims& shape, Placement placement,
-                       GeneratorRef generator, uint64_t stream)
-    : generator_(generator != nullptr ? std::move(generator)
+                       const GeneratorRef& generator, uint64_t stream)
+    : generator_(generator != nullptr ? generator
                                       : default_generator(own_device(placement.type()))),
       own_seed_(generator_->seed),
       own_offset_(generator_->offset),

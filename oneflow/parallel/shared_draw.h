@@ -22,7 +22,7 @@ class SharedDraw {
  public:
   // `op` and `shape` must be the first rank's, or that has made a draw alone. `generator` may be
   // null. Ranks that give different `streams` draw different numbers.
-  SharedDraw(const char* op, const Dims& shape, Placement placement, GeneratorRef generator,
+  SharedDraw(const char* op, const Dims& shape, Placement placement, const GeneratorRef& generator,
              uint64_t stream = 0);
   SharedDraw(const SharedDraw&) = delete;
   SharedDraw& operator=(const SharedDraw&) = delete;

@@ -150,7 +150,8 @@ std::vector<std::string> meet(const std::string& label, const std::string& said,
   std::vector<int> peers = all_ranks(DeviceType::kCpu).ranks();
   peers.erase(peers.begin() + own_rank());
   comm::Mesh& mesh = world().connection.everyone->mesh();
-  for (const int peer : peers) mesh.post(peer, key, label + '\n' + said);
+  const std::string message = label + '\n' + said;
+  for (const int peer : peers) mesh.post(peer, key, message);
   std::vector<std::string> messages = hear(peers, key, label, advice, known_groups());
   messages.insert(messages.begin() + own_rank(), said);
   return messages;
@@ -161,8 +162,9 @@ std::string hear_first(Placement placement, const std::string& label, const std:
   const int first = placement.ranks()[0];
   const GroupRef& everyone = world().connection.everyone;
   if (own_rank() != first) return hear({first}, key, label, "", {everyone})[0];
+  const std::string message = label + '\n' + said;
   for (const int peer : placement.ranks()) {
-    if (peer != first) everyone->mesh().post(peer, key, label + '\n' + said);
+    if (peer != first) everyone->mesh().post(peer, key, message);
   }
   return said;
 }

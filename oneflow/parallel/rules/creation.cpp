@@ -101,11 +101,11 @@ std::optional<Value> create_beside(const Call& call) {
 
 // The old values are not needed, and so are not boxed.
 std::optional<Value> fill_at_random(const Call& call) {
-  const Tensor target = call.tensor("input");
+  Tensor target = call.tensor("input");
   if (!is_global(target) || call.tensor("p").defined() ||
       (!call.op.in_place_form && !call.has("p")))
     return std::nullopt;
-  const Tensor drawn = create(call, spread_of(target).without(kPartialSum));
+  Tensor drawn = create(call, spread_of(target).without(kPartialSum));
   if (!call.op.in_place_form) return drawn;
   assign(target, drawn);
   return target;

@@ -56,7 +56,7 @@ void list_running_sum(Site& site) {
 
 // A shard's mean counts by its share of the elements.
 Value mean_of_shard(const ShardCall& call) {
-  const Tensor shard = call.first();
+  const Tensor& shard = call.first();
   int64_t own = 1;
   int64_t all = 1;
   for (const int64_t dim : listed(call.dims("dim", shard.rank()), shard.rank())) {
@@ -74,7 +74,7 @@ Value mean_of_shard(const ShardCall& call) {
 
 // For an op whose result on the shards' results is its result on the whole.
 std::optional<Value> in_two_stages(const Call& call) {
-  const Tensor input = call.first();
+  const Tensor& input = call.first();
   if (call.has("other") || !is_global(input) || call.op.def->result.kind != ops::Kind::kTensor)
     return std::nullopt;
   const unsigned reduced = call.dims("dim", input.rank());

@@ -75,7 +75,7 @@ Value reshape_shard(const ShardCall& call) {
 
 // unsqueeze_ and its like give a tensor the geometry of one of its views.
 std::optional<Value> change_geometry(const Call& call) {
-  const Tensor target = call.first();
+  const Tensor& target = call.first();
   const bool tracked = ops::needs_grad(target);
   OF_CHECK(!tracked || !target->requires_grad,
            "a leaf Variable that requires grad is being used in an in-place operation");
