@@ -19,7 +19,7 @@ from oneflow import Tensor, compiler, jit, overrides
 from oneflow.mock_torch import _dtypes, _library
 from oneflow.mock_torch._version import VERSION, TorchVersion
 from oneflow.nn import functional
-from oneflow.nn.modules.module import parse_to
+from oneflow.nn.modules._conversion import parse_to
 from oneflow.serialization import _tensors
 
 # Stands for a class, made by `_absent_class`, whose instances cannot be made.

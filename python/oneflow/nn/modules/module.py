@@ -13,6 +13,7 @@ from oneflow._C import Tensor
 from oneflow._hooks import Hook, RemovableHandle, add_hook
 from oneflow.autograd import no_grad
 from oneflow.nn.modules._call_hooks import CALL_TABLES, HookedCall, LazyHookTable, global_tables
+from oneflow.nn.modules._conversion import converter, parse_to
 from oneflow.nn.modules._members import Members
 from oneflow.nn.modules._state import EXTRA_STATE_KEY, IncompatibleKeys, load_tensor, load_tree
 from oneflow.nn.parameter import Buffer, Parameter
@@ -585,7 +586,7 @@ class Module:
             if hasattr(args[0], "_of_module"):
                 return args[0]._of_module(self)
         device, dtype, non_blocking, memory_format = parse_to(*args, **kwargs)
-        return self._apply(_converter(device, dtype, non_blocking, memory_format=memory_format))
+        return self._apply(converter(device, dtype, non_blocking, memory_format=memory_format))
 
     def to_global(
         self, placement: _C.placement | None = None, sbp: _C.sbp | Sequence[_C.sbp] | None = None
@@ -620,16 +621,16 @@ class Module:
         return self._apply(lambda tensor: tensor.cpu())
 
     def half(self) -> Self:
-        return self._apply(_converter(dtype=_C.float16))
+        return self._apply(converter(dtype=_C.float16))
 
     def bfloat16(self) -> Self:
-        return self._apply(_converter(dtype=_C.bfloat16))
+        return self._apply(converter(dtype=_C.bfloat16))
 
     def double(self) -> Self:
-        return self._apply(_converter(dtype=_C.float64))
+        return self._apply(converter(dtype=_C.float64))
 
     def float(self) -> Self:
-        return self._apply(_converter(dtype=_C.float32))
+        return self._apply(converter(dtype=_C.float32))
 
     def share_memory(self) -> Self:
         """Calls `share_memory_` on the parameters, their gradients and the buffers."""
@@ -638,51 +639,6 @@ class Module:
     def type(self, dst_type: _C.dtype) -> Self:
         """Casts every parameter and buffer, integer ones too."""
         return self._apply(lambda tensor: tensor.type(dst_type))
-
-
-def parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
-    """The device, dtype, `non_blocking` and memory format that any form of `to` asks for."""
-
-    def to(
-        device: Any = None,
-        dtype: Any = None,
-        non_blocking: bool = False,
-        *,
-        memory_format: Any = None,
-    ) -> tuple[Any, Any, bool, Any]:
-        # A global tensor's device keeps its placement.
-        if not isinstance(device, _C.device | None):
-            device = _C.device(device)
-        return device, dtype, non_blocking, memory_format
-
-    if args and isinstance(args[0], Tensor):
-        args = (args[0].device, args[0].dtype, *args[1:])
-    elif args and isinstance(args[0], _C.dtype):
-        args = (None, *args)
-    elif isinstance(other := kwargs.pop("tensor", None), Tensor):
-        args = (other.device, other.dtype)
-    return to(*args, **kwargs)
-
-
-def _converter(
-    device: Any = None,
-    dtype: _C.dtype | None = None,
-    non_blocking: bool = False,
-    *,
-    memory_format: _C.memory_format | None = None,
-) -> Callable[[Tensor], Tensor]:
-    if dtype is not None and not (isinstance(dtype, _C.dtype) and dtype.is_floating_point):
-        raise TypeError(f"Module.to: dtype must be a floating-point dtype, but is {dtype!r}")
-
-    def convert(tensor: Tensor) -> Tensor:
-        options: dict[str, Any] = {"device": device, "non_blocking": non_blocking}
-        if tensor.dtype.is_floating_point:
-            options["dtype"] = dtype
-        if memory_format is not None and tensor.dim() in (4, 5):
-            options["memory_format"] = memory_format
-        return tensor.to(**options)
-
-    return convert
 
 
 def _run_in_place_hook(hook: Hook, *args: Any) -> None:
