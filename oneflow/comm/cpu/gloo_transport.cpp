@@ -22,6 +22,9 @@ constexpr std::chrono::seconds kConnectTimeout(30);
 constexpr uint64_t kExchangeSlot = uint64_t{0x70} << 56;
 constexpr uint64_t kUnusedSlot = uint64_t{0x71} << 56;
 
+// An all-reduce takes one round if the terms of all ranks together are no larger.
+constexpr size_t kOneRoundBytes = size_t{128} << 10;
+
 // A device is a thread that serves the connections of one address. It lasts as long as the process.
 std::shared_ptr<gloo::transport::Device> device_at(const std::string& address) {
   static auto& mutex = *new std::mutex();
@@ -75,7 +78,27 @@ struct Call {
     gloo::broadcast(options);
   }
 
+  // Gloo's ring takes several rounds, each of which wakes threads, and for a small tensor that is
+  // all the cost. Here every rank gets every term, and combines them in rank order.
+  void all_reduce_in_one_round(const vm::Operand& tensor, Reduction reduction) const {
+    const size_t term = bytes_of(tensor);
+    auto* terms = static_cast<char*>(launch.scratch(term * context->size));
+    exchange(
+        [&](int peer) {
+          return Bytes{terms + peer * term, term};
+        },
+        [&](int /*peer*/) {
+          return Bytes{tensor.data, term};
+        });
+    std::memcpy(tensor.data, terms, term);
+    for (int peer = 1; peer < context->size; ++peer)
+      combine_for(reduction, tensor.dtype)(tensor.data, tensor.data, terms + peer * term,
+                                           tensor.numel());
+  }
+
   void all_reduce(const vm::Operand& tensor, Reduction reduction) const {
+    if (bytes_of(tensor) * context->size <= kOneRoundBytes)
+      return all_reduce_in_one_round(tensor, reduction);
     gloo::AllreduceOptions options(context);
     options.setReduceFunction(combine_for(reduction, tensor.dtype));
     visit_dtype(tensor.dtype, [&]<class T>(std::type_identity<T>) {
