@@ -5,10 +5,14 @@ from __future__ import annotations
 from oneflow._C import Tensor
 from oneflow.optim._composed import ComposedOptimizer, Group, State, zeros
 from oneflow.optim.optimizer import ParamsT, check_not_negative
+from oneflow.sbp import broadcast
 
 
 def _orthogonalized(matrix: Tensor, group: Group) -> Tensor:
     """Newton and Schulz's iteration pushes every singular value towards 1."""
+    if matrix.is_global:
+        # The iteration would magnify the rounding of partial sums in bfloat16.
+        matrix = matrix.to_global(sbp=[broadcast] * len(matrix.sbp))
     is_tall = matrix.shape[0] > matrix.shape[1]
     X = (matrix.t() if is_tall else matrix).bfloat16()
     X = X / X.norm().clamp(min=group["eps"])

@@ -136,8 +136,7 @@ def every_optimizer_updates_split_parameters(me):
         with naming(name):
             expected, _ = trained(name, me.tensor(value).requires_grad_())
             found, sent = trained(name, spread(me, value, line(me), S(0), True))
-            # Muon multiplies in bfloat16.
-            assert_close(found, expected, 1e-3 if name == "Muon" else 1e-7)
+            assert_close(found, expected, 1e-7)
             assert bool(sent) == (name not in silent)
 
 
