@@ -122,7 +122,12 @@ Tensor take_step(const Tensor& shard, const Description& from, const Step& step,
     return box_by_slices(shard, from.shape, from.dtype, step, sent);
   if (!shard.defined()) return shard;
   if (step.move == Move::kCopy) return ops::to_device(shard, own_device(step.to.placement.type()));
-  return LineStep(from.shape, step, own_index(step.from.placement)).take(shard, expendable, sent);
+  const LineStep line(from.shape, step, own_index(step.from.placement));
+  const bool sums = step.move == Move::kAllReduce || step.move == Move::kReduceScatter;
+  // NCCL cannot add these. Wider sums wrap to the same values.
+  if (sums && from.dtype == DType::kInt16)
+    return ops::to_dtype(line.take(ops::to_dtype(shard, DType::kInt32), true, sent), from.dtype);
+  return line.take(shard, expendable, sent);
 }
 
 }  // namespace

@@ -159,7 +159,7 @@ def test_every_op_of_the_table_works_on_global_tensors():
 
 
 # On a GPU the whole table takes longer than a job may.
-GPU_PARTS = 4
+GPU_PARTS = 8
 
 
 @pytest.mark.cuda

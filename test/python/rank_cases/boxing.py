@@ -162,7 +162,8 @@ def a_mesh_is_boxed_one_axis_at_a_time(me):
 @case
 def every_dtype_and_odd_shape_is_boxed(me):
     for dtype, shape in itertools.product(
-        ("bool", "uint8", "int32", "int64", "float16", "float32"), ((), (0, 3), (5,), (2, 3, 4))
+        ("bool", "uint8", "int16", "int32", "int64", "float16", "float32"),
+        ((), (0, 3), (5,), (2, 3, 4)),
     ):
         value = np.asarray(np.abs(numbers(2, *shape) * 3).round().astype(dtype))
         for before, after in itertools.permutations(every_sbp(line(me), len(shape))[:3], 2):
