@@ -11,8 +11,8 @@ namespace oneflow {
 // Whether ONEFLOW_DEBUG_NO_MEMORY_CACHE asks for this allocator on the GPU.
 bool wants_direct_allocator();
 
-// Takes every block from the system, at its exact size. It is slow, and lets a memory checker see
-// an access that would stay inside one of the caching allocator's segments.
+// Takes every block from the system, to the nearest 4 bytes. It is slow, and lets a memory checker
+// see an access that would stay inside one of the caching allocator's segments.
 class DirectAllocator final : public Allocator {
  public:
   DirectAllocator(std::string name, std::unique_ptr<MemorySource> source);

@@ -101,6 +101,7 @@ OF_DEVICE void add_atomically(T* address, T value) {
     atomicAdd(address, value);
   } else {
     // Swaps the aligned word around the element. Its other bytes are written back as they were.
+    // Every allocator hands out whole words.
     const unsigned long long byte = reinterpret_cast<unsigned long long>(address);
     unsigned* word = reinterpret_cast<unsigned*>(byte & ~3ULL);
     const unsigned shift = 8 * unsigned(byte & 3);
