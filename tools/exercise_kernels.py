@@ -117,6 +117,25 @@ def rare_paths() -> None:
         stem.sum().backward()
 
 
+def layers() -> None:
+    images = sample(3, 24, 13, 11)
+    packed = images.contiguous(memory_format=flow.channels_last)
+    results = [
+        F.conv2d(packed, sample(24, 1, window, window), None, stride, 1, groups=24)
+        for window, stride in ((3, 1), (5, 2))
+    ]
+    results += [F.interpolate(images, (7, 19), mode="bilinear"), images.softmax(3)]
+    results += [kind(5, 13).cuda()(sample(4, 3, 5))[0] for kind in (nn.LSTM, nn.GRU)]
+    keys = sample(2, 3, 77, 40)
+    results += [
+        F.scaled_dot_product_attention(sample(2, 3, 69, 40), keys, keys, None, dropout, causal)
+        for dropout, causal in ((0.0, True), (0.1, False))
+    ]
+    lengths = flow.tensor([2, 0, 5]).cuda()
+    results.append(flow.segment_reduce(sample(7, 3), "max", lengths=lengths, initial=0))
+    flow.stack([result.square().sum() for result in results]).sum().backward()
+
+
 def guards() -> None:
     table = sample(3, 37)
     total = flow.zeros(37, device="cuda")
@@ -153,6 +172,7 @@ PARTS: dict[str, list[Callable[[], None]]] = {
         lambda: tensor_ops(67, 1032, flow.bfloat16),
         rare_paths,
     ],
+    "layers": [layers],
     "guards": [guards],
     "buckets": [buckets],
 }
