@@ -19,12 +19,8 @@ struct AttentionAttrs {
 };
 
 // The query, key, value, output and their gradients are [batch, heads, length, size] of one 16-bit
-// float, or float32. Their last stride is 1, and the others are positive multiples of 8. The key's
-// and the value's heads divide the query's. The rest are contiguous, and optional in the forward
-// kernel.
-//
-// In float32 there are two statistics in the place of each log-sum-exp, and dropout takes a mask.
-// The bias has the shape of the scores and any strides, and only some of a row need be finite.
+// float. Their last stride is 1, and the others are positive multiples of 8. The key's and the
+// value's heads divide the query's. The rest are contiguous, and optional in the forward kernel.
 struct AttentionOperand {
   enum : uint8_t {
     kOutput,
@@ -35,7 +31,6 @@ struct AttentionOperand {
     kBias,    // finite, in the query's dtype: [batch or 1, heads or 1, queries, keys]
     kSeed,    // int64 [1, 1, 1, 1], for dropout
     kOffset,  // likewise
-    kKeep,    // bool, in the shape of the scores
     kForwardCount,
     kOutputGrad = kForwardCount,  // with the output's strides
     kQueryGrad,

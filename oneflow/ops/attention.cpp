@@ -79,12 +79,10 @@ Tensor set_bias(Attention& a, const Tensor& mask, const Dims& scores) {
 }
 
 // cuDNN compiles a kernel for each new length, and generating text makes one at every token. Small
-// problems without a gradient and of no round length are done sooner by simple ops. The float32
-// kernels serve every length, but leave most of a block idle if there are few queries.
+// problems without a gradient and of no round length are done sooner by simple ops.
 bool is_worth_compiling(const Attention& a, const Dims& scores) {
   constexpr int64_t kRoundLength = 64;
   constexpr int64_t kManyScores = int64_t{1} << 24;
-  if (a.query.dtype() == DType::kFloat32 && a.query.size(-2) >= kRoundLength) return true;
   return needs_grad(a.query, a.key, a.value) || scores.product() >= kManyScores ||
          (a.query.size(-2) % kRoundLength == 0 && a.key.size(-2) % kRoundLength == 0);
 }

@@ -25,28 +25,22 @@ using Inputs = std::array<Tensor, 3>;
 // In elements: 16 bytes.
 constexpr int64_t kPack = 8;
 constexpr int64_t kLargestHead = 256;
-constexpr int64_t kLargestFloatHead = 64;
 
 // What can be told without asking the kernels.
 const char* plain_refusal(const Attention& a) {
-  const bool is_float = a.query.dtype() == DType::kFloat32;
-  if (a.query.device().is_cpu() || a.query.dtype() == DType::kFloat64 ||
-      (is_float && !settings().efficient_attention)) {
-    return "flash attention takes only float16 and bfloat16 on CUDA, and float32 as the efficient "
-           "back end";
-  }
+  if (a.query.device().is_cpu() || !is_16bit_float(a.query.dtype()))
+    return "flash attention takes only float16 and bfloat16 on CUDA";
   for (const Tensor* tensor : {&a.query, &a.key, &a.value}) {
     if (tensor->rank() != 4 || tensor->numel() == 0 || tensor->size(0) != a.query.size(0))
       return "flash attention takes 4 dimensions, none empty, and one batch size";
-    if (tensor->size(3) % kPack != 0 ||
-        tensor->size(3) > (is_float ? kLargestFloatHead : kLargestHead))
-      return "flash attention takes heads whose size is a multiple of 8, up to 256 (64 in float32)";
+    if (tensor->size(3) % kPack != 0 || tensor->size(3) > kLargestHead)
+      return "flash attention takes heads whose size is a multiple of 8, up to 256";
   }
   if (a.key.size(1) != a.value.size(1) || a.query.size(1) % a.key.size(1) != 0)
     return "flash attention takes one number of heads in the key and value, which divides the "
            "query's";
-  if (a.bias.defined() && (needs_grad(a.bias) || a.bias.dtype() != a.query.dtype() ||
-                           (!is_float && a.key.size(2) % kPack != 0))) {
+  if (a.bias.defined() &&
+      (needs_grad(a.bias) || a.bias.dtype() != a.query.dtype() || a.key.size(2) % kPack != 0)) {
     return "flash attention takes a mask without a gradient, of bools or in the query's dtype, "
            "over a multiple of 8 keys";
   }
@@ -145,22 +139,18 @@ Inputs composed_gradients(const TensorList& tensors, const Tensor& given,
   };
   const Tensor grad = widened_per_head(a, given);
   const Tensor weights = attention_weights(a);
-  const auto dropped = [&](const Tensor& tensor) {
-    const Tensor& keep = tensors[O::kKeep];
-    return keep.defined() ? pw::masked_scale(tensor, keep, 1 / (1.0 - attrs.dropout)) : tensor;
-  };
-  const Tensor to_weights = dropped(matmul(grad, flipped(widened_per_head(a, a.value))));
+  const Tensor to_weights = matmul(grad, flipped(widened_per_head(a, a.value)));
   const Tensor to_scores =
       weights * (to_weights - sum(to_weights * weights, Dims{3}, true)) * a.scale;
   return {matmul(to_scores, widened_per_head(a, a.key)),
           summed_by_group(matmul(flipped(to_scores), widened_per_head(a, a.query))),
-          summed_by_group(matmul(flipped(dropped(weights)), grad))};
+          summed_by_group(matmul(flipped(weights), grad))};
 }
 
 void backward(Backward& step, const AttentionAttrs& attrs) {
   TensorList tensors;
   for (size_t k = 0; k < O::kForwardCount; ++k) tensors.push_back(step.saved(k));
-  const bool composes = grad_enabled() && !tensors[O::kSeed].defined();
+  const bool composes = grad_enabled() && attrs.dropout == 0;
   const Inputs grads = composes ? composed_gradients(tensors, step.grad(), attrs)
                                 : flash_gradients(tensors, step.grad(), attrs);
   step.results.assign(grads.begin(), grads.end());
@@ -190,10 +180,7 @@ Tensor flash_attention(const Attention& a, std::string& refusal) {
   tensors[O::kKey] = for_kernel(a.key);
   tensors[O::kValue] = for_kernel(a.value);
   Dims shape = a.query.shape();
-  const bool is_float = a.query.dtype() == DType::kFloat32;
-  shape.back() = a.key.size(2);
-  const Dims scores = shape;
-  shape.back() = is_float ? 2 : 1;
+  shape.back() = 1;
   if (tracked) tensors[O::kLogSumExp] = blank(shape, DType::kFloat32, device);
   shape.back() = a.value.size(3);
   Tensor result =
@@ -201,11 +188,9 @@ Tensor flash_attention(const Attention& a, std::string& refusal) {
   tensors[O::kOutput] = result;
   if (a.bias.defined()) {
     const GradMode no_grad(false);
-    tensors[O::kBias] = is_float ? expand(a.bias, scores) : finite_bias(a);
+    tensors[O::kBias] = finite_bias(a);
   }
-  if (attrs.dropout > 0 && is_float) {
-    tensors[O::kKeep] = dropout_mask(scores, a.dropout, device);
-  } else if (attrs.dropout > 0) {
+  if (attrs.dropout > 0) {
     // In device memory, so that a new mask is not a new launch.
     tensors[O::kSeed] = random_seeds({1, 1, 1, 1}, device);
     tensors[O::kOffset] = zeros_on(tensors[O::kSeed], {1, 1, 1, 1});
@@ -214,7 +199,7 @@ Tensor flash_attention(const Attention& a, std::string& refusal) {
   Operands operands{writes(result), writes(tensors[O::kLogSumExp])};
   for (size_t k = O::kQuery; k < O::kForwardCount; ++k) operands.push_back(reads(tensors[k]));
   refusal = kernels::attention_refusal(device, attrs, operands);
-  if (refusal.empty() && tracked && !is_float) {
+  if (refusal.empty() && tracked) {
     refusal = kernels::attention_refusal(
         device, attrs, backward_operands(tensors, result, blank_gradients(inputs_among(tensors))));
   }

@@ -290,14 +290,11 @@ Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
   OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
   if (!training || p == 0) return input;
   check_floating(input);
-  const Tensor keep = dropout_mask(input.shape(), p, input.device());
+  const Tensor keep =
+      bernoulli_(blank(input.shape(), DType::kBool, input.device()), 1 - p, nullptr);
   const double scale = p == 1 ? 0 : 1 / (1 - p);
   if (in_place) return pointwise_into(input, PointwiseOp::masked_scale, {input, keep, scale});
   return pw::masked_scale(input, keep, scale);
-}
-
-Tensor dropout_mask(const Dims& shape, double p, Device device) {
-  return bernoulli_(blank(shape, DType::kBool, device), 1 - p, nullptr);
 }
 
 Tensor random_seeds(const Dims& shape, Device device) {

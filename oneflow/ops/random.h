@@ -5,8 +5,6 @@
 namespace oneflow::ops {
 
 Tensor dropout(const Tensor& input, double p, bool training, bool in_place);
-// Which elements dropout keeps.
-Tensor dropout_mask(const Dims& shape, double p, Device device);
 
 // While it lasts, an op that draws each element by itself draws a part of a larger tensor: from the
 // logical position `first` on, runs of `run` elements that start `stride` apart.

@@ -154,61 +154,6 @@ def test_flash_repeats_its_gradients_when_asked(monkeypatch):
     assert flow.equal(first, second)
 
 
-@pytest.mark.parametrize(
-    ("query", "key", "value_size", "options"),
-    [
-        ((2, 3, 197, 64), (2, 3, 197, 64), 64, {}),
-        ((1, 4, 300, 64), (1, 2, 1100, 64), 56, {"enable_gqa": True, "is_causal": True}),
-        ((2, 2, 140, 8), (2, 2, 33, 8), 16, {"is_causal": True, "scale": 0.5}),
-        ((3, 1, 1, 16), (3, 1, 1, 16), 16, {}),
-    ],
-)
-def test_float32_keeps_its_precision(query, key, value_size, options, device):
-    inputs = leaves(query, key, (*key[:3], value_size), dtype=torch.float32)
-    compare(lambda attention, *x: attention(*x, **options), inputs, device)
-
-
-@pytest.mark.parametrize("kind", ["bool", "padding", "additive", "lowest"])
-def test_float32_takes_masks(kind, device):
-    seen = torch.rand(2, 1, 70, 99) < 0.5
-    seen[0, 0, 3] = seen[1, 0, 5, :70] = False
-    mask = {
-        "bool": seen,
-        "padding": seen[:, :, 5:6],
-        "additive": torch.randn(99, 70).T.masked_fill(~seen[1, 0], -math.inf),
-        "lowest": ~seen * torch.finfo(torch.float32).min,
-    }[kind]
-    inputs = leaves((2, 2, 70, 16), (2, 2, 99, 16), (2, 2, 99, 16), dtype=torch.float32)
-    compare(lambda attention, *x: attention(*x), [*inputs, mask], device)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("twice", [False, True])
-def test_flash_in_float32_drops_what_the_composed_form_does(twice):
-    x = flow.randn(3, 2, 2, 45, 16, device="cuda", requires_grad=True)
-
-    def results(backend):
-        flow.manual_seed(1)
-        with sdpa_kernel(backend):
-            output = attend(*x.unbind(), dropout_p=0.3)
-        (grad,) = flow.autograd.grad(output.square().sum(), x, create_graph=twice)
-        return output, grad, *(flow.autograd.grad(grad.sum(), x) if twice else ())
-
-    pairs = zip(results(SDPBackend.EFFICIENT_ATTENTION), results(SDPBackend.MATH), strict=True)
-    assert all((flash - composed).norm() < 1e-5 * composed.norm() for flash, composed in pairs)
-
-
-@pytest.mark.cuda
-def test_flash_in_float32_stores_no_scores():
-    x = flow.randn(1, 1, 8192, 16, device="cuda", requires_grad=True)
-    flow.cuda.synchronize()
-    flow.cuda.reset_peak_memory_stats()
-    before = flow.cuda.memory_allocated()
-    attend(x, x, x).sum().backward()
-    flow.cuda.synchronize()
-    assert flow.cuda.max_memory_allocated() - before < 16 << 20
-
-
 def test_dropout_draws_a_new_mask_each_time_and_the_gradient_uses_it(device):
     blank = flow.zeros(1, 2, 64, 64, dtype=flow.float16, device=device)
     identity = (blank + flow.eye(64, dtype=flow.float16, device=device)).requires_grad_()

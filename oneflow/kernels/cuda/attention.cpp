@@ -10,7 +10,6 @@
 #include "oneflow/common/strides.h"
 #include "oneflow/device/cuda/context.h"
 #include "oneflow/kernels/cuda/cudnn_attention.h"
-#include "oneflow/kernels/cuda/float_attention.h"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/plan_cache.h"
 #include "oneflow/kernels/cuda/pointwise.h"
@@ -125,18 +124,13 @@ void* aligned_address(vm::KernelContext& context, vm::Operand operand) {
 }
 
 void attend(vm::KernelContext& context) {
-  std::array<void*, O::kBackwardCount> addresses{};
-  const bool is_float = context.operands[O::kQuery].dtype == DType::kFloat32;
-  for (size_t k = 0; k < context.operands.size(); ++k) {
-    addresses[k] = is_float && k == O::kBias ? data_or_null(context.operands[k])
-                                             : aligned_address(context, context.operands[k]);
-  }
-  if (is_float) return attend_in_float(context, addresses);
-
   CudaStream& stream = stream_of(context);
   const AttentionPlan plan = Plans::get().find(
       problem_of(stream.device(), context.attrs<kernels::AttentionAttrs>(), context.operands));
   OF_CHECK(plan.graph != nullptr, plan.refusal);
+  std::array<void*, O::kBackwardCount> addresses{};
+  for (size_t k = 0; k < context.operands.size(); ++k)
+    addresses[k] = aligned_address(context, context.operands[k]);
   void* workspace = plan.workspace_bytes > 0 ? context.scratch(plan.workspace_bytes) : nullptr;
   cudnnHandle_t handle = stream.local<LaunchHandle>().handle;
   check(cudnnSetStream(handle, stream.handle()));
@@ -145,8 +139,6 @@ void attend(vm::KernelContext& context) {
 
 std::string refusal(Device device, const kernels::AttentionAttrs& attrs,
                     std::span<const vm::Operand> operands) {
-  if (operands[O::kQuery].dtype == DType::kFloat32)
-    return float_attention_refusal(device, operands);
   return Plans::get().find(problem_of(device, attrs, operands)).refusal;
 }
 

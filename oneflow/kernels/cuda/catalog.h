@@ -7,7 +7,6 @@
 #include "oneflow/kernels/cuda/device/cross_entropy.cuh"
 #include "oneflow/kernels/cuda/device/depthwise.cuh"
 #include "oneflow/kernels/cuda/device/embedding.cuh"
-#include "oneflow/kernels/cuda/device/float_attention.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
 #include "oneflow/kernels/cuda/device/index.cuh"
 #include "oneflow/kernels/cuda/device/layer_norm.cuh"
@@ -50,14 +49,6 @@ inline constexpr KernelTemplate<EmbeddingGradParams> kFindRowStarts{"embedding.c
 using EmbeddingKernel = KernelTemplate<EmbeddingGradParams, DType, int>;
 inline constexpr EmbeddingKernel kAddChunks{"embedding.cuh", "add_chunks"};
 inline constexpr EmbeddingKernel kEmbeddingGrad{"embedding.cuh", "embedding_grad"};
-
-// Arguments: the heads' size rounded up to 16, whether there is a bias, whether there is dropout.
-using FloatAttentionKernel = KernelTemplate<FloatAttentionParams, int, bool, bool>;
-inline constexpr FloatAttentionKernel kFloatAttention{"float_attention.cuh", "float_attention"};
-inline constexpr FloatAttentionKernel kFloatAttentionQueryGrad{"float_attention.cuh",
-                                                               "float_attention_query_grad"};
-inline constexpr FloatAttentionKernel kFloatAttentionKeyGrad{"float_attention.cuh",
-                                                             "float_attention_key_grad"};
 
 inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "arange"};
 // Arguments: the output's dtype, the samples' dtype, random::Distribution, whether it has a window.

@@ -24,16 +24,15 @@ using Kernels = std::vector<KernelCode>;
 using Path = PointwiseWalk::Path;
 
 constexpr int kHopper = 90;
-constexpr int kAmpere = 80;
 // The oldest that is supported. It lacks the bfloat16 conversion, and so takes other branches.
 constexpr int kTuring = 75;
 constexpr DType kFloats[] = {kFloat16, kBFloat16, kFloat32, kFloat64};
 constexpr DType kAll[] = {kBool,  kUInt8,   kInt8,     kInt16,   kInt32,
                           kInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
 
-void expect_compiles(const Kernels& kernels, int oldest = kTuring) {
-  auto for_oldest = std::async(std::launch::async, [&] { return compile(kernels, oldest); });
-  for (const CompiledModule& module : {compile(kernels, kHopper), for_oldest.get()}) {
+void expect_compiles(const Kernels& kernels) {
+  auto for_turing = std::async(std::launch::async, [&] { return compile(kernels, kTuring); });
+  for (const CompiledModule& module : {compile(kernels, kHopper), for_turing.get()}) {
     EXPECT_TRUE(module.image.starts_with("\177ELF"));
     ASSERT_EQ(module.symbols.size(), kernels.size());
     for (const std::string& symbol : module.symbols) {
@@ -251,13 +250,6 @@ TEST(CudaCompile, DepthwiseConvolutions) {
 
 TEST(CudaCompile, Resampling) {
   expect_compiles({catalog::kResample.code(kBFloat16, 8), catalog::kResample.code(kFloat64, 1)});
-}
-
-TEST(CudaCompile, FloatAttention) {
-  expect_compiles({catalog::kFloatAttention.code(16, false, false),
-                   catalog::kFloatAttentionQueryGrad.code(16, true, false),
-                   catalog::kFloatAttentionKeyGrad.code(16, true, true)},
-                  kAmpere);
 }
 
 TEST(CudaCompile, RecurrentCells) {
