@@ -153,7 +153,7 @@ KNOWN = {
     ],
     "PyTorch's gradient is not the derivative: of a tall matrix's trace, of the determinant of a "
     "singular matrix, of the blocks after an empty one, and of what a reduction leaves out.": [
-        Rule("gradient", "(scatter|index)_reduce", "^result", refilled),
+        Rule("gradient", "(scatter|index)_reduce", "^result"),
         Rule(
             "gradient", "trace", "^result", lambda d: d.tensors[0].shape[0] > d.tensors[0].shape[1]
         ),
