@@ -93,7 +93,8 @@ def matrix_norm(
         raise RuntimeError(f"matrix_norm: no norm {ord!r} over {dim} of {list(A.shape)}")
     if ord in (2, -2, "nuc"):
         values = svdvals(A.to(dtype or A.dtype).movedim(tuple(dim), (-2, -1)))
-        result = values.sum(-1) if ord == "nuc" else values[..., 0 if ord == 2 else -1]
+        is_sum = ord == "nuc" or (ord == 2 and values.shape[-1] == 0)
+        result = values.sum(-1) if is_sum else values[..., 0 if ord == 2 else -1]
         return result[..., None, None].movedim((-2, -1), tuple(dim)) if keepdim else result
     if isinstance(ord, str):
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)

@@ -69,6 +69,8 @@ ODD_CALLS = [
     ("Tensor.log_normal_", call(VECTOR, 1.0, 0.0)),
     ("Tensor.repeat", call(BOX, 1, 0, 2**40)),
     ("index_fill", call(BOX, -1, literal([1, 3, 1], "int64"), tensor())),
+    ("linalg.matrix_norm", call(tensor(2, 3, 0), 2)),
+    ("cov", call(MATRIX, aweights=literal([1, math.nan, 1, 1]))),
     ("ldexp", call(mask(3, 4), mask(4))),
     ("logdet", call(SINGULAR)),
     ("linalg.cond", call(SINGULAR, 1)),

@@ -111,7 +111,7 @@ def cov(
         if (
             given.shape != weights.shape
             or given.is_floating_point() == are_counts
-            or (given < 0).any()
+            or not (given >= 0).all()
         ):
             kind = "integers" if are_counts else "floats"
             raise RuntimeError(f"cov: the weights must be {len(weights)} {kind}, none negative")

@@ -96,7 +96,7 @@ KNOWN = {
         Rule("accepted", detail="without overflow", when=some_float),
         Rule("accepted", ".*(add|sub).*|histc", "without overflow"),
         Rule("values", detail="nan|inf", when=huge),
-        Rule("values", "[cp]dist|isclose|allclose|.*norm", when=huge),
+        Rule("values", "[cp]dist|isclose|allclose|.*norm|linspace|lstsq", when=huge),
         Rule("gradient", detail="^result", when=huge),
     ],
     "An empty tensor is an ordinary operand, which some ops of PyTorch refuse or answer oddly.": [
@@ -105,20 +105,22 @@ KNOWN = {
         Rule("values", "stride|is_contiguous|multi.*margin_loss", when=empty),
         Rule(
             ANY,
-            "conv.*|pixel_unshuffle|addmv|lstsq|pinv|.*trapezoid|trapz|.*median|adaptive_avg.*",
+            "conv.*|pixel_unshuffle|addmv|lstsq|pinv|multinomial|.*trapezoid|trapz|.*median|adaptive_avg.*",
             when=empty,
         ),
     ],
     "Unspecified: ties, new memory, the signs of NaN and of singular vectors, how far NaN spreads, "
-    "integer overflow, which write wins, and integer division by zero on a GPU.": [
+    "integer overflow, which write wins, gradients at a matrix that lacks rank, and integer "
+    "division by zero on a GPU.": [
         Rule("values", "sort|kthvalue|.*median", "^result 1"),
         Rule("values", "argsort|topk|resize(_as)?|signbit"),
         Rule("values", "svd|eigh|qr|cholesky_ex"),
-        Rule("values|refused", "solve_triangular|cholesky_.*|.*det", "nan|singular|0. 0", refilled),
+        Rule("values|refused", ".*triangular.*|cholesky_.*|.*det", "nan|singular|0. 0", refilled),
+        Rule("gradient", "qr|matrix_norm|nuclear_norm", when=refilled),
         Rule("values", "lcm|ldexp|gcd", when=lambda d: odd_dtypes(d) or refilled(d)),
         Rule("values", "searchsorted|bucketize", when=refilled),
         Rule("values", "conv.*|multilabel_margin_loss|matrix_power", "nan"),
-        Rule("metadata|values", "unique|slogdet", when=with_nan),
+        Rule("metadata|values", "unique|slogdet|householder_product", when=with_nan),
         Rule("refused", detail="single memory location", when=overlapping),
         Rule(ANY, when=lambda d: d.in_place and overlapping(d)),
         Rule(
@@ -130,6 +132,7 @@ KNOWN = {
         Rule("refused", ".*tensor|asarray|setitem", "sequence of length|float16 without overflow"),
         Rule("refused", "take_along_dim|ctc_loss|max_unpool.d", "out of bounds|has size 0"),
         Rule("refused", "embedding_bag", "offsets must rise"),
+        Rule("refused", "nll_loss", "a weight for each"),
         Rule("refused", "segment_reduce", "out of bounds|cannot cut|must not fall"),
         Rule("refused", "fractional_max_pool.d", r"reshape|samples|does not hold \[(.*, )?0"),
         Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
@@ -147,6 +150,7 @@ KNOWN = {
             ".*trapezoid|trapz",
             when=lambda d: len(d.tensors[-1].shape) > len(d.tensors[0].shape),
         ),
+        Rule("accepted", "index_put", "INTERNAL ASSERT"),
         Rule("accepted", "kron|take_along_dim", "view size is not compatible"),
         Rule("accepted", "logsumexp|isclose|allclose", "doesn't match the broadcast shape"),
         Rule("metadata|values", "unique_consecutive", r"int64\[0\]|^result 1"),
@@ -159,6 +163,9 @@ KNOWN = {
         ),
         Rule("gradient", "det", "^result", refilled),
         Rule("gradient", "block_diag", "^result", empty),
+    ],
+    "On a GPU, checking the offsets of bags would mean waiting for them.": [
+        Rule("accepted", "embedding_bag", "(?i)offset", on_gpu),
     ],
     "The call has one obvious meaning, although PyTorch refuses it.": [
         Rule(
