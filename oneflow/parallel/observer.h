@@ -17,7 +17,7 @@ struct Event {
   std::string_view name;  // of the op, or of the boxing step
   std::span<const Description> inputs;
   std::span<const Description> outputs;
-  int64_t bytes_sent = 0;  // by this rank
+  int64_t bytes_sent = 0;  // by this rank; a collective counts as its ring algorithm sends
 };
 
 using Observer = std::function<void(const Event&)>;
@@ -26,8 +26,5 @@ using Observer = std::function<void(const Event&)>;
 Observer set_observer(Observer observer);
 bool is_observed();
 void report(const Event& event);
-
-// The payload that boxing has sent from this rank. A collective counts as its ring algorithm sends.
-int64_t bytes_sent();
 
 }  // namespace oneflow::parallel

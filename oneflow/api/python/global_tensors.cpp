@@ -358,7 +358,6 @@ void bind_global_tensors(py::module_& module) {
                return heard;
              });
   module.def("_observe_global", observe);
-  module.def("_bytes_sent", parallel::bytes_sent);
   module.def("_global_plans_made", parallel::plans_made);
 }
 
