@@ -1,6 +1,7 @@
 """The benchmark's harness, on sizes that take no time. Nothing here looks at a speed."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,14 @@ def test_the_models_train_as_under_pytorch(tmp_path, monkeypatch):
     assert ours["losses"][:6] == pytest.approx(plain["losses"][:6], abs=1e-4)
     assert ours["counts_per_step"] and not plain["counts_per_step"]
     assert "geometric mean of 1" in done.stdout
+
+
+def test_the_chart_shows_the_documented_figures():
+    tool = runpy.run_path(TABLE.parents[1] / "draw_chart.py")
+    table = (
+        "| step | ours | PyTorch, plain | hand-tuned |\n|-|-|-|-|\n| a<b | 500 | 2,000 | 800 |\n"
+    )
+    assert list(tool["bars"](table)) == [("a<b", 4, 2.5)]
+    assert "a&lt;b" in tool["draw"](table)
+    chart = tool["draw"](tool["PAGE"].read_text())
+    assert tool["CHART"].read_text() == chart, "run tools/draw_chart.py"
