@@ -90,14 +90,16 @@ class Trial:
         return [flow.zeros_like(x) if g is None else g for x, g in zip(leaves, grads, strict=True)]
 
 
-def assert_same(ours, theirs, values=True):
+def assert_same(op, ours, theirs, values=True):
+    # A badly conditioned row says how far each of the two results may be from the true one.
+    in_float32 = max(1e-4, 2 * op.ulps * flow.finfo(flow.float32).eps)
     for actual, expected in zip(ours, theirs, strict=True):
         if not isinstance(expected, flow.Tensor):
             assert actual == expected or (actual != actual and expected != expected)
             continue
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if values:
-            tolerance = {flow.float64: 1e-9, flow.float32: 1e-3}.get(expected.dtype, 3e-2)
+            tolerance = {flow.float64: 1e-9, flow.float32: in_float32}.get(expected.dtype, 3e-2)
             got, wanted = (each.detach().double().cpu().numpy() for each in (actual, expected))
             tolerance *= expected.is_floating_point()
             np.testing.assert_allclose(got, wanted, tolerance, tolerance)
@@ -118,8 +120,8 @@ def check(op, form, described, dtype, me, placement, rng):
         return
     ours = Trial(form, described, dtype, me.device, track, placement, rng)
     try:
-        assert_same(ours.results, local.results, op.match is not Match.METADATA)
-        assert_same(ours.tensors, local.tensors)
+        assert_same(op, ours.results, local.results, op.match is not Match.METADATA)
+        assert_same(op, ours.tensors, local.tensors)
         actual, expected = ours.results, local.results
         for remaining in reversed(range(op.order * track)):
             live = [i for i, value in enumerate(expected) if getattr(value, "requires_grad", 0)]
@@ -127,7 +129,7 @@ def check(op, form, described, dtype, me, placement, rng):
                 break
             actual = ours.differentiate(actual, live, me.device, remaining > 0)
             expected = local.differentiate(expected, live, me.device, remaining > 0)
-            assert_same(actual, expected)
+            assert_same(op, actual, expected)
     except Exception as error:
         error.add_note(f"with the SBPs {ours.sbps}")
         raise
