@@ -14,7 +14,7 @@ from oneflow.nn.graph._shards import Spread, ranks_of
 def _letter(each: _C.sbp) -> str:
     if each in (sbp.broadcast, sbp.partial_sum):
         return "B" if each == sbp.broadcast else "P"
-    return "S" + "".join(filter(str.isdigit, repr(each)))
+    return f"S{each._dim}"
 
 
 def _describe(tensors: Sequence[Spread], with_ranks: bool) -> str:
