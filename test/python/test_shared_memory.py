@@ -3,8 +3,6 @@
 import copy
 import os
 import pickle
-import subprocess
-import sys
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -55,8 +53,6 @@ def test_gpu_memory_is_refused():
 
 
 HOGWILD = """
-import oneflow as flow
-
 def train(model, row):
     model(flow.ones(2)).sum().backward()
     flow.optim.SGD(model.parameters(), 1).step()
@@ -74,8 +70,7 @@ if __name__ == "__main__":
 """
 
 
-def test_children_train_the_parents_model(tmp_path):
-    (tmp_path / "main.py").write_text(HOGWILD)
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, tmp_path / "main.py"], env=env, timeout=120)
-    assert printed == b"[[-2.0, 0.0]]\n"
+def test_children_train_the_parents_model(run_script):
+    result = run_script(HOGWILD)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == "[[-2.0, 0.0]]\n"
