@@ -46,8 +46,9 @@ def set_default_tensor_type(t: TensorKind | str, /) -> None:
 
 def _enter(self: _C.device) -> _C.device:
     _refuse_global(self)
-    _entered.previous.append(_C._default_device())
+    previous = _C._default_device()
     _C._set_default_device(self)
+    _entered.previous.append(previous)
     return self
 
 

@@ -7,7 +7,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
-#include "oneflow/common/meta_device.h"
+#include "oneflow/common/device_names.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/default_device.h"
 
@@ -44,13 +44,20 @@ int64_t to_int64(py::handle integer) {
   return value;
 }
 
+// It need not be usable. See Note [Devices that are only names].
+std::optional<Device> as_any_device(py::handle object) {
+  if (PyUnicode_Check(object.ptr())) return parse_any_device(object.cast<std::string_view>());
+  if (PyLong_CheckExact(object.ptr())) return Device::cuda(to_int64(object));
+  return py::isinstance<Device>(object) ? std::optional(object.cast<Device>()) : std::nullopt;
+}
+
 Device make_device(py::handle type, py::handle index) {
-  const std::optional<Device> device = as_device(type);
+  const std::optional<Device> device = as_any_device(type);
   OF_CHECK_AS(kType, device, "expected a device, a string or an index, but got ",
               Py_TYPE(type.ptr())->tp_name);
   if (index.is_none()) return *device;
   OF_CHECK(device->index < 0, "the device ", *device, " already has an index");
-  return Device::parse(concat(*device, ':', to_int64(index)));
+  return parse_any_device(concat(*device, ':', to_int64(index)));
 }
 
 void bind_dtypes(py::module_& module) {
@@ -83,14 +90,12 @@ void bind_formats(py::module_& module) {
   }
 }
 
-const char* type_of(Device device) { return device == kMetaDevice ? "meta" : device.type_name(); }
-
 void bind_device(py::module_& module) {
   py::class_<Device> type(module, "device",
                           "Where a tensor lives: 'cpu', 'cuda', 'cuda:N' or 'meta'.");
   type.attr("__module__") = "oneflow";
   type.def(py::init(&make_device), py::arg("type"), py::arg("index") = py::none())
-      .def_property_readonly("type", type_of)
+      .def_property_readonly("type", device_type_name)
       .def_property_readonly("index",
                              [](Device self) -> py::object {
                                return self.index < 0 ? py::none() : py::cast(int{self.index});
@@ -98,18 +103,20 @@ void bind_device(py::module_& module) {
       .def("__str__", [](Device self) { return concat(self); })
       .def("__repr__",
            [](Device self) {
-             return concat("device(type='", type_of(self),
+             return concat("device(type='", device_type_name(self),
                            self.index < 0 ? "')" : concat("', index=", int{self.index}, ')'));
            })
       .def(
           "__eq__", [](Device self, Device other) { return self == other; }, py::is_operator())
-      .def("__hash__", [](Device self) { return self.is_cpu() ? 0 : self.index + 2; })
+      .def("__hash__",
+           [](Device self) { return static_cast<int>(self.type) * 256 + self.index + 2; })
       .def("__reduce__", [](Device self) {
         return py::make_tuple(py::type::of<Device>(), py::make_tuple(concat(self)));
       });
   module.def("_default_device", [] { return ops::default_device(); });
-  module.def("_set_default_device",
-             [](std::optional<Device> device) { ops::default_device() = device; });
+  module.def("_set_default_device", [](std::optional<Device> device) {
+    ops::default_device() = device ? std::optional(usable(*device)) : std::nullopt;
+  });
 }
 
 void bind_generator(py::module_& module) {
@@ -118,7 +125,7 @@ void bind_generator(py::module_& module) {
   type.attr("__module__") = "oneflow";
   type.def(py::init([](py::handle device) {
              return std::make_shared<Generator>(
-                 ops::resolve_device(make_device(device, py::none())));
+                 ops::resolve_device(usable(make_device(device, py::none()))));
            }),
            py::arg("device") = "cpu")
       .def_readonly("device", &Generator::device)
@@ -126,7 +133,7 @@ void bind_generator(py::module_& module) {
       .def_readwrite("_offset", &Generator::offset)
       .def("_reseed", &Generator::manual_seed);
   module.def("_default_generator",
-             [](Device device) { return default_generator(ops::resolve_device(device)); });
+             [](Device device) { return default_generator(ops::resolve_device(usable(device))); });
   module.def("_seed_cuda_generators", seed_cuda_generators);
   module.def("_unpredictable_seed", unpredictable_seed);
 }
@@ -167,9 +174,8 @@ std::optional<MemoryFormat> as_memory_format(py::handle object) {
 }
 
 std::optional<Device> as_device(py::handle object) {
-  if (PyUnicode_Check(object.ptr())) return Device::parse(object.cast<std::string_view>());
-  if (PyLong_CheckExact(object.ptr())) return Device::cuda(to_int64(object));
-  return py::isinstance<Device>(object) ? std::optional(object.cast<Device>()) : std::nullopt;
+  const std::optional<Device> device = as_any_device(object);
+  return device ? std::optional(usable(*device)) : std::nullopt;
 }
 
 std::optional<Scalar> as_number(py::handle object) {
