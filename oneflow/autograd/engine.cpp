@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "oneflow/autograd/global_gradients.h"
+#include "oneflow/autograd/ruined_gradients.h"
 #include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -18,6 +19,7 @@
 #include "oneflow/tensor/inference.h"
 #include "oneflow/vm/origin.h"
 #include "oneflow/vm/profiler.h"
+#include "oneflow/vm/runtime.h"
 
 namespace oneflow::autograd {
 namespace {
@@ -118,6 +120,7 @@ void accumulate_into(const Tensor& tensor, const Tensor& grad, bool in_place) {
     Tensor total = before.defined() ? before + grad : first_grad(tensor, grad);
     if (tensor->grad.is_same(before)) {
       tensor->grad = std::move(total);
+      drop_grad_if_ruined(tensor);
       return;
     }
   }
@@ -199,7 +202,6 @@ TensorList Pass::run(const TensorList& roots, const TensorList& seeds) {
     starts.push_back(ops::gradient_edge(root));
     OF_CHECK(starts.back().node != nullptr, "element ", starts.size() - 1,
              " of tensors does not require grad and does not have a grad_fn");
-    mark_progress(device_of(root));
   }
   std::vector<Edge> ends;
   for (const Tensor& input : inputs_) {
@@ -373,6 +375,11 @@ thread_local Nesting nesting;
 
 TensorList run_pass(const TensorList& roots, const TensorList& seeds, const TensorList& inputs,
                     bool accumulates, PassOptions options) {
+  for (const Tensor& root : roots) mark_progress(device_of(root));
+  vm::LateErrors& late_errors = vm::Runtime::get().machine().late_errors();
+  const bool is_step = accumulates && nesting.depth == 0 && !roots.empty();
+  const vm::LateErrors::Calls forward =
+      is_step ? late_errors.calls_so_far(device_of(roots[0])) : vm::LateErrors::Calls{};
   const bool outer_reach = std::exchange(nesting.reaches_every_leaf, inputs.empty());
   const PassOptions outer_options = std::exchange(nesting.options, options);
   ++nesting.depth;
@@ -391,9 +398,12 @@ TensorList run_pass(const TensorList& roots, const TensorList& seeds, const Tens
   if (--nesting.depth == 0) {
     for (const auto& callback : std::exchange(nesting.end_callbacks, {}))
       attempt([&] { callback(failure != nullptr); });
-    if (accumulates && !failure && !roots.empty()) mark_end_of_iteration(device_of(roots[0]));
   }
   if (failure) std::rethrow_exception(failure);
+  if (is_step) {
+    mark_end_of_iteration(device_of(roots[0]));
+    late_errors.raise_after_backward(forward);
+  }
   return results;
 }
 

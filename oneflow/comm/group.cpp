@@ -96,7 +96,7 @@ vm::Instruction Group::announce(Channel& channel, Device device, Call call, Coll
   if (const std::optional<std::string> reason = failure()) {
     // The error of the call that failed says more, and must not surface later by itself.
     wait_until_idle(true);
-    machine.wait_for(vm::Position{});
+    machine.late_errors().raise_known();
     fail(ErrorKind::kRuntime, *reason);
   }
   auto link = std::find_if(channel.links.begin(), channel.links.end(), [&](Link* known) {

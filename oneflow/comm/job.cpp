@@ -74,7 +74,7 @@ void Job::close(bool finish) {
   stop_watchdog();
   mesh_->close(finish);
   std::erase_if(open_jobs(), [this](const std::shared_ptr<Job>& job) { return job.get() == this; });
-  if (finish) vm::Runtime::get().machine().wait_for(vm::Position{});
+  if (finish) vm::Runtime::get().machine().late_errors().raise_known();
 }
 
 void Job::abort_all() {

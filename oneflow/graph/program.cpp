@@ -149,14 +149,14 @@ void Program::Run::communicate(const Step& step) {
     passes::restore_logical_layout(*storages_[step.slots[i]]);
     shared = shared || storages_[step.slots[i]]->is_shared();
   }
-  Operands operands = operands_of(step);
+  const Operands operands = operands_of(step);
   const auto& [group, channel, call] = *step.exchange;
   vm::Instruction instruction =
       group->announce(*channel, step.device, call, step.attributes.as<comm::CollectiveAttrs>());
-  instruction.operands = std::move(operands);
+  instruction.operands = operands;
   vm::Worker& worker = instruction.lifeline->worker();
   const vm::Position position = worker.machine().submit(worker, std::move(instruction));
-  if (shared) worker.machine().wait_for(position, false);
+  if (shared) worker.machine().wait_for_results(position, operands);
   worker.machine().throttle(worker);
 }
 
@@ -265,6 +265,8 @@ bool Program::uses_any(const std::vector<std::weak_ptr<vm::Storage>>& storages) 
 
 Program::Results Program::run(const TensorList& inputs, const std::vector<const Update*>& updates) {
   OF_ASSERT(updates.size() == update_count_);
+  // A plan that trains is a backward pass and an optimizer's step.
+  if (update_count_ != 0) vm::Runtime::get().machine().late_errors().raise_known();
   Run run(*this, updates);
   {
     const vm::OpScope scope("nn.Graph");

@@ -35,7 +35,7 @@ struct Stamp {
         version(parameter.data().storage->version),
         unversioned(unversioned_changes()),
         // A cast that failed late stays unreadable.
-        errors(vm::Runtime::get().machine().errors_raised_before()),
+        errors(vm::Runtime::get().machine().late_errors().raised_before()),
         dtype(cast_dtype),
         recorded(grad_enabled()) {}
   bool operator==(const Stamp&) const = default;

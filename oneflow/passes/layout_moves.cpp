@@ -40,7 +40,8 @@ void set_layout(Storage& storage, const HiddenLayout& layout) {
 
 void recover_if_stranded(Storage& storage) {
   const uint64_t failed_at = storage.stranded_at.load(std::memory_order_acquire);
-  if (failed_at == 0 || failed_at >= vm::Runtime::get().machine().errors_raised_before()) return;
+  if (failed_at == 0 || failed_at >= vm::Runtime::get().machine().late_errors().raised_before())
+    return;
   storage.layout = storage.stranded_layout;
   storage.stranded_at = 0;
 }

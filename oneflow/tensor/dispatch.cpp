@@ -51,12 +51,13 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   instruction.kernel = &kernel;
   instruction.attributes = attributes;
   instruction.operands = std::move(operands);
+  runtime.machine().wait_for_room(worker, instruction);
   if (shared) runtime.machine().wait_for_turn(worker, instruction);
+  const Operands awaited = shared ? instruction.operands : Operands{};
   const vm::Position position = passes::submit_with_layout(worker, std::move(instruction));
-  if (position.worker == nullptr) return;
   // Other threads may run during these waits, so they come when nothing is half done.
-  if (shared) runtime.machine().wait_for(position, false);
-  runtime.machine().throttle(worker);
+  if (shared) runtime.machine().wait_for_results(position, awaited);
+  if (position.worker != nullptr) runtime.machine().throttle(worker);
 }
 
 void allocate(const Tensor& tensor) {

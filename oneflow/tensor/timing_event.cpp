@@ -36,6 +36,7 @@ void TimingEvent::synchronize() const {
   if (const vm::StorageRef holder = holder_) {
     vm::Runtime::get().resolve(holder->device);
     vm::Runtime::get().machine().wait_for(*holder, vm::Access::kRead);
+    vm::Runtime::get().machine().late_errors().raise_known();
   }
 }
 

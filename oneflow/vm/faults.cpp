@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "oneflow/vm/lifeline.h"
 
@@ -25,27 +26,52 @@ void Fault::raise(const std::string& advice) const {
 }
 
 FaultRef FaultLog::add(Error error, const Origin& origin) {
+  auto fault = std::make_shared<Fault>(std::move(error), origin);
+  fault->logged = true;
   const std::lock_guard guard(mutex_);
   empty_ = false;
-  return faults_.emplace_back(std::make_shared<Fault>(std::move(error), origin));
+  const auto is_before = [](const FaultRef& a, const FaultRef& b) { return a->precedes(*b); };
+  faults_.insert(std::ranges::upper_bound(faults_, fault, is_before), fault);
+  return fault;
 }
 
-std::vector<FaultRef> FaultLog::take() {
+std::vector<FaultRef> FaultLog::find(const Choice& is_wanted) {
+  std::vector<FaultRef> found;
+  if (empty()) return found;
   const std::lock_guard guard(mutex_);
-  empty_ = true;
-  for (const FaultRef& fault : faults_) fault->raised = true;
-  std::stable_sort(faults_.begin(), faults_.end(), [](const FaultRef& a, const FaultRef& b) {
-    return a->origin.call < b->origin.call;
-  });
-  return std::exchange(faults_, {});
+  std::ranges::copy_if(faults_, std::back_inserter(found),
+                       [&](const FaultRef& fault) { return is_wanted(*fault); });
+  return found;
 }
 
-Health Health::assess(const CheckLedger* own) const {
+std::vector<FaultRef> FaultLog::take(const Choice& is_wanted) {
+  std::vector<FaultRef> taken = find(is_wanted);
+  const std::lock_guard guard(mutex_);
+  for (const FaultRef& fault : taken) {
+    fault->raised = true;
+    fault->logged = false;
+  }
+  std::erase_if(faults_, [](const FaultRef& fault) { return !fault->logged; });
+  empty_ = faults_.empty();
+  return taken;
+}
+
+Health Health::assess(const CheckLedger* own, bool keep_healed) const {
   Health now = *this;
-  if (fault != nullptr && keeps_value && fault->raised) now.fault = nullptr;
   if (ledger != nullptr) ledger->fold_into(now, ledger != own);
   if (lifeline != nullptr) lifeline->fold_into(now, own == nullptr);
+  if (now.fault != nullptr && now.keeps_value && now.fault->raised && !keep_healed)
+    now.fault = nullptr;
   return now;
+}
+
+void Health::suffer(const FaultRef& other, bool keeps_old_value) {
+  const auto rank = [](const Fault& candidate, bool keeps) {
+    return std::tuple(keeps, candidate.raised.load(), candidate.origin.call);
+  };
+  if (fault != nullptr && rank(*fault, keeps_value) <= rank(*other, keeps_old_value)) return;
+  fault = other;
+  keeps_value = keeps_old_value;
 }
 
 int CheckLedger::open(uint64_t index, const Origin& origin, IndexRange range, Lifeline* lifeline) {
@@ -99,11 +125,7 @@ void CheckLedger::fold_into(Health& health, bool wait) {
     if (check > newest_failure_) continue;
     const std::lock_guard guard(mutex_);
     const auto failure = failures_.find(check);
-    if (failure == failures_.end()) continue;
-    if (ruins || (health.fault == nullptr && !failure->second->raised)) {
-      health.fault = failure->second;
-      health.keeps_value = !ruins;
-    }
+    if (failure != failures_.end()) health.suffer(failure->second, !ruins);
   }
   if ((health.ruining | health.skipping) == 0) health.ledger = nullptr;
 }

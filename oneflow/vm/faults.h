@@ -3,9 +3,9 @@
 // Note: Late errors.
 //
 // An instruction fails after the call that submitted it has returned: it throws at launch (no
-// memory), or its kernel records a bad index on the device. Either way a Fault is logged, and the
-// next call that waits raises it. Until then the queue runs on, and each storage's Health keeps
-// wrong numbers from being seen:
+// memory), or its kernel records a bad index on the device. Either way a Fault is logged for the
+// thread that made the call, and late_errors.h says which of its later calls raises it. Until then
+// the queue runs on, and each storage's Health keeps wrong numbers from being seen:
 //
 // - An instruction that reads a faulty storage is skipped, and what it would have written becomes
 //   faulty too.
@@ -21,6 +21,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -37,20 +38,28 @@ struct Fault {
   Fault(Error cause, const Origin& source) : error(std::move(cause)), origin(source) {}
   // Names the op and the user's line, then appends `advice`.
   [[noreturn]] void raise(const std::string& advice) const;
+  bool precedes(const Fault& other) const { return origin.call < other.origin.call; }
 
   Error error;
   Origin origin;
+  // Some thread has been told. That is its own, or one that read what depends on it.
   std::atomic<bool> raised = false;
+  // Its own thread is yet to be told.
+  std::atomic<bool> logged = false;
 };
 using FaultRef = std::shared_ptr<Fault>;
 
-// The faults that the user has not yet been told of.
+// The faults that their threads have not yet been told of.
 class FaultLog {
  public:
+  using Choice = std::function<bool(const Fault&)>;
+
   FaultRef add(Error error, const Origin& origin);
   bool empty() const { return empty_.load(std::memory_order_acquire); }
-  // Empties the log and marks its faults as raised. They are in the order of the user's calls.
-  std::vector<FaultRef> take();
+  // These two give the faults in the order of the user's calls.
+  std::vector<FaultRef> find(const Choice& is_wanted);
+  // Also removes them, and marks them as raised.
+  std::vector<FaultRef> take(const Choice& is_wanted);
 
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
@@ -82,7 +91,11 @@ struct Health {
   // The health as it is now: without faults that have healed, and with settled checks folded in. It
   // waits for the checks to settle unless they are those of `own`, the caller's stream, and for a
   // collective only if that stream has no ledger.
-  Health assess(const CheckLedger* own) const;
+  // With `keep_healed`, a fault that left the old value stays in the result.
+  Health assess(const CheckLedger* own, bool keep_healed = false) const;
+  // Takes the fault if it is worse than the present one: it leaves no value, or else is one that
+  // has not been raised, or else came first.
+  void suffer(const FaultRef& other, bool keeps_old_value);
 };
 
 // The index checks of one asynchronous stream. Checks count from 1; check n has slot n % 64.

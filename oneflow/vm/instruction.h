@@ -42,6 +42,7 @@ struct Instruction {
   Origin origin;
   uint64_t order = 0;           // its place among the instructions of all streams
   std::vector<Position> waits;  // what it needs from other streams
+  uint32_t cost_slot = 0;       // see backlog.h
 
   bool is(const KernelSpec& spec) const { return kernel->id == spec.id; }
 };

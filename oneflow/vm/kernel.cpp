@@ -27,6 +27,8 @@ Slot& slot_for(DeviceType device, uint32_t id) {
 }  // namespace
 
 Error IndexRange::error(int64_t index) const {
+  if (complaint[0] != '\0')
+    return {ErrorKind::kRuntime, std::string(complaint, strnlen(complaint, sizeof(complaint)))};
   return {ErrorKind::kIndex,
           concat("index ", index, " is out of bounds for a dimension of size ", size)};
 }

@@ -91,6 +91,8 @@ struct KernelTraits {
 struct IndexRange {
   int64_t size = 0;  // positive
   bool allow_negative = false;
+  // If not empty, what is checked is no index, and this is the text of a RuntimeError.
+  char complaint[96]{};
 
   bool contains(int64_t index) const {
     return index < size && index >= (allow_negative ? -size : 0);

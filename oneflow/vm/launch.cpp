@@ -164,7 +164,9 @@ void Launch::open_checks() {
   }
 }
 
+// Of several faults it gives the first, so that a read which raises that deals with the others too.
 FaultRef Launch::assess_inputs() {
+  Health worst;
   for (const Operand& operand : operands) {
     if (operand.present() && worker_.machine().has_lost_work()) {
       if (FaultRef fault = worker_.machine().lost_work_in(operand.storage->device)) return fault;
@@ -172,15 +174,15 @@ FaultRef Launch::assess_inputs() {
     if (!operand.present() || !operand.storage->health.in_doubt() || replaces_all(operand))
       continue;
     const Health health = operand.storage->health.assess(worker_.ledger());
-    if (health.fault != nullptr) return health.fault;
+    if (health.fault != nullptr) worst.suffer(health.fault, false);
     unsettled_ |= health.ruining | health.skipping;
     if (health.lifeline == nullptr) continue;
     const Health confirmation = health.lifeline->confirmation().assess(worker_.ledger());
-    if (confirmation.fault != nullptr) return confirmation.fault;
+    if (confirmation.fault != nullptr) worst.suffer(confirmation.fault, false);
     confirming_ |= confirmation.ruining;
     unsettled_ |= confirmation.ruining;
   }
-  return nullptr;
+  return worst.fault;
 }
 
 void Launch::update_health() {
@@ -219,9 +221,12 @@ void Launch::skip(const FaultRef& fault) {
     const bool keeps_value = !may_have_written && overwrites_old_value(operand);
     Health& health = operand.storage->health;
     health = health.assess(worker_.ledger());
-    // An error that has been raised already must be raised again, or the skip would go unnoticed.
-    if (keeps_value && unraised->raised) {
-      unraised = worker_.machine().faults().add(fault->error, fault->origin);
+    // The skip must not go unnoticed, though the error is an old one or another thread's.
+    const ThreadId thread = instruction_.origin.thread;
+    if (keeps_value && (unraised->raised || unraised->origin.thread != thread)) {
+      Origin origin = fault->origin;
+      origin.thread = thread;
+      unraised = worker_.machine().faults().add(fault->error, origin);
     }
     health.fault = keeps_value ? unraised : fault;
     health.keeps_value = keeps_value;

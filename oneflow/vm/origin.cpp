@@ -10,10 +10,13 @@ namespace {
 
 thread_local Origin this_thread_origin;
 std::atomic<uint64_t> calls = 0;
+std::atomic<ThreadId> threads = 0;
 
 }  // namespace
 
-OpScope::OpScope(const char* name) : current_(this_thread_origin), outer_(current_) {
+ThreadId current_thread() { return current_origin(false).thread; }
+
+OpScope::OpScope(const char* name) : current_(this_thread_origin), outer_(current_origin(false)) {
   current_.op = name;
   if (current_.call == 0) current_.call = calls.fetch_add(1, std::memory_order_relaxed) + 1;
 }
@@ -29,6 +32,7 @@ uint64_t current_call() { return this_thread_origin.call; }
 
 Origin current_origin(bool locate) {
   Origin& origin = this_thread_origin;
+  if (origin.thread == 0) origin.thread = ++threads;
   if (locate && origin.call != 0 && origin.location.code == nullptr) {
     origin.location = host_program().current_location();
   }

@@ -6,12 +6,17 @@
 
 namespace oneflow::vm {
 
+// Numbers the program's threads from 1. No number is given twice.
+using ThreadId = uint64_t;
+ThreadId current_thread();
+
 // Which call of the user's an instruction came from.
 struct Origin {
   const char* op = nullptr;
   // Numbers the user's calls; 0 outside any.
   uint64_t call = 0;
   SourceLocation location;
+  ThreadId thread = 0;  // 0 for the VM's own work
 };
 
 // Names the op that this thread is running. Nested scopes belong to the outermost one's call.

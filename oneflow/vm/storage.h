@@ -49,6 +49,8 @@ struct Storage {
   int sharers = 0;
   // Its address has been given out, so its layout stays the logical one.
   bool address_taken = false;
+  // The memory cannot be written, so an instruction that would write it is refused.
+  bool read_only = false;
   HiddenLayout layout;
   uint64_t release_order = 0;  // Instruction::order of its release
   uint32_t version = 0;        // counts in-place changes, for autograd

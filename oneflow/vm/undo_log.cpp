@@ -1,19 +1,18 @@
 #include "oneflow/vm/undo_log.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/waits.h"
 
 namespace oneflow::vm {
-namespace {
 
-// The receipt's instruction is complete.
-FaultRef fault_of(const Storage& receipt) {
-  return receipt.health.in_doubt() ? receipt.health.assess(nullptr).fault : nullptr;
+FaultRef ruin_of(const Storage& storage) {
+  if (!known_complete(storage.last_write) || !storage.health.in_doubt()) return nullptr;
+  const Health health = storage.health.assess(nullptr);
+  return health.keeps_value ? nullptr : health.fault;
 }
-
-}  // namespace
 
 void UndoLog::add(Worker& worker, Storage& written, Undo undo) {
   forget_the_settled();
@@ -34,21 +33,32 @@ void UndoLog::add(Worker& worker, Storage& written, Undo undo) {
 // Entries leave the log before their functions are called or dropped, which may run any code.
 void UndoLog::forget_the_settled() {
   while (!entries_.empty() && known_complete(entries_.front().receipt->last_write)) {
-    const FaultRef fault = fault_of(*entries_.front().receipt);
-    if (fault != nullptr && !fault->raised) return;
-    const Entry entry = std::move(entries_.front());
+    Entry entry = std::move(entries_.front());
     entries_.pop_front();
-    if (fault != nullptr) entry.undo();
+    const FaultRef fault = ruin_of(*entry.receipt);
+    if (fault != nullptr && fault->raised) entry.undo();
+    if (fault != nullptr && !fault->raised) due_.push_back(std::move(entry));
   }
 }
 
 void UndoLog::settle() {
-  std::deque<Entry> entries = std::exchange(entries_, {});
+  std::vector<Entry> entries = std::exchange(due_, {});
+  std::ranges::move(std::exchange(entries_, {}), std::back_inserter(entries));
   for (; !entries.empty(); entries.pop_back()) {
-    const Storage& receipt = *entries.back().receipt;
-    // A broken device completes nothing.
-    if (known_complete(receipt.last_write) && fault_of(receipt) != nullptr) entries.back().undo();
+    const FaultRef fault = ruin_of(*entries.back().receipt);
+    if (fault == nullptr) continue;
+    if (fault->raised) {
+      entries.back().undo();
+    } else {
+      due_.insert(due_.begin(), std::move(entries.back()));
+    }
   }
+  for (const Undo& undo : std::vector(standing_)) undo();
+}
+
+void UndoLog::clear() {
+  entries_.clear();
+  due_.clear();
 }
 
 }  // namespace oneflow::vm

@@ -10,10 +10,14 @@
 
 #include <deque>
 #include <functional>
+#include <vector>
 
 #include "oneflow/vm/storage.h"
 
 namespace oneflow::vm {
+
+// The fault that has left the storage without a value, if that is known without waiting.
+FaultRef ruin_of(const Storage& storage);
 
 // It belongs to the submitting side.
 class UndoLog {
@@ -23,9 +27,11 @@ class UndoLog {
   // `worker` is the compute stream of the storage's device. `undo` may be kept long after it is
   // known not to be needed, so it should keep nothing large alive.
   void add(Worker& worker, Storage& written, Undo undo);
-  // Every stream has finished. Runs the functions that are due, the latest first.
+  // `undo` runs before every late error, and looks for itself at what that has ruined.
+  void add_for_good(Undo undo) { standing_.push_back(std::move(undo)); }
+  // Every stream has finished. Runs the functions whose faults have been raised, the latest first.
   void settle();
-  void clear() { entries_.clear(); }
+  void clear();
 
  private:
   struct Entry {
@@ -35,6 +41,8 @@ class UndoLog {
   void forget_the_settled();
 
   std::deque<Entry> entries_;
+  std::vector<Entry> due_;  // their writes were skipped, which the program does not know yet
+  std::vector<Undo> standing_;
 };
 
 }  // namespace oneflow::vm

@@ -8,16 +8,14 @@
 
 #include "oneflow/common/chains.h"
 #include "oneflow/common/logging.h"
+#include "oneflow/vm/access.h"
 #include "oneflow/vm/launch.h"
-#include "oneflow/vm/lifeline.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/waits.h"
 
 namespace oneflow::vm {
 namespace {
 
-// How long raising an error waits for collectives before it aborts them.
-constexpr auto kCollectiveGrace = std::chrono::seconds(5);
 constexpr auto kPollInterval = std::chrono::microseconds(200);
 
 // A lender may hold borrowed memory itself.
@@ -103,6 +101,7 @@ StorageRef VirtualMachine::make_storage(Device device, Allocator& allocator, siz
 
 void VirtualMachine::fail_naming_holders(const Error& error, Device device) {
   if (error.kind() != ErrorKind::kOutOfMemory) throw error;
+  late_errors_.raise_shortage_on(device);
   fail(error.kind(), error.what(), holders_.describe(device, next_order_));
 }
 
@@ -171,7 +170,7 @@ void VirtualMachine::throttle(Worker& worker) {
       !forked_child_) {
     wait_interruptibly([&] {
       std::this_thread::sleep_for(kPollInterval);
-      return held_host_bytes_ <= options_.max_held_host_bytes || !faults_.empty();
+      return held_host_bytes_ <= options_.max_held_host_bytes || late_errors_.is_a_stream_broken();
     });
   }
 }
@@ -197,6 +196,10 @@ void VirtualMachine::wait_for_turn(Worker& worker, const Instruction& instructio
 }
 
 Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
+  for (const Operand& operand : instruction.operands) {
+    OF_CHECK(!may_write(operand) || !operand.storage->read_only,
+             "the tensor shares read-only memory, so it cannot be changed in place. Use a clone()");
+  }
   instruction.order = next_order_++;
   if (forked_child_ || can_run_inline(worker, instruction)) {
     instruction.origin = current_origin(false);
@@ -221,6 +224,8 @@ Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
     if (operand.present()) track(position, operand, instruction.waits);
   }
   for (const Position& wait : instruction.waits) wait.worker->hurry(wait.index);
+  if (instruction.kernel->traits.checks_indices) late_errors_.note_check(position);
+  if (&worker == &host_worker()) backlog_.add(position, instruction);
   worker.push(std::move(instruction));
   return position;
 }
@@ -261,23 +266,26 @@ void VirtualMachine::wait_for(Storage& storage, Access access) {
     while (const std::optional<Position> use = first_conflict(storage, access))
       try_complete_alone(*use);
   }
-  FaultRef fault = storage.health.in_doubt() ? storage.health.assess(nullptr).fault : nullptr;
-  if (fault == nullptr && has_lost_work()) fault = lost_work_in(storage.device);
-  raise_late_errors();
-  if (fault != nullptr)
-    fault->raise("\n  This tensor has no value, because it depends on that call.");
+  late_errors_.raise_for(storage);
 }
 
-void VirtualMachine::wait_for(Position position, bool interruptible) {
-  wait_complete(position, interruptible);
-  raise_late_errors();
+void VirtualMachine::wait_for_results(Position position, std::span<const Operand> operands) {
+  wait_complete(position, false);
+  for (const Operand& operand : operands) {
+    if (may_write(operand)) wait_for(*operand.storage, Access::kRead);
+  }
+}
+
+void VirtualMachine::wait_for(Position position) {
+  wait_complete(position);
+  late_errors_.raise_known();
 }
 
 void VirtualMachine::synchronize(Device device) {
   for (const auto& worker : workers()) {
     if (worker->stream().device() == device) wait_complete({worker.get(), worker->submitted()});
   }
-  raise_late_errors();
+  late_errors_.raise_known();
 }
 
 void VirtualMachine::settle_memory(Device device) {
@@ -289,46 +297,6 @@ void VirtualMachine::settle_memory(Device device) {
     if (worker->releases().empty()) continue;
     for (Position use : worker->releases().awaited(order)) wait_complete(use);
     host_program().block([&] { worker->releases().free_all(order); });
-  }
-}
-
-void VirtualMachine::raise_late_errors() {
-  for (const auto& worker : live_workers()) {
-    if (worker->ledger() != nullptr) worker->ledger()->collect();
-  }
-  if (faults_.empty()) return;
-
-  // Everything that was submitted in ignorance of the error is dealt with first, and its own errors
-  // are raised with this one, so that the user goes on from a clean state. A signal's handler may
-  // submit more meanwhile, or raise the error itself.
-  const auto deadline = std::chrono::steady_clock::now() + kCollectiveGrace;
-  for (uint64_t order = 0; std::exchange(order, next_order_) != next_order_;) finish_all(deadline);
-  errors_raised_before_ = next_order_;
-  const std::vector<FaultRef> faults = faults_.take();
-  if (faults.empty()) return;
-  std::string advice = "\n  Ops run behind the program, so this is raised by a later call.";
-  if (faults.size() > 1) advice += concat(' ', faults.size() - 1, " more failed after it.");
-  advice += holders_.describe(faults.front());
-  undo_log_.settle();
-  faults.front()->raise(advice);
-}
-
-void VirtualMachine::finish_all(std::chrono::steady_clock::time_point abort_collectives_at) {
-  for (const auto& worker : live_workers()) {
-    if (worker->lifeline() == nullptr) continue;
-    while (!try_complete_alone({worker.get(), worker->submitted()}) &&
-           std::chrono::steady_clock::now() < abort_collectives_at) {
-    }
-    worker->lifeline()->finish_by(abort_collectives_at);
-  }
-  for (const auto& worker : live_workers()) {
-    try {
-      while (!try_complete_alone({worker.get(), worker->submitted()})) {
-      }
-      if (worker->ledger() != nullptr) worker->ledger()->collect();
-    } catch (const Error& error) {
-      OF_LOG(kLogSetup, worker->stream().name(), " is broken: ", error.what());
-    }
   }
 }
 
@@ -390,7 +358,7 @@ void VirtualMachine::after_fork(bool in_child) {
   faults_.unlock();
   forked_child_ = in_child;
   // The parent raises its own errors.
-  if (in_child) faults_.take();
+  if (in_child) faults_.take([](const Fault& /*fault*/) { return true; });
 }
 
 }  // namespace oneflow::vm

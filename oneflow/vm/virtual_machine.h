@@ -6,8 +6,10 @@
 #include <memory>
 #include <span>
 
+#include "oneflow/vm/backlog.h"
 #include "oneflow/vm/holders.h"
 #include "oneflow/vm/instruction.h"
+#include "oneflow/vm/late_errors.h"
 #include "oneflow/vm/undo_log.h"
 #include "oneflow/vm/worker.h"
 
@@ -16,8 +18,10 @@ namespace oneflow::vm {
 struct Options {
   // Back-pressure: submitting waits while a stream has this many instructions yet to launch,
   uint64_t max_queued_instructions = 4096;
-  // or while the queues keep this much host memory alive that the user has dropped.
+  // or while the queues keep this much host memory alive that the user has dropped,
   size_t max_held_host_bytes = size_t{1} << 30;
+  // or while the host's stream would have this much work behind the op in hand.
+  std::chrono::milliseconds max_host_backlog{400};
   // A light CPU kernel with no operand larger than this may run on the calling thread.
   int64_t max_inline_elements = 16384;
   // After this long without a new instruction, a stream holds nothing back.
@@ -44,6 +48,12 @@ class VirtualMachine {
   Worker& add_stream(std::unique_ptr<Stream> stream, Allocator& allocator);
   Worker& host_worker() { return *workers_[0]; }
   std::span<const std::unique_ptr<Worker>> workers() const { return {workers_.data(), count_}; }
+  // Those whose threads this process has.
+  std::span<const std::unique_ptr<Worker>> live_workers() const {
+    return workers().first(forked_child_ ? 1 : workers().size());
+  }
+  // Instruction::order of the next one.
+  uint64_t next_order() const { return next_order_; }
 
   StorageRef make_storage(Device device, Allocator& allocator, size_t bytes);
   // The VM treats borrowed memory as shared.
@@ -53,22 +63,28 @@ class VirtualMachine {
 
   // Waits until there is room for more work on the stream.
   void throttle(Worker& worker);
+  // Waits until the stream's backlog has room for the instruction.
+  void wait_for_room(Worker& worker, const Instruction& instruction) {
+    if (!backlog_.empty() && &worker == &host_worker() && !forked_child_)
+      backlog_.wait_for_room(worker, instruction, options_.max_host_backlog);
+  }
   // Waits until nothing is ahead of the instruction, so that a wait for it that cannot be
   // interrupted lasts only as long as its own work.
   void wait_for_turn(Worker& worker, const Instruction& instruction);
   // Returns the instruction's position, which has no worker if it has run inline already.
   Position submit(Worker& worker, Instruction&& instruction);
 
-  // These waits raise late errors.
-  // Until the caller may read the storage's memory (kRead) or also write it. Throws if it is
-  // faulty.
+  // Waits until the caller may read the storage's memory (kRead) or also write it. Raises the late
+  // error that the storage depends on, if any.
   void wait_for(Storage& storage, Access access);
-  // Until the instruction is complete. An interrupt does not end the wait unless `interruptible`.
-  void wait_for(Position position, bool interruptible = true);
+  // Until the instruction has finished with these operands, whatever interrupts. Raises the late
+  // error that what it wrote depends on.
+  void wait_for_results(Position position, std::span<const Operand> operands);
+  // These two raise any late error of this thread's.
+  void wait_for(Position position);
   // Until every stream of the device has finished.
   void synchronize(Device device);
-  // Every error of an instruction with a lower Instruction::order has been raised.
-  uint64_t errors_raised_before() const { return errors_raised_before_; }
+  LateErrors& late_errors() { return late_errors_; }
   UndoLog& undo_log() { return undo_log_; }
 
   // Until the allocators show the effect of everything submitted for the device.
@@ -93,6 +109,7 @@ class VirtualMachine {
   FaultRef lost_work_in(Device device) const;
   FaultLog& faults() { return faults_; }
   Holders& holders() { return holders_; }
+  Backlog& backlog() { return backlog_; }
   const Options& options() const { return options_; }
   std::atomic<size_t>& held_host_bytes() { return held_host_bytes_; }
 
@@ -104,17 +121,14 @@ class VirtualMachine {
   bool can_run_inline(Worker& worker, const Instruction& instruction) const;
   void track(Position position, const Operand& operand, std::vector<Position>& waits);
   void reclaim_before(uint64_t order);
-  void raise_late_errors();
-  void finish_all(std::chrono::steady_clock::time_point abort_collectives_at);
   [[noreturn]] void fail_naming_holders(const Error& error, Device device);
-  std::span<const std::unique_ptr<Worker>> live_workers() const {
-    return workers().first(forked_child_ ? 1 : workers().size());
-  }
 
   Options options_;
   FaultLog faults_;
   Holders holders_;
   UndoLog undo_log_;
+  LateErrors late_errors_{*this};
+  Backlog backlog_;
   std::atomic<size_t> held_host_bytes_ = 0;
   std::atomic<int> waiting_for_memory_ = 0;
   std::atomic<bool> has_lost_work_ = false;
@@ -122,7 +136,6 @@ class VirtualMachine {
   std::array<std::unique_ptr<Worker>, kMaxStreams> workers_;
   std::atomic<size_t> count_ = 0;
   uint64_t next_order_ = 1;
-  uint64_t errors_raised_before_ = 0;
   bool forked_child_ = false;
 };
 

@@ -57,6 +57,10 @@ void wait_complete(Position position, bool interruptible) {
     worker->hurry(worker->submitted());
   Timeline& timeline = position.worker->timeline();
   if (!interruptible) return host_program().block([&] { timeline.wait_complete(position.index); });
+  wait_complete_quietly(position);
+}
+
+void wait_complete_quietly(Position position) {
   wait_launched(position);
   if (!known_complete(position)) wait_interruptibly([&] { return poll_for_a_while(position); });
 }

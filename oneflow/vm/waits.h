@@ -14,11 +14,13 @@ inline constexpr const char* kUnfinishedAtFork =
 // Without asking the device.
 bool known_complete(Position position);
 
-// The program's other threads run during these three.
+// The program's other threads run during these four.
 // Repeats `try_wait`, which blocks for a short time, until it succeeds.
 void wait_interruptibly(const std::function<bool()>& try_wait);
 void wait_launched(Position position);
 void wait_complete(Position position, bool interruptible = true);
+// For a program that goes on submitting afterwards: what comes later may still be held back.
+void wait_complete_quietly(Position position);
 
 // Waits for a short time and keeps the other threads out. If that is not enough, it gives the user
 // a chance to interrupt, which may run any code, and returns false.

@@ -166,6 +166,7 @@ void Worker::process(Instruction& instruction) {
   const uint64_t index = processed_ + 1;
   bool add_event = false;
   if (!abandoned_) {
+    const Backlog::Stopwatch stopwatch(machine_.backlog(), instruction);
     OF_LOG(kLogInstructions, stream_->name(), " #", index, ' ', instruction);
     if (instruction.released != nullptr) {
       if (replay_ != nullptr) replay_->sites().release(*instruction.released);

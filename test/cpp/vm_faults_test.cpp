@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "test/cpp/test_machine.h"
 
 namespace oneflow::testing {
@@ -32,17 +34,38 @@ class BadIndex : public ::testing::TestWithParam<int> {
                 ThrowsMessage<Error>(AllOf(HasSubstr("check: "), HasSubstr(value))));
   }
 
+  void synchronize() { machine.vm().synchronize(machine.worker(stream).stream().device()); }
+
   TestMachine machine;
   int stream = GetParam();
 };
 
 INSTANTIATE_TEST_SUITE_P(Streams, BadIndex, ::testing::Values(kHost, kCompute));
 
-TEST_P(BadIndex, IsRaisedOnceByTheNextWait) {
+TEST_P(BadIndex, IsRaisedOnceBySynchronizingAndNotByAnUnrelatedRead) {
   checked(11);
-  const vm::StorageRef unrelated = machine.filled(stream, 1, 4);
-  expect_unreadable(unrelated);
-  EXPECT_EQ(machine.first(unrelated), 4);
+  EXPECT_EQ(machine.first(machine.filled(stream, 1, 4)), 4);
+  EXPECT_THAT([&] { synchronize(); }, ThrowsMessage<Error>(HasSubstr("index 11")));
+  synchronize();
+}
+
+TEST_P(BadIndex, IsRaisedOnlyInItsOwnThread) {
+  const vm::StorageRef target = machine.filled(stream, 1, 4);
+  machine.mix(stream, target, checked(11), nullptr, 1, true);
+  std::thread([&] { EXPECT_NO_THROW(synchronize()); }).join();
+  expect_unreadable(target);
+  EXPECT_EQ(machine.first(target), 4);
+}
+
+TEST_P(BadIndex, ThatAnotherThreadHasMetIsStillRaisedInItsOwn) {
+  const vm::StorageRef target = machine.filled(stream, 1, 4);
+  machine.mix(stream, target, checked(11), nullptr, 1, true);
+  std::thread([&] {
+    expect_unreadable(target, "Another thread");
+    EXPECT_EQ(machine.first(target), 4);
+  }).join();
+  expect_unreadable(target);
+  EXPECT_EQ(machine.first(target), 4);
 }
 
 TEST_P(BadIndex, LeavesItsDependantsUnreadableOnEveryStream) {
@@ -90,7 +113,6 @@ TEST_P(BadIndex, IsTracedToItsOwnResultsAmongMoreChecksThanSlots) {
   const vm::StorageRef counter = machine.filled(stream, 1, 0);
   for (int i = 0; i < 2 * FaultBoard::kSlots; ++i)
     machine.mix(stream, counter, checked(0), counter, 1);
-  expect_unreadable(counter);
   EXPECT_EQ(machine.first(counter), 2 * FaultBoard::kSlots);
   for (size_t i = 0; i < results.size(); ++i) {
     if (i == 70) continue;
@@ -108,11 +130,19 @@ TEST_P(BadIndex, ReachesACheckThatTakesOverItsSlot) {
 }
 
 TEST_P(BadIndex, IsRaisedTogetherWithLaterOnes) {
-  checked(11);
+  const vm::StorageRef first = checked(11);
   const vm::StorageRef second = checked(12);
-  expect_unreadable(second, "1 more failed");
-  EXPECT_EQ(machine.first(checked(3)), 3);
+  expect_unreadable(first, "1 more failed");
+  synchronize();
   expect_unreadable(second, "index 12");
+}
+
+TEST_P(BadIndex, TakesOnlyThoseEarlierOnesWithItThatHaveItsCause) {
+  checked(11);
+  checked(12);
+  expect_unreadable(checked(12), "1 more failed");
+  EXPECT_THAT([&] { synchronize(); }, ThrowsMessage<Error>(HasSubstr("index 11")));
+  synchronize();
 }
 
 TEST(LateErrors, KeepTheKindAndNameTheOp) {

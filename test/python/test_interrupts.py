@@ -54,8 +54,14 @@ def test_waits_for_a_device(tmp_path, device):
     failed = flow.zeros(3, device=device)[flow.full((20000,), 3, device=device)]
     """
     source += """
-    for _ in range(900):
-        slow.copy_(slow @ average)
+    if on_gpu:
+        for _ in range(900):
+            slow.copy_(slow @ average)
+    else:
+        # The host's queue is short, so the wait is for one long op.
+        flow.set_num_threads(1)
+        large = flow.ones(8192, 8192)
+        slow.copy_((large @ large)[:side, :side])
     slow.add_(flow.ones(side, side).to(device, non_blocking=True))
 
     def fill_the_queue():

@@ -112,10 +112,9 @@ def test_an_in_place_target_keeps_its_old_value(device):
 def test_a_failed_first_step_can_be_followed_by_good_ones(device):
     weight = flow.ones(COUNT, device=device, requires_grad=True)
     optimizer = flow.optim.SGD([weight], 1.0, momentum=0.5)
-    (weight * ruined(device)).sum().backward()
-    optimizer.step()
     with pytest.raises(IndexError):
-        wait(device)
+        (weight * ruined(device)).sum().backward()
+        optimizer.step()
     for _ in range(2):
         optimizer.zero_grad(set_to_none=False)
         weight.sum().backward()
@@ -127,9 +126,13 @@ def test_a_failure_passes_through_hidden_layouts_without_touching_the_weights(de
     nn = flow.nn
     model = nn.Sequential(nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4)).to(device)
     kept = [*model.parameters(), model[1].running_mean, model[1].running_var]
+    model(flow.randn(4, 2, 50, 50, device=device)).square().mean().backward()
     before = [tensor.tolist() for tensor in kept]
-    model(ruined(device).view(4, 2, 50, 50)).square().mean().backward()
-    flow.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.1).step()
+    loss = model(ruined(device).view(4, 2, 50, 50)).square().mean()
+    # Unlike backward() and step(), these go on in ignorance of the error.
+    with flow.no_grad():
+        for weight, grad in zip(kept[:3], flow.autograd.grad(loss, kept[:3]), strict=True):
+            weight.sub_(weight.grad.add_(grad), alpha=0.1)
     with pytest.raises(IndexError):
         wait(device)
     assert [tensor.tolist() for tensor in kept] == before
@@ -217,9 +220,3 @@ def test_of_several_failures_the_first_is_raised_and_the_others_are_counted(devi
     with pytest.raises(IndexError, match=r"(?s) 21 .*2 more failed"):
         wait(device)
     assert values.sum().item() == 45
-
-
-def test_an_error_that_nothing_waits_for_is_shown_at_exit(run_script):
-    done = run_script("flow.zeros(10)[flow.full((20000,), 11)] = 1")
-    assert "IndexError: index_put: index 11" in done.stderr
-    assert "script.py:2" in done.stderr

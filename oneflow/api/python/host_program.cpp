@@ -2,7 +2,7 @@
 
 #include "oneflow/device/host_program.h"
 
-#include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <thread>
@@ -91,19 +91,23 @@ void spare_daemon_threads() {
   });
 }
 
-// Gives the queues a moment to finish, so that an error which nothing has waited for is still
-// shown.
-void raise_unseen_errors() {
-  vm::VirtualMachine& machine = vm::Runtime::get().machine();
-  if (machine.is_forked_child()) return;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
-  for (const auto& worker : machine.workers()) {
-    while (!worker->timeline().poll_complete(worker->submitted()) &&
-           std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+// An error that no call has raised is shown, and makes a success a failure. A program that ends by
+// an exception, Ctrl-C included, has failed already, and does not wait for its queued work.
+void report_unseen_errors() {
+  const py::module_ sys = py::module_::import("sys");
+  try {
+    vm::Runtime::get().machine().late_errors().raise_unseen(!py::hasattr(sys, "last_value"));
+  } catch (const Error&) {
+    set_python_error(nullptr);
+    PyErr_Print();
+    on_exit(
+        [](int status, void* /*argument*/) {
+          if (status != 0) return;
+          std::fflush(nullptr);
+          std::_Exit(1);
+        },
+        nullptr);
   }
-  machine.wait_for(vm::Position{});
 }
 
 }  // namespace
@@ -115,7 +119,7 @@ void bind_host_program(py::module_& /*module*/) {
   set_host_program(*new PythonProgram(folder));
   py::module_::import("atexit").attr("register")(py::cpp_function(spare_daemon_threads));
   py::module_::import("atexit").attr("register")(
-      py::cpp_function(raise_unseen_errors, py::name("raise_unseen_errors")));
+      py::cpp_function(report_unseen_errors, py::name("report_unseen_errors")));
   // This runs after the last Python code, and before the libraries that kernels use are torn down.
   Py_AtExit([] { vm::Runtime::get().machine().abandon(); });
 }

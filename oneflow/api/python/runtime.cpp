@@ -114,7 +114,9 @@ void bind_devices(py::module_& module) {
       if (vm::is_finished_by_fork(*worker)) vm::wait_complete({worker.get(), worker->submitted()});
     }
   });
-  module.def("_late_error_epoch", [] { return runtime().machine().errors_raised_before(); });
+  module.def("_late_error_epoch", [] { return runtime().machine().late_errors().raised_before(); });
+  module.def("_raise_late_errors", [] { runtime().machine().late_errors().raise_all(); });
+  module.def("_raise_bad_indices", [] { runtime().machine().late_errors().raise_bad_indices(); });
   module.def("_undo_if_skipped", [](const Tensor& written, const py::function& undo) {
     op_body("step",
             [&] { undo_if_skipped(written, [call = Callback(undo)] { call(py::tuple()); }); });

@@ -108,7 +108,7 @@ class SkippingOptimizer(Optimizer):
         return is_own and not self._has_step_hooks()
 
     def _step_unless(self, overflowed: Tensor) -> None:
-        self._refuse_in_graph()
+        self._begin_step()
         self._opt_called = True
         for group in self.param_groups:
             if not self._keeps_state(group):

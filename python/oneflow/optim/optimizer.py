@@ -64,7 +64,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         # An override that calls super().step() is still one step.
         if self._stepping:
             return step(*args, **kwargs)
-        self._refuse_in_graph()
+        self._begin_step()
         for hook in [*_global_pre_hooks.values(), *self._optimizer_step_pre_hooks.values()]:
             result = hook(self, args, kwargs)
             if isinstance(result, tuple) and len(result) == 2:
@@ -199,12 +199,13 @@ class Optimizer:
             if group.get(option):
                 raise NotImplementedError(f"{type(self).__name__}: {option}=True is not supported")
 
-    def _refuse_in_graph(self) -> None:
+    def _begin_step(self) -> None:
         if _C._is_recording():
             raise RuntimeError(
                 f"{type(self).__name__}.step cannot be called inside nn.Graph.build. Pass the "
                 "optimizer to add_optimizer(), and the graph steps it"
             )
+        _C._raise_bad_indices()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients, or fills them with zeros."""
