@@ -7,6 +7,7 @@ Under the launcher, the model is wrapped in DDP. The exit status is 1 if a check
 import argparse
 import gc
 import io
+import math
 import os
 import random
 import resource
@@ -28,7 +29,10 @@ PARTS = 10
 WARM_UP_PARTS = 4
 # Allocators and the queues' depth make the figures wander by about this much.
 SLACK = {"host MiB": 4.0, "device MiB": 4.0, "tensor MiB": 0.0, "threads": 0.0, "descriptors": 0.0}
-TIMING_NOISE = 1.25
+SLOWDOWN = 1.1
+# The deeper graph no longer fits in the processor's cache.
+DEEP_GRAPH_RATIO = 12.5
+TIMED_STEPS = 100
 VOCABULARY, WIDTH, CLASSES = 100, 16, 10
 STEPS_PER_EPOCH = 500
 
@@ -85,13 +89,18 @@ class Job:
             outside = flow.full((20000,), VOCABULARY, device=self.device)
             flow.zeros(VOCABULARY, device=self.device)[outside].sum().item()
 
-    def train(self, steps: int) -> None:
+    def train(self, steps: int) -> float:
+        """Returns the least time that TIMED_STEPS steps took, which a busy machine hardly moves."""
+        least, began = math.inf, time.perf_counter()
         for done in range(1, steps + 1):
             loss = self.step()
-            if done % 50 == 0:
+            if done % TIMED_STEPS == 0:
                 loss.item()
+                least = min(least, time.perf_counter() - began)
+                began = time.perf_counter()
             if done % STEPS_PER_EPOCH == 0 or done == steps:
                 self.end_epoch()
+        return least
 
 
 def measure(device: str) -> dict[str, float]:
@@ -131,12 +140,15 @@ def growth_checks(rows: list[dict[str, float]]) -> Iterator[Check]:
         yield f"growth of {name} after the warm-up", growth, slack
 
 
-def timing_checks(seconds: list[float], device: str, ops: int) -> Iterator[Check]:
-    yield "time of the whole run over that of its first tenth", sum(seconds) / seconds[0], PARTS
-    late, early = min(seconds[-3:]), min(seconds[WARM_UP_PARTS - 1 : WARM_UP_PARTS + 2])
-    yield "time of a late tenth over that of an early one", late / early, TIMING_NOISE
+def slowdown_check(paces: list[float]) -> Check:
+    """The best of the first half is the measure, so a slow start excuses nothing."""
+    ratio = min(paces[-2:]) / min(paces[: PARTS // 2])
+    return "time of a step in the last fifth over one in the first half", ratio, SLOWDOWN
+
+
+def graph_check(device: str, ops: int) -> Check:
     ratio = time_chain(device, ops) / time_chain(device, ops // 10)
-    yield f"time of a graph of {ops} ops over a tenth of it", ratio, 10 * TIMING_NOISE
+    return f"time of a graph of {ops} ops over a tenth of it", ratio, DEEP_GRAPH_RATIO
 
 
 def parse_options() -> argparse.Namespace:
@@ -148,6 +160,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.steps < PARTS or options.variety < 1:
         parser.error(f"it needs at least {PARTS} steps and one length")
+    if not options.no_timing and options.steps < PARTS * TIMED_STEPS:
+        parser.error(f"timing needs at least {PARTS * TIMED_STEPS} steps")
     return options
 
 
@@ -157,19 +171,19 @@ def main() -> int:
         flow.cuda.set_device(flow.env.get_local_rank())
     job = Job(options.device, options.variety)
     steps = options.steps // PARTS
-    rows, seconds = [], []
+    rows, paces = [], []
     print(*(f"{name:>12}" for name in ("steps", "seconds", *SLACK)))
     for part in range(1, PARTS + 1):
         began = time.perf_counter()
-        job.train(steps)
-        seconds.append(time.perf_counter() - began)
+        paces.append(job.train(steps))
+        seconds = time.perf_counter() - began
         rows.append(measure(options.device))
-        figures = (part * steps, seconds[-1], *rows[-1].values())
+        figures = (part * steps, seconds, *rows[-1].values())
         print(*(f"{round(figure, 2):>12}" for figure in figures), flush=True)
 
     checks = list(growth_checks(rows))
     if not options.no_timing:
-        checks += timing_checks(seconds, options.device, options.steps)
+        checks += [slowdown_check(paces), graph_check(options.device, options.steps)]
     for name, figure, limit in checks:
         print(f"{'ok' if figure <= limit else 'FAILED':<7}{name}: {figure:.2f}, at most {limit:g}")
     return int(any(figure > limit for _, figure, limit in checks))

@@ -27,3 +27,10 @@ def test_the_tool_tells_a_leak_from_a_peak():
     assert failures("descriptors", range(10)) == ["growth of descriptors after the warm-up"]
     assert failures("host MiB", range(0, 20, 2)) == ["growth of host MiB after the warm-up"]
     assert failures("host MiB", [10, 50, 90, 99, 99, 99, 99, 99, 99, 120]) == []
+
+
+def test_the_time_limit_is_broken_by_steps_that_slow_down_however_slow_the_start():
+    check = runpy.run_path(SOAK)["slowdown_check"]
+    for creep, passes in [(0, True), (0.02, False)]:
+        _, figure, limit = check([20, *(1 + creep * part for part in range(1, 10))])
+        assert (figure <= limit) == passes
