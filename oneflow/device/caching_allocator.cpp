@@ -11,14 +11,15 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kGranule = 512;
 constexpr size_t kLargestSmallBlock = kMiB;
-constexpr size_t kPage = 2 * kMiB;
+constexpr size_t kPage = MemorySource::kPageBytes;
 // Many bins of small blocks never hold more than a few. The driver puts such segments in one page.
 constexpr size_t kFirstSmallSegment = kPage / 4;
 // Blocks up to half this size share segments of this size.
 constexpr size_t kSharedSegment = 20 * kMiB;
-// Owned blocks that would leave much of a page empty share segments of at least this size.
-constexpr size_t kTwinSegment = 4 * kMiB;
-constexpr size_t kGrowthDivisor = 12;
+// An extent goes back only when all of it is free.
+constexpr size_t kLargestExtent = 32 * kMiB;
+// A range has this many addresses for each byte that exists, so that gaps do not use them up.
+constexpr size_t kAddressesPerByte = 2;
 constexpr size_t kCacheSlack = 128 * kMiB;
 // A kernel that works on more than this fills the device alone.
 constexpr size_t kMostRestingBytes = 64 * kMiB;
@@ -35,7 +36,7 @@ size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kG
 CachingAllocator::CachingAllocator(std::string name, std::unique_ptr<MemorySource> source)
     : Allocator(std::move(name), source->capacity()), source_(std::move(source)) {}
 
-CachingAllocator::~CachingAllocator() { give_back_free_segments(false); }
+CachingAllocator::~CachingAllocator() { give_back_free_memory(false); }
 
 CachingAllocator::FreeKey CachingAllocator::key_of(Blocks::iterator block) {
   return {block->second.bin, block->second.size, block->first};
@@ -55,8 +56,7 @@ void* CachingAllocator::allocate_for(Owner owner, size_t bytes, const Stream* po
   const std::lock_guard guard(mutex_);
   const Bin bin = bin_for(owner, size, pool);
   if (void* block = take_cached(owner, size, bin)) return block;
-  Blocks::iterator segment = add_segment(size, bin);
-  if (segment != blocks_.end()) return take_front(segment, size, owner);
+  if (grow(size, bin)) return take_cached(owner, size, bin);
   // What was parked is free now, and either kind of segment will do.
   for (const bool owned : {false, true}) {
     if (void* block = take_cached({}, size, {pool, bin.small, owned})) return block;
@@ -147,36 +147,78 @@ void CachingAllocator::count_taken(size_t size) {
   high_water_ = std::max(high_water_, stats_.allocated);
 }
 
-// Returns the end if the system has no memory to give.
-CachingAllocator::Blocks::iterator CachingAllocator::add_segment(size_t size, Bin bin) {
-  const size_t least = round_up(size, kPage);
-  size_t bytes = !bin.small && size <= kSharedSegment / 2 ? kSharedSegment : least;
-  // Owned blocks stay put, so room beside them is lost unless another of their size comes.
-  if (!bin.small && bin.owned)
-    bytes = size == least ? least : round_up(round_up(kTwinSegment, size), kPage);
-  if (size <= kFirstSmallSegment && reserved_by_bin_[bin] == 0) bytes = kFirstSmallSegment;
-  // A backward pass frees small blocks and then asks for large ones. Only neighbours in one segment
-  // can merge to serve those, so segments grow with what their bin holds.
-  if (!bin.small && !bin.owned && !has_run_short_) {
-    bytes = std::max(bytes, round_up(reserved_by_bin_[bin] / kGrowthDivisor, kPage));
-  }
-  if (stats_.reserved + bytes > 2 * std::max(high_water_, stats_.allocated + size) + kCacheSlack) {
-    give_back_free_segments();
-  }
-  void* memory = source_->acquire(bytes);
-  if (memory == nullptr) {
-    has_run_short_ = true;
-    give_back_free_segments();
-    bytes = least;
-    memory = source_->acquire(bytes);
-  }
-  if (memory == nullptr) return blocks_.end();
+bool CachingAllocator::grow(size_t size, Bin bin) {
+  if (stats_.reserved + size > 2 * std::max(high_water_, stats_.allocated + size) + kCacheSlack)
+    give_back_free_memory();
+  const auto [known, is_first] = ranges_.try_emplace(bin);
+  if (is_first && !bin.small)
+    known->second = source_->reserve_addresses(round_up(kAddressesPerByte * capacity(), kPage));
+  char* const range = known->second;
+  size_t usual = !bin.small && size <= kSharedSegment / 2 ? kSharedSegment : round_up(size, kPage);
+  if (is_first && size <= kFirstSmallSegment) usual = kFirstSmallSegment;
+  if (range != nullptr ? add_extents(size, bin, range) : add_segment(usual, bin)) return true;
+  has_run_short_ = true;
+  give_back_free_memory();
+  if (range != nullptr ? add_extents(size, bin, range) : add_segment(round_up(size, kPage), bin))
+    return true;
+  // Some of the extents may have been had, and other processes need them more.
+  give_back_free_memory();
+  return false;
+}
 
-  stats_.reserved += bytes;
-  reserved_by_bin_[bin] += bytes;
+bool CachingAllocator::add_segment(size_t size, Bin bin) {
+  auto* segment = static_cast<char*>(source_->acquire(size));
+  if (segment != nullptr) add_block(segment, {segment, size, bin});
+  return segment != nullptr;
+}
+
+// The start of a stretch that has no taken block, and starts with as much free memory as can be.
+char* CachingAllocator::find_room(size_t size, char* range) const {
+  char* const end = range + kAddressesPerByte * capacity();
+  char* best = nullptr;
+  size_t most_free = 0;
+  char* start = range;
+  size_t free = 0;
+  for (auto block = blocks_.lower_bound(range);; ++block) {
+    const bool is_past = block == blocks_.end() || block->second.segment != range;
+    if (!is_past && !block->second.taken) {
+      if (block->first == start) free = block->second.size;
+      continue;
+    }
+    const bool fits = start + size <= (is_past ? end : block->first);
+    if (fits && (best == nullptr || free > most_free)) std::tie(best, most_free) = {start, free};
+    if (is_past) return best;
+    start = block->first + block->second.size;
+    free = 0;
+  }
+}
+
+bool CachingAllocator::add_extents(size_t size, Bin bin, char* range) {
+  char* const start = find_room(size, range);
+  if (start == nullptr) return false;
+  char* const end = range + round_up(start + size - range, kPage);
+  for (char* address = start; address < end;) {
+    const auto next = extents_.upper_bound(address);
+    if (next != extents_.begin()) {
+      const auto& [first, bytes] = *std::prev(next);
+      if (address < first + bytes) {
+        address = first + bytes;
+        continue;
+      }
+    }
+    char* const gap_end = next != extents_.end() ? std::min(next->first, end) : end;
+    const size_t bytes = std::min<size_t>(gap_end - address, kLargestExtent);
+    if (!source_->acquire_at(address, bytes)) return false;
+    extents_.emplace(address, bytes);
+    add_block(address, {range, bytes, bin});
+  }
+  return true;
+}
+
+void CachingAllocator::add_block(char* address, const Block& block) {
+  stats_.reserved += block.size;
   stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
-  auto* segment = static_cast<char*>(memory);
-  return blocks_.emplace(segment, Block{segment, bytes, bin}).first;
+  merge(blocks_.emplace(address, block).first);
 }
 
 void CachingAllocator::free(void* block, size_t /*bytes*/) {
@@ -214,8 +256,11 @@ CachingAllocator::Blocks::iterator CachingAllocator::unpark(Blocks::iterator blo
 }
 
 bool CachingAllocator::is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const {
-  return other != blocks_.end() && !other->second.taken &&
-         other->second.segment == block->second.segment;
+  if (other == blocks_.end() || other->second.taken) return false;
+  const auto& [first, second] =
+      block->first < other->first ? std::pair(block, other) : std::pair(other, block);
+  return first->second.segment == second->second.segment &&
+         first->first + first->second.size == second->first;
 }
 
 void CachingAllocator::merge(Blocks::iterator freed) {
@@ -235,30 +280,51 @@ void CachingAllocator::merge(Blocks::iterator freed) {
   free_.insert(key_of(freed));
 }
 
-void CachingAllocator::give_back_free_segments(bool streams_exist) {
+void CachingAllocator::give_back_free_memory(bool streams_exist) {
   while (wake_oldest()) {
   }
   while (!parked_by_age_.empty()) merge(unpark(parked_by_age_.begin()->second));
-  std::erase_if(free_, [&](const FreeKey& key) {
-    const Stream* pool = std::get<Bin>(key).pool;
-    if (streams_exist && pool != nullptr && pool->defers_launches) return false;
-    const auto block = blocks_.find(std::get<char*>(key));
+  for (const auto& [bin, size, address] : std::set(free_)) {
+    if (streams_exist && bin.pool != nullptr && bin.pool->defers_launches) continue;
+    const auto block = blocks_.find(address);
     const auto after = std::next(block);
-    char* segment = block->second.segment;
-    if (block->first != segment || (after != blocks_.end() && after->second.segment == segment)) {
-      return false;
+    if (ranges_[bin] != nullptr) {
+      give_back_extents_of(block);
+    } else if (address == block->second.segment &&
+               (after == blocks_.end() || after->second.segment != address)) {
+      source_->give_back(address, size);
+      forget(block);
     }
-    source_->give_back(segment, block->second.size);
-    stats_.reserved -= block->second.size;
-    reserved_by_bin_[block->second.bin] -= block->second.size;
-    blocks_.erase(block);
-    return true;
-  });
+  }
+}
+
+void CachingAllocator::give_back_extents_of(Blocks::iterator block) {
+  char* const end = block->first + block->second.size;
+  auto extent = extents_.lower_bound(block->first);
+  while (extent != extents_.end() && extent->first + extent->second <= end) {
+    const auto [address, bytes] = *extent;
+    source_->give_back_at(address, bytes);
+    extent = extents_.erase(extent);
+    free_.erase(key_of(block));
+    if (address != block->first) {
+      const auto front = std::exchange(block, split(block, address - block->first));
+      free_.insert(key_of(front));
+    }
+    const auto rest = address + bytes == end ? blocks_.end() : split(block, bytes);
+    if (rest != blocks_.end()) free_.insert(key_of(rest));
+    forget(std::exchange(block, rest));
+  }
+}
+
+void CachingAllocator::forget(Blocks::iterator block) {
+  free_.erase(key_of(block));
+  stats_.reserved -= block->second.size;
+  blocks_.erase(block);
 }
 
 void CachingAllocator::empty_cache() {
   const std::lock_guard guard(mutex_);
-  give_back_free_segments();
+  give_back_free_memory();
   high_water_ = stats_.allocated;
   has_run_short_ = false;
 }

@@ -13,7 +13,11 @@
 namespace oneflow {
 
 // Cuts blocks out of large segments, best fit first, and merges free neighbours. The cache stays
-// bounded: before it grows past twice the most that has been in use, its free segments go back.
+// bounded: before it grows past twice the most that has been in use, its free memory goes back.
+//
+// Only neighbours in one segment can merge, and blocks of yesterday's sizes are of no use for
+// today's otherwise. So where the source can, a bin of large blocks has a single segment: a range
+// of addresses, behind which memory is put in extents as it is needed.
 //
 // A freed block that has an owner is parked for that owner and not merged. The longest parked are
 // freed when they add up to half of that peak, or when very many others have been parked since.
@@ -72,11 +76,18 @@ class CachingAllocator : public Allocator {
   Blocks::iterator split(Blocks::iterator block, size_t size);
   void* take_front(Blocks::iterator block, size_t size, Owner owner);
   void count_taken(size_t size);
-  Blocks::iterator add_segment(size_t size, Bin bin);
+  // These three add free blocks, so that one has this size. False if the system has no memory.
+  bool grow(size_t size, Bin bin);
+  bool add_segment(size_t size, Bin bin);
+  bool add_extents(size_t size, Bin bin, char* range);
+  char* find_room(size_t size, char* range) const;
+  void add_block(char* address, const Block& block);
   Blocks::iterator unpark(Blocks::iterator block);
   void merge(Blocks::iterator freed);
   bool is_free_neighbour(Blocks::iterator block, Blocks::iterator other) const;
-  void give_back_free_segments(bool streams_exist = true);
+  void give_back_free_memory(bool streams_exist = true);
+  void give_back_extents_of(Blocks::iterator block);
+  void forget(Blocks::iterator block);
 
   std::unique_ptr<MemorySource> source_;
   std::mutex mutex_;
@@ -84,7 +95,8 @@ class CachingAllocator : public Allocator {
   std::set<FreeKey> free_;
   std::map<ParkedKey, Blocks::iterator> parked_;
   std::map<uint64_t, Blocks::iterator> parked_by_age_;
-  std::map<Bin, size_t> reserved_by_bin_;
+  std::map<Bin, char*> ranges_;      // null for a bin that has ordinary segments
+  std::map<char*, size_t> extents_;  // of all the ranges
   std::deque<Blocks::iterator> resting_;
   const Stream* resting_pool_ = nullptr;
   size_t resting_bytes_ = 0;

@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <map>
 #include <random>
+#include <set>
 
 #include "test/cpp/test_machine.h"
 
@@ -14,13 +16,61 @@ CachingAllocator allocator_of(size_t bytes) {
   return {"test", std::make_unique<LimitedMemory>(bytes, bytes)};
 }
 
-TEST(CachingAllocator, LiveBlocksNeverOverlapAndAllMemoryGoesBack) {
-  CachingAllocator allocator = allocator_of(1024 * kMiB);
+// Memory that is only there where it has been asked for, so that touching any other faults.
+class MappedMemory final : public MemorySource {
+ public:
+  explicit MappedMemory(size_t bytes) : capacity_(bytes), plain_(bytes, bytes) {}
+  ~MappedMemory() override {
+    EXPECT_TRUE(extents_.empty());
+    for (const auto& [range, bytes] : ranges_) munmap(range, bytes);
+  }
+
+  void* acquire(size_t bytes) override { return plain_.acquire(bytes); }
+  void give_back(void* segment, size_t bytes) override { plain_.give_back(segment, bytes); }
+  size_t capacity() override { return capacity_; }
+
+  char* reserve_addresses(size_t bytes) override {
+    void* range = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return ranges_.emplace(static_cast<char*>(range), bytes).first->first;
+  }
+  bool acquire_at(char* address, size_t bytes) override {
+    if (mapped_ + bytes > capacity_) return false;
+    mapped_ += bytes;
+    EXPECT_EQ(bytes % kPageBytes, 0U);
+    EXPECT_TRUE(extents_.emplace(address, bytes).second);
+    return mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;
+  }
+  void give_back_at(char* address, size_t bytes) override {
+    mapped_ -= bytes;
+    EXPECT_EQ(extents_.erase({address, bytes}), 1U);
+    mprotect(address, bytes, PROT_NONE);
+  }
+
+ private:
+  size_t capacity_;
+  size_t mapped_ = 0;
+  LimitedMemory plain_;
+  std::map<char*, size_t> ranges_;
+  std::set<std::pair<char*, size_t>> extents_;
+};
+
+CachingAllocator mapping_allocator_of(size_t bytes) {
+  return {"test", std::make_unique<MappedMemory>(bytes)};
+}
+
+class EitherSource : public ::testing::TestWithParam<decltype(&allocator_of)> {};
+INSTANTIATE_TEST_SUITE_P(CachingAllocator, EitherSource,
+                         ::testing::Values(allocator_of, mapping_allocator_of));
+
+TEST_P(EitherSource, LiveBlocksNeverOverlapAndAllMemoryGoesBack) {
+  CachingAllocator allocator = GetParam()(1024 * kMiB);
   std::mt19937 random(0);
   std::map<char*, size_t> live;
   for (int step = 0; step < 5000; ++step) {
+    if (step % 50 == 0) allocator.empty_cache();
     if (live.size() > random() % 60) {
       const auto victim = std::next(live.begin(), static_cast<int>(random() % live.size()));
+      victim->first[0] = victim->first[victim->second / 2] = victim->first[victim->second - 1] = 1;
       allocator.free(victim->first, victim->second);
       live.erase(victim);
       continue;
@@ -88,13 +138,13 @@ TEST(CachingAllocator, ParkedBlocksDoNotMakeItRunOutOfMemory) {
 }
 
 TEST(CachingAllocator, OwnedBlocksLeaveLittleRoomBesideThem) {
-  CachingAllocator allocator = allocator_of(1024 * kMiB);
+  CachingAllocator allocator = mapping_allocator_of(1024 * kMiB);
   constexpr size_t kOdd = 9 * kMiB / 4;
   const std::vector sizes{kOdd, 4 * kMiB, kOdd, 9 * kMiB, 4 * kMiB};
   std::vector<void*> blocks(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i)
     blocks[i] = allocator.allocate_for({i + 1}, sizes[i], nullptr);
-  EXPECT_EQ(allocator.stats().reserved, 24 * kMiB);
+  EXPECT_EQ(allocator.stats().reserved, 22 * kMiB);
   for (size_t i = 0; i < sizes.size(); ++i) allocator.free(blocks[i], sizes[i]);
 }
 
@@ -146,18 +196,39 @@ TEST(CachingAllocator, KeepsTheSegmentsOfAStreamThatDefersLaunches) {
 }
 
 TEST(CachingAllocator, ManyFreedBlocksCanServeALargerOne) {
-  CachingAllocator allocator = allocator_of(8192 * kMiB);
+  CachingAllocator allocator = mapping_allocator_of(8192 * kMiB);
   std::vector<void*> blocks(100);
   for (void*& block : blocks) block = allocator.allocate(12 * kMiB, nullptr);
   const size_t reserved = allocator.stats().reserved;
-  EXPECT_LT(reserved, 1500 * kMiB);
+  EXPECT_EQ(reserved, 1200 * kMiB);
   for (void* block : blocks) allocator.free(block, 12 * kMiB);
-  allocator.free(allocator.allocate(60 * kMiB, nullptr), 60 * kMiB);
+  allocator.free(allocator.allocate(reserved, nullptr), reserved);
   EXPECT_EQ(allocator.stats().reserved, reserved);
 }
 
-TEST(CachingAllocator, EmptiesItsCacheBeforeItFails) {
-  CachingAllocator allocator = allocator_of(64 * kMiB);
+TEST(CachingAllocator, StepsOfChangingSizesTakeNoMoreThanTheLargest) {
+  CachingAllocator allocator = mapping_allocator_of(8192 * kMiB);
+  std::mt19937 random(0);
+  for (int step = 0; step < 100; ++step) {
+    const size_t bytes = kMiB + random() % (30 * kMiB);
+    std::vector<void*> blocks(40);
+    for (void*& block : blocks) block = allocator.allocate(bytes, nullptr);
+    for (void* block : blocks) allocator.free(block, bytes);
+  }
+  EXPECT_LT(allocator.stats().peak_reserved, allocator.stats().peak_allocated + 2 * kMiB);
+}
+
+TEST(CachingAllocator, FreeMemoryBetweenLiveBlocksServesALargerOneWhenThereIsNoOther) {
+  CachingAllocator allocator = mapping_allocator_of(64 * kMiB);
+  std::vector<void*> blocks(8);
+  for (void*& block : blocks) block = allocator.allocate(8 * kMiB, nullptr);
+  for (size_t i = 0; i < blocks.size(); i += 2) allocator.free(blocks[i], 8 * kMiB);
+  allocator.free(allocator.allocate(32 * kMiB, nullptr), 32 * kMiB);
+  for (size_t i = 1; i < blocks.size(); i += 2) allocator.free(blocks[i], 8 * kMiB);
+}
+
+TEST_P(EitherSource, EmptiesItsCacheBeforeItFails) {
+  CachingAllocator allocator = GetParam()(64 * kMiB);
   allocator.free(allocator.allocate(40 * kMiB, nullptr), 40 * kMiB);
   void* block = allocator.allocate(50 * kMiB, nullptr);
   EXPECT_EQ(allocator.stats().reserved, 50 * kMiB);

@@ -28,7 +28,14 @@ Driver fetch_all() {
   fetch(api.set_context, "cuCtxSetCurrent");
   fetch(api.load_module, "cuModuleLoadData");
   fetch(api.get_function, "cuModuleGetFunction");
+  fetch(api.set_function_attribute, "cuFuncSetAttribute");
   fetch(api.launch_kernel, "cuLaunchKernel");
+  fetch(api.reserve_addresses, "cuMemAddressReserve");
+  fetch(api.create_memory, "cuMemCreate");
+  fetch(api.release_memory, "cuMemRelease");
+  fetch(api.map_memory, "cuMemMap");
+  fetch(api.unmap_memory, "cuMemUnmap");
+  fetch(api.set_access, "cuMemSetAccess");
   return api;
 }
 

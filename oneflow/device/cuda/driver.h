@@ -16,7 +16,14 @@ struct Driver {
   decltype(&cuCtxSetCurrent) set_context;
   decltype(&cuModuleLoadData) load_module;
   decltype(&cuModuleGetFunction) get_function;
+  decltype(&cuFuncSetAttribute) set_function_attribute;
   decltype(&cuLaunchKernel) launch_kernel;
+  decltype(&cuMemAddressReserve) reserve_addresses;
+  decltype(&cuMemCreate) create_memory;
+  decltype(&cuMemRelease) release_memory;
+  decltype(&cuMemMap) map_memory;
+  decltype(&cuMemUnmap) unmap_memory;
+  decltype(&cuMemSetAccess) set_access;
 };
 
 const Driver& driver();

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <bit>
+
 #include "oneflow/device/cuda/context.h"
 
 namespace oneflow::cuda {
@@ -30,6 +32,43 @@ void DeviceMemory::give_back(void* segment, size_t /*bytes*/) {
   synchronize_used_devices();
   const DeviceScope scope(index_);
   check(cudaFree(segment), "free device memory");
+}
+
+// Some virtual GPUs refuse, and so does a limit on the process's address space.
+char* DeviceMemory::reserve_addresses(size_t bytes) {
+  const DeviceScope scope(index_);
+  CUdeviceptr address = 0;
+  if (driver().reserve_addresses(&address, bytes, kPageBytes, 0, 0) != CUDA_SUCCESS) return nullptr;
+  return std::bit_cast<char*>(address);
+}
+
+bool DeviceMemory::acquire_at(char* address, size_t bytes) {
+  const DeviceScope scope(index_);
+  CUmemAllocationProp kind{};
+  kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  kind.location.id = index_;
+  const CUmemAccessDesc access{kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const auto place = std::bit_cast<CUdeviceptr>(address);
+  CUmemGenericAllocationHandle memory{};
+  CUresult status = driver().create_memory(&memory, bytes, &kind, 0);
+  if (status == CUDA_SUCCESS) {
+    status = driver().map_memory(place, bytes, 0, memory, 0);
+    // The mapping keeps the memory for as long as it lasts.
+    driver().release_memory(memory);
+  }
+  if (status == CUDA_SUCCESS) {
+    status = driver().set_access(place, bytes, &access, 1);
+    if (status != CUDA_SUCCESS) driver().unmap_memory(place, bytes);
+  }
+  if (status != CUDA_ERROR_OUT_OF_MEMORY) check(status, "allocate memory");
+  return status == CUDA_SUCCESS;
+}
+
+void DeviceMemory::give_back_at(char* address, size_t bytes) {
+  synchronize_used_devices();
+  const DeviceScope scope(index_);
+  check(driver().unmap_memory(std::bit_cast<CUdeviceptr>(address), bytes), "free device memory");
 }
 
 void* PinnedMemory::acquire(size_t bytes) {

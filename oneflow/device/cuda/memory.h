@@ -13,6 +13,9 @@ class DeviceMemory final : public MemorySource {
   void* acquire(size_t bytes) override;
   void give_back(void* segment, size_t bytes) override;
   size_t capacity() override { return capacity_; }
+  char* reserve_addresses(size_t bytes) override;
+  bool acquire_at(char* address, size_t bytes) override;
+  void give_back_at(char* address, size_t bytes) override;
 
  private:
   int index_;
