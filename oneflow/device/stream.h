@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -83,6 +84,13 @@ class Stream {
   virtual void capture_after(std::span<const size_t> /*steps*/) {}
   // Null if the launches could not be captured.
   virtual std::unique_ptr<Graph> end_capture() { return nullptr; }
+
+  // See the note in vm/rehearsal.h. These three are for the launching thread.
+  bool is_rehearsing = false;
+  // What a kernel sets in a rehearsal if its launch would have to wait.
+  bool is_unprepared = false;
+  // What a kernel calls while it waits for something to be prepared.
+  std::function<void()> rehearse_ahead = [] {};
 
   // Set while work that is yet to launch uses blocks which the stream's pool holds as free. The
   // allocator must not give them back to the system.

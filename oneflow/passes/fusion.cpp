@@ -14,9 +14,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "oneflow/common/logging.h"
 #include "oneflow/kernels/fused.h"
 #include "oneflow/kernels/layer_norm.h"
 #include "oneflow/passes/fusion_budget.h"
@@ -24,6 +26,8 @@
 #include "oneflow/passes/fusion_programs.h"
 #include "oneflow/vm/counters.h"
 #include "oneflow/vm/profiler.h"
+#include "oneflow/vm/rehearsal.h"
+#include "oneflow/vm/signature.h"
 #include "oneflow/vm/window_pass.h"
 #include "oneflow/vm/worker.h"
 
@@ -48,7 +52,10 @@ vm::Counter& counter_of(const vm::Instruction& fused) {
 
 class FusionPass final : public vm::WindowPass {
  public:
-  explicit FusionPass(vm::Worker& worker) : budget_(worker.stream().device().is_cpu()) {}
+  explicit FusionPass(vm::Worker& worker)
+      : stream_(worker.stream()),
+        budget_(stream_.device().is_cpu()),
+        waits_(stream_.device().is_cpu() || env_flag("ONEFLOW_WAIT_FOR_FUSION", false)) {}
 
   bool may_rewrite(const vm::Instruction& front) const override {
     const bool can_lead =
@@ -63,13 +70,13 @@ class FusionPass final : public vm::WindowPass {
     if (folder_.fold()) {
       const vm::Instruction& norm = folder_.norm();
       return apply(ahead, *norm.kernel, norm.attributes, folder_.take_operands(),
-                   folder_.unwritten());
+                   folder_.unwritten(), 0);
     }
     const Fusion* fusion = finder_.find(worker, ahead);
     if (fusion == nullptr) return;
     if (const std::optional<uint32_t> id = budget_.admit(*fusion, ahead, hoist_.members())) {
       apply(ahead, *fusion->kernel, fusion->attributes(*id), fusion->operands(),
-            fusion->bound.unwritten);
+            fusion->bound.unwritten, *id);
     } else {
       postpone(ahead);
     }
@@ -99,8 +106,22 @@ class FusionPass final : public vm::WindowPass {
     }
   }
 
+  // Whether the fused kernel has been compiled, which this starts if need be. Other shapes mostly
+  // take the same one, so the answer is kept.
+  bool is_prepared(const vm::KernelSpec& kernel, const vm::Attributes& attributes,
+                   std::span<const vm::Operand> operands, uint32_t program) {
+    if (waits_) return true;
+    uint64_t key = vm::hash_mix(kernel.id, program);
+    for (const vm::Operand& operand : operands)
+      key = vm::hash_mix(key, operand.present() ? 1 + static_cast<uint64_t>(operand.dtype) : 0);
+    if (prepared_.contains(key)) return true;
+    return vm::rehearse(stream_, kernel, attributes, operands) && prepared_.insert(key).second;
+  }
+
   void apply(std::span<vm::Instruction> ahead, const vm::KernelSpec& kernel,
-             const vm::Attributes& attributes, std::vector<vm::Operand> operands, int unwritten) {
+             const vm::Attributes& attributes, std::vector<vm::Operand> operands, int unwritten,
+             uint32_t program) {
+    if (!is_prepared(kernel, attributes, operands, program)) return postpone(ahead);
     vm::Instruction& head = ahead[0];
     replaced_.assign({{&head, head.kernel}});
     for_each_later_member(ahead, [&](vm::Instruction& member) {
@@ -137,7 +158,10 @@ class FusionPass final : public vm::WindowPass {
   Hoist hoist_;
   LayerNormFolder folder_{hoist_};
   ProgramFinder finder_{hoist_};
+  Stream& stream_;
   FusionBudget budget_;
+  bool waits_;  // for a fused kernel to be compiled, where it could launch the members meanwhile
+  std::unordered_set<uint64_t> prepared_;
   std::vector<uint64_t> postponed_;  // Instruction::order
 
   // The members of the latest fusion as they were, and what else the first of them had.

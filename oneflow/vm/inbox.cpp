@@ -1,5 +1,6 @@
 #include "oneflow/vm/inbox.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -52,6 +53,11 @@ void Inbox::discard(std::unique_ptr<Storage> storage) {
   if (storage != nullptr && discarded_.storages.size() < kMostDiscarded) {
     discarded_.storages.push_back(std::move(storage));
   }
+}
+
+std::vector<Instruction> Inbox::peek(uint64_t first_order) {
+  const std::lock_guard guard(mutex_);
+  return {std::ranges::lower_bound(queue_, first_order, {}, &Instruction::order), queue_.end()};
 }
 
 void Inbox::cut() {

@@ -37,6 +37,10 @@ class Inbox {
   // goes on waiting until there are `wanted`.
   Delivery take(Window& window, size_t wanted, std::optional<std::chrono::microseconds> patience);
 
+  // For the stream's thread: copies of the instructions that it has yet to take, from an
+  // Instruction::order on.
+  std::vector<Instruction> peek(uint64_t first_order);
+
   // For the stream's thread. These were allocated on the submitting side, and go back there to be
   // freed: two threads that share one malloc arena spend more time on its lock than on their work.
   void discard(std::vector<Operand> operands);

@@ -10,6 +10,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/access.h"
 #include "oneflow/vm/launch.h"
+#include "oneflow/vm/preparation.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/waits.h"
 
@@ -334,6 +335,7 @@ void VirtualMachine::abandon() {
   if (forked_child_) return;
   for (const auto& worker : workers()) worker->abandon();
   for (const auto& worker : workers()) worker->stop();
+  stop_preparing();
 }
 
 void VirtualMachine::before_fork() {

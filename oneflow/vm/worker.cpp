@@ -10,6 +10,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/device/direct_allocator.h"
 #include "oneflow/vm/launch.h"
+#include "oneflow/vm/rehearsal.h"
 #include "oneflow/vm/replay.h"
 #include "oneflow/vm/virtual_machine.h"
 #include "oneflow/vm/window_pass.h"
@@ -116,6 +117,8 @@ void Worker::run() {
     attempt({}, [&] { pass_ = make_window_pass(*this); });
 
   Window window;
+  Rehearser rehearser(*stream_, window, inbox_);
+  if (stream_->role() == StreamRole::kCompute) stream_->rehearse_ahead = std::ref(rehearser);
   size_t wanted = 1;
   bool polling = true;
   while (true) {

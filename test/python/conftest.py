@@ -10,6 +10,8 @@ import oneflow as flow
 
 # A plan that changes midway changes the rounding, and many tests compare bits.
 os.environ.setdefault("ONEFLOW_AUTOTUNE", "0")
+# And many count what was fused in a given step.
+os.environ.setdefault("ONEFLOW_WAIT_FOR_FUSION", "1")
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "oneflow/common/error.h"
 #include "oneflow/device/cuda/driver.h"
 #include "oneflow/device/cuda/fault_board.h"
 #include "oneflow/device/cuda/graph.h"
@@ -34,6 +35,7 @@ class CudaStream final : public Stream {
   // Where the launching thread puts its work. It is another stream during a capture, so a library
   // must be told it at every launch.
   cudaStream_t handle() const {
+    OF_CHECK(!is_rehearsing, "a rehearsal launches nothing");
     return capture_ && capture_->stream() != nullptr ? capture_->stream() : handle_;
   }
   int multiprocessors() const { return multiprocessors_; }

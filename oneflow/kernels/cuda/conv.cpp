@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <map>
 
 #include "oneflow/common/strides.h"
+#include "oneflow/device/cuda/context.h"
 #include "oneflow/kernels/cuda/conv_folding.h"
 #include "oneflow/kernels/cuda/cudnn_plan.h"
 #include "oneflow/kernels/cuda/depthwise.h"
@@ -29,6 +31,7 @@ constexpr uintptr_t kBestAlignment = 32;
 constexpr uint8_t kLeastAlignment = 4;
 // Most engines count elements in 32 bits.
 constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max();
+constexpr size_t kMostPlansAhead = 1024;
 
 // Indexed by ConvTensor.
 using Tensors = std::array<vm::Operand, kConvTensors>;
@@ -123,13 +126,17 @@ class ConvCandidates final : public Candidates {
 class Convolver {
  public:
   explicit Convolver(CudaStream& stream)
-      : cudnn_(stream), tuner_(stream, Cudnn::name_and_version()) {}
+      : stream_(stream), cudnn_(stream), tuner_(stream, Cudnn::name_and_version()) {}
 
   // Returns false, having done nothing, if cuDNN has no plan for the tensors as they are.
   bool convolve(vm::KernelContext& context, const kernels::ConvAttrs& attrs, const Tensors& tensors,
                 ConvTensor result, bool channels_last) {
     const ConvProblem problem = problem_of(attrs, tensors, result, channels_last);
     if (std::ranges::min(problem.alignments) < kLeastAlignment) return false;
+    if (stream_.is_rehearsing) {
+      if (!choices_.has(problem)) prepare(problem, tensors);
+      return true;
+    }
     Workspace workspace(context);
     Choice& choice = choices_.find(problem, [&] { return choose(problem, tensors, workspace); });
     if (choice.plan && !choice.tuning.settled) {
@@ -152,13 +159,27 @@ class Convolver {
     TuningState tuning;
   };
 
-  Choice choose(const ConvProblem& problem, const Tensors& tensors, Workspace& workspace) const {
+  using FirstPlan = vm::Prepared<std::optional<ConvPlan>>;
+
+  FirstPlan& prepare(const ConvProblem& problem, const Tensors& tensors) {
+    FirstPlan& plan = first_plans_.insert(std::string(problem_bytes(problem)));
+    if (plan.has_begun()) return plan;
+    return plan = FirstPlan([stream = &stream_, problem, limit = first_workspace_limit(tensors)] {
+             const DeviceScope scope(stream->device().index);
+             thread_local std::map<CudaStream*, Cudnn> handles;
+             return handles.try_emplace(stream, *stream).first->second.choose(problem, limit, {});
+           });
+  }
+
+  Choice choose(const ConvProblem& problem, const Tensors& tensors, Workspace& workspace) {
+    stream_.rehearse_ahead();
     Choice choice;
     if ((problem.flags & ConvProblem::kDeterministic) == 0) {
       ConvCandidates candidates(cudnn_, problem, tensors, workspace, choice.plan);
       choice.tuning = tuner_.start(candidates);
     }
-    if (!choice.plan) choice.plan = cudnn_.choose(problem, first_workspace_limit(tensors), {});
+    if (!choice.plan)
+      choice.plan = std::exchange(prepare(problem, tensors), {}).get(stream_.rehearse_ahead);
     return choice;
   }
 
@@ -178,7 +199,9 @@ class Convolver {
     }
   }
 
+  CudaStream& stream_;
   Cudnn cudnn_;
+  vm::RecentlyUsed<std::string, FirstPlan> first_plans_{kMostPlansAhead};
   Tuner tuner_;
   PlanCache<ConvProblem, Choice> choices_;
 };

@@ -231,10 +231,7 @@ std::optional<ConvPlan> build_plan(cudnnHandle_t handle, const std::shared_ptr<G
 
 }  // namespace
 
-Cudnn::Cudnn(CudaStream& stream) : stream_(stream) {
-  check(cudnnCreate(&handle_));
-  check(cudnnSetStream(handle_, stream.handle()));
-}
+Cudnn::Cudnn(CudaStream& stream) : stream_(stream) { check(cudnnCreate(&handle_)); }
 
 std::string Cudnn::name_and_version() { return concat("cuDNN ", cudnnGetVersion()); }
 

@@ -47,7 +47,8 @@ struct ConvPlan {
 // Builds a plan, or returns nothing if cuDNN declines.
 using ConvPlanMaker = std::function<std::optional<ConvPlan>()>;
 
-// A handle serves one device, and one thread at a time, so each stream has its own.
+// A handle serves one device, and one thread at a time, so each has its own. A plan
+// runs with any handle of its device.
 class Cudnn {
  public:
   explicit Cudnn(CudaStream& stream);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Launches our own kernels, compiling each on first use.
+// Launches our own kernels, compiling each ahead of its first use.
 
 #include <cstdint>
 #include <string>
@@ -12,13 +12,16 @@
 #include "oneflow/kernels/cuda/compiler.h"
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #include "oneflow/vm/kernel.h"
+#include "oneflow/vm/preparation.h"
 
 namespace oneflow::cuda {
 
-// In blocks of kThreads threads.
+// In blocks.
 struct Grid {
   int64_t x = 1;
   int y = 1;
+  int threads = kThreads;
+  int shared_bytes = 0;  // the same in every launch of a kernel
 };
 inline constexpr int kMaxGridY = 65535;
 inline constexpr size_t kMaxParamBytes = 4096;
@@ -57,9 +60,9 @@ class Launcher {
   void launch(const void* family, uint64_t variant, const Describe& describe, Grid grid,
               const Params& params) {
     static_assert(std::is_trivially_copyable_v<Params> && sizeof(Params) <= kMaxParamBytes);
-    CUfunction& function = functions_[{family, variant}];
-    if (function == nullptr) function = load(describe());
-    enqueue(function, grid, &params);
+    Kernel& kernel = kernels_[{family, variant}];
+    if (kernel.function == nullptr && !kernel.image.has_begun()) kernel.image = prepare(describe());
+    enqueue(kernel, grid, &params);
   }
 
  private:
@@ -74,11 +77,17 @@ class Launcher {
     }
   };
 
-  CUfunction load(const KernelCode& code) const;
-  void enqueue(CUfunction function, Grid grid, const void* params) const;
+  struct Kernel {
+    vm::Prepared<std::string> image;
+    CUfunction function = nullptr;
+  };
+
+  vm::Prepared<std::string> prepare(KernelCode code) const;
+  void load(Kernel& kernel, int shared_bytes) const;
+  void enqueue(Kernel& kernel, Grid grid, const void* params) const;
 
   CudaStream& stream_;
-  std::unordered_map<Key, CUfunction, KeyHash> functions_;
+  std::unordered_map<Key, Kernel, KeyHash> kernels_;
 };
 
 // A template argument as device code spells it.

@@ -100,6 +100,7 @@ class Multiplier {
   // Returns false, having done nothing, if the library has no algorithm for the problem.
   bool multiply(vm::KernelContext& context, const MatmulProblem& problem,
                 const MatmulAddresses& addresses) {
+    if (context.stream.is_rehearsing) return true;
     Workspace workspace(context);
     Choice& choice = choices_.find(problem, [&] {
       Choice first{Cublas::describe(problem, addresses.bias), {}, {}};

@@ -39,6 +39,8 @@ class PlanCache {
     return *(plans_.insert(key) = std::move(made));
   }
 
+  bool has(const Problem& problem) { return plans_.find(std::bit_cast<Key>(problem)) != nullptr; }
+
  private:
   static constexpr size_t kCapacity = 2048;
   static_assert(std::has_unique_object_representations_v<Problem>, "it must have no padding");

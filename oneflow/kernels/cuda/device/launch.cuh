@@ -22,7 +22,7 @@ namespace oneflow::cuda {
 
 using Long = long long;
 
-// Every block has this many threads, along x.
+// A block has this many threads, along x, unless its kernel says otherwise.
 inline constexpr int kThreads = 256;
 inline constexpr int kWarpSize = 32;
 // The widest load or store.
