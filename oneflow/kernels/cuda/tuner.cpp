@@ -33,12 +33,6 @@ std::string platform_of(const CudaStream& stream, const std::string& library) {
 
 Tuner::Seconds steady_time() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
-bool recurs(std::vector<uint64_t>& sightings, uint64_t addresses) {
-  if (std::ranges::find(sightings, addresses) != sightings.end()) return true;
-  sightings.push_back(addresses);
-  return sightings.size() >= Tuner::kMostSightings;
-}
-
 // What is stored for a problem. The name shows whether the index still means the same plan.
 std::string record_of(int index, const std::string& name) { return concat(index, ' ', name); }
 
@@ -64,19 +58,36 @@ Tuner::Tuner(DiskCache cache, std::string platform, Clock clock)
 Tuner::Tuner(CudaStream& stream, const std::string& library)
     : Tuner(DiskCache::from_environment("plans"), platform_of(stream, library), steady_time) {}
 
-TuningState Tuner::start(Candidates& candidates) const {
-  return {.settled = !enabled_ || recall(candidates), .sightings = {}};
+TuningState Tuner::start(Candidates& candidates) {
+  TuningState state;
+  state.settled = !enabled_ || recall(candidates);
+  if (!state.settled) ++problems_;
+  return state;
+}
+
+bool Tuner::recurs(TuningState& state, uint64_t addresses) const {
+  if (std::exchange(state.problems_then, problems_) != problems_) {
+    state.launches = 0;
+    state.sightings.clear();
+  }
+  const size_t loops = 1 + (problems_ - settled_problems_) / kProblemsOfALoop;
+  const size_t patience = loops * loops;
+  if (++state.launches >= kMostSightings * patience) return true;
+  if (state.sightings.size() >= kMostSightings && !state.sightings.contains(addresses))
+    return false;
+  return ++state.sightings[addresses] >= kSightings * patience;
 }
 
 void Tuner::advance(vm::KernelContext& context, TuningState& state, Candidates& candidates) {
   // A deferred launch may put its plan into a graph, so that plan has to stay.
   if (!context.deferred) {
     context.provisional = true;
-    if (!recurs(state.sightings, candidates.addresses())) return;
+    if (!recurs(state, candidates.addresses())) return;
     // Another rank may have been quicker.
     if (!recall(candidates) && has_time()) tune(context.stream, candidates);
   }
   state = {};
+  ++settled_problems_;
 }
 
 std::string Tuner::key_of(const Candidates& candidates) const {

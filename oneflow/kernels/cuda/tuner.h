@@ -10,6 +10,10 @@
 // The layers of one step share problems, so a count of launches does not show that a problem will
 // come again. It recurs when a launch comes back with the same addresses, which is also when replay
 // would take the launch over. Until then its launches are provisional.
+//
+// A search repays only in a steady loop. So a problem has to recur with no new problem in between,
+// and the more problems are waiting, the more often: each of them is then a smaller part of the
+// job.
 
 #include <chrono>
 #include <cstddef>
@@ -18,7 +22,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <unordered_map>
 
 #include "oneflow/kernels/cuda/disk_cache.h"
 #include "oneflow/vm/kernel.h"
@@ -72,8 +76,11 @@ uint64_t hash_addresses(Pointers... addresses) {
 struct TuningState {
   // Its plan will not change.
   bool settled = true;
-  // Until then, the addresses of its launches.
-  std::vector<uint64_t> sightings;
+  // Until then, its launches since the latest new problem: how many, and how often with each hash
+  // of addresses.
+  uint64_t problems_then = 0;
+  size_t launches = 0;
+  std::unordered_map<uint64_t, size_t> sightings;
 };
 
 // Tunes one library's problems on one stream.
@@ -82,8 +89,12 @@ class Tuner {
   using Seconds = std::chrono::duration<double>;
   using Clock = std::function<Seconds()>;
 
-  // A problem whose addresses keep changing is tuned at this launch.
+  // A problem is tuned at this launch with the same addresses,
+  static constexpr size_t kSightings = 3;
+  // or at this one if its addresses keep changing,
   static constexpr size_t kMostSightings = 256;
+  // as long as fewer than this many problems are waiting.
+  static constexpr size_t kProblemsOfALoop = 256;
   // Tuning may take this long at a stretch, and earns that back at a share of the time that passes.
   static constexpr Seconds kAllowance{12};
   static constexpr double kShareOfTime = 0.01;
@@ -94,13 +105,14 @@ class Tuner {
   Tuner(CudaStream& stream, const std::string& library);
 
   // For a problem that is new to the process. Adopts the plan that is on disk, if there is one.
-  TuningState start(Candidates& candidates) const;
+  TuningState start(Candidates& candidates);
   // Precedes each launch of a problem that is not settled, and may adopt another plan.
   void advance(vm::KernelContext& context, TuningState& state, Candidates& candidates);
 
  private:
   std::string key_of(const Candidates& candidates) const;
   bool recall(Candidates& candidates) const;
+  bool recurs(TuningState& state, uint64_t addresses) const;
   bool has_time();
   void tune(Stream& stream, Candidates& candidates);
 
@@ -110,6 +122,8 @@ class Tuner {
   Clock clock_;
   Seconds credit_ = kAllowance;
   Seconds credited_at_;
+  uint64_t problems_ = 0;  // that have been new to the process, and not on disk
+  uint64_t settled_problems_ = 0;
 };
 
 }  // namespace oneflow::cuda

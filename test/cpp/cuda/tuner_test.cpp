@@ -156,9 +156,23 @@ TEST_F(CudaTuner, WaitsUntilALaunchComesBackWithTheSameAddresses) {
   EXPECT_EQ(library_.trials, 0);
   EXPECT_EQ(stream_.host_time, 0);
   library_.address = 0;
-  EXPECT_TRUE(launch(tuner, state));
+  for (size_t seen = 1; seen < Tuner::kSightings; ++seen) EXPECT_TRUE(launch(tuner, state));
   EXPECT_EQ(library_.adopted, 2);
   EXPECT_FALSE(launch(tuner, state));
+}
+
+TEST_F(CudaTuner, TunesNothingWhileNewProblemsKeepComing) {
+  Tuner tuner = new_process();
+  TuningState state = tuner.start(library_);
+  for (size_t step = 0; step < 2 * Tuner::kMostSightings; ++step) {
+    tuner.start(library_);
+    launch(tuner, state);
+  }
+  // With so many waiting, one of them has to come back more often.
+  for (size_t step = 0; step < 2 * Tuner::kSightings; ++step) launch(tuner, state);
+  EXPECT_EQ(library_.trials, 0);
+  while (!state.settled) launch(tuner, state);
+  EXPECT_EQ(library_.adopted, 2);
 }
 
 TEST_F(CudaTuner, TunesAFrequentProblemWhoseAddressesNeverRepeat) {
