@@ -56,3 +56,23 @@ def test_the_chart_shows_the_documented_figures():
     assert "a&lt;b" in tool["draw"](table)
     chart = tool["draw"](tool["PAGE"].read_text())
     assert tool["CHART"].read_text() == chart, "run tools/draw_chart.py"
+
+
+def test_a_real_job_trains_as_under_pytorch(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    saved = tmp_path / "results.json"
+    options = ["--tiny", "--device=cpu", "--jobs=experts", "--needed", "--steps=4", "--json", saved]
+    command = [
+        sys.executable,
+        TABLE.with_name("real_jobs.py"),
+        "--modes",
+        "ours",
+        "plain",
+        *options,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    runs = json.loads(saved.read_text())["experts"]
+    for ours, plain in zip(runs["ours"]["results"], runs["plain"]["results"], strict=True):
+        assert ours == pytest.approx(plain, abs=2e-2)
+    assert "experts over plain" in done.stdout

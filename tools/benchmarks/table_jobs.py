@@ -1,4 +1,4 @@
-"""The processes of table.py and models.py. Many get ready at once, and each is timed alone."""
+"""The processes of the benchmarks on the GPU. Many get ready at once, and each is timed alone."""
 
 import contextlib
 import json
@@ -68,10 +68,13 @@ class Job:
                 self.process.wait(5)
             self._fail(f"it ended with status {self.process.returncode}")
 
-    def measure(self, timeout: float) -> dict[str, Any]:
+    def run(self, timeout: float) -> None:
         with contextlib.suppress(OSError):
             self.socket.sendall(b"go\n")
         self.wait_for_report(time.monotonic() + timeout)
+
+    def measure(self, timeout: float) -> dict[str, Any]:
+        self.run(timeout)
         self.stop()
         return self.result
 

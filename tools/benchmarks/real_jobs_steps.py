@@ -1,0 +1,203 @@
+"""The jobs of real_jobs.py: the libraries' own models, in the loops that their users write."""
+
+from framework import flow  # isort: split
+
+import importlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+nn = flow.nn
+# So many numbers are drawn, and the weights repeat them. It is a prime, so rows do not repeat.
+DRAWN_WEIGHTS = 4_194_301
+PROMPT_TOKENS = 64
+
+
+@dataclass
+class Work:
+    """`step(number)` does one step, and returns numbers that both frameworks should agree on."""
+
+    step: Callable[[int], list[float]]
+    # A step's time is given for each of so many tokens.
+    units: int = 1
+
+
+@dataclass
+class Setup:
+    device: str
+    tiny: bool
+    # torch.compile's mode, if it is used.
+    compile_mode: str | None
+
+    def seeded(self, make: Callable[[], Any], dtype: flow.dtype = flow.float32) -> Any:
+        """Draws the weights with NumPy, so that both frameworks start from the same numbers."""
+        with flow.device(self.device):
+            model = make().to(dtype)
+        drawn = self.put(np.random.default_rng(0).standard_normal(DRAWN_WEIGHTS, np.float32))
+        for place, (name, parameter) in enumerate(model.named_parameters()):
+            values = parameter.detach().view(-1)
+            if parameter.dim() == 1:
+                values.fill_(0 if "bias" in name else 1)
+                continue
+            deviation = math.sqrt(1 / parameter[0].numel()) if parameter.dim() == 4 else 0.02
+            own = drawn.roll(7919 * place) * deviation
+            for piece in values.split(DRAWN_WEIGHTS):
+                piece.copy_(own[: len(piece)])
+        return model
+
+    def put(self, array: np.ndarray[Any, Any]) -> flow.Tensor:
+        return flow.from_numpy(array).to(self.device)
+
+    def training(
+        self, model: Any, batches: Iterator[Any], loss_of: Callable[..., Any], autocast: bool = True
+    ) -> Work:
+        optimizer = flow.optim.AdamW(model.parameters(), lr=2e-5)
+        schedule = flow.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 100))
+        if self.compile_mode:
+            loss_of = flow.compile(loss_of, mode=self.compile_mode)
+
+        def step(number: int) -> list[float]:
+            # The frameworks draw different masks, so the first loss is taken without dropout.
+            if number < 2:
+                for layer in model.modules():
+                    layer.training = number > 0 or isinstance(layer, nn.BatchNorm2d)
+            batch = [self.put(array) for array in next(batches)]
+            with flow.autocast(self.device, flow.bfloat16, enabled=autocast):
+                loss = loss_of(*batch)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            return [loss.item()]
+
+        return Work(step)
+
+
+def llama_of(setup: Setup, dtype: flow.dtype) -> Any:
+    transformers = importlib.import_module("transformers")
+    width, layers, words = (64, 1, 99) if setup.tiny else (2048, 16, 128256)
+    config = transformers.LlamaConfig(
+        hidden_size=width,
+        intermediate_size=4 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        vocab_size=words,
+        tie_word_embeddings=True,
+    )
+    return setup.seeded(partial(transformers.LlamaForCausalLM, config), dtype)
+
+
+def generation(batch: int, sampled: bool, setup: Setup) -> Work:
+    model = llama_of(setup, flow.bfloat16).eval()
+    tokens = 4 if setup.tiny else 64
+    options: dict[str, Any] = {"max_new_tokens": tokens, "min_new_tokens": tokens}
+    if sampled:
+        options |= {"do_sample": True, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
+    if setup.compile_mode:
+        # generate() compiles the model by itself when the cache is static.
+        options["cache_implementation"] = "static"
+    rng = np.random.default_rng(0)
+
+    def step(number: int) -> list[float]:
+        # No call has the lengths of the one before, and the first prompt is the longest.
+        length = PROMPT_TOKENS - number % 16
+        padding = rng.integers(0, length // 2, (batch, 1)) * (batch > 1)
+        real = (np.arange(length) >= padding).astype(np.int64)
+        prompts = setup.put(rng.integers(3, model.config.vocab_size, (batch, length)) * real)
+        text = model.generate(prompts, attention_mask=setup.put(real), pad_token_id=0, **options)
+        new: list[float] = text[0, length:].tolist()
+        return [] if sampled else new
+
+    return Work(step, tokens)
+
+
+def language_modelling(model: Any, batch: int, length: int, setup: Setup, autocast: bool) -> Work:
+    rng = np.random.default_rng(0)
+    shape = (2, 8) if setup.tiny else (batch, length)
+    batches = ([rng.integers(0, model.config.vocab_size, shape)] for _ in count())
+    return setup.training(
+        model, batches, lambda text: model(text, labels=text, use_cache=False).loss, autocast
+    )
+
+
+def llama_training(setup: Setup) -> Work:
+    return language_modelling(llama_of(setup, flow.float32), 4, 2048, setup, True)
+
+
+def experts(setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    width, layers, words = (64, 1, 99) if setup.tiny else (1024, 6, 32000)
+    config = transformers.Qwen3MoeConfig(
+        hidden_size=width,
+        moe_intermediate_size=width * 3 // 4,
+        num_hidden_layers=layers,
+        num_attention_heads=16,
+        num_key_value_heads=4,
+        num_experts=32,
+        num_experts_per_tok=4,
+        vocab_size=words,
+    )
+    model = setup.seeded(partial(transformers.Qwen3MoeForCausalLM, config), flow.bfloat16)
+    return language_modelling(model, 8, 1024, setup, False)
+
+
+def bert(lengths: tuple[int, int], setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    small = {"num_hidden_layers": 1, "vocab_size": 99} if setup.tiny else {}
+    config = transformers.BertConfig(**small)
+    model = setup.seeded(partial(transformers.BertForSequenceClassification, config))
+    rng, size = np.random.default_rng(0), 2 if setup.tiny else 32
+
+    def batch() -> list[Any]:
+        length = rng.integers(*lengths, endpoint=True)
+        real = (np.arange(length) < rng.integers(length // 2, length, (size, 1))).astype(np.int64)
+        tokens = rng.integers(1, config.vocab_size, (size, length)) * real
+        return [tokens, real, rng.integers(0, 2, size)]
+
+    return setup.training(
+        model,
+        (batch() for _ in count()),
+        lambda tokens, mask, labels: model(tokens, attention_mask=mask, labels=labels).loss,
+    )
+
+
+def segmentation(setup: Setup) -> Work:
+    models = importlib.import_module("torchvision.models.segmentation")
+    model = setup.seeded(partial(models.deeplabv3_resnet50, weights_backbone=None))
+    size, least, most = (2, 16, 24) if setup.tiny else (4, 320, 560)
+    rng = np.random.default_rng(0)
+    images = rng.standard_normal(size * 3 * most * most, np.float32)
+    labels = rng.integers(0, 21, size * most * most)
+
+    def batch() -> list[Any]:
+        height, width = rng.integers(least, most, 2, endpoint=True)
+        pixels = size * height * width
+        return [
+            images[: 3 * pixels].reshape(size, 3, height, width),
+            labels[:pixels].reshape(size, height, width),
+        ]
+
+    return setup.training(
+        model,
+        (batch() for _ in count()),
+        lambda image, mask: nn.functional.cross_entropy(model(image)["out"], mask),
+    )
+
+
+JOBS: dict[str, Callable[[Setup], Work]] = {
+    "greedy": partial(generation, 1, False),
+    "sampled": partial(generation, 1, True),
+    "batched": partial(generation, 16, False),
+    "bert": partial(bert, (16, 200)),
+    "bert-fixed": partial(bert, (108, 108)),
+    "experts": experts,
+    "segmentation": segmentation,
+    "llama": llama_training,
+}
