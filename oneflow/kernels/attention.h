@@ -55,4 +55,18 @@ struct AttentionSupport {
   explicit AttentionSupport(decltype(&attention_refusal) refusal);
 };
 
+// What decides whether a GPU has tiled kernels (tiled_attention.h) for a problem.
+struct AttentionSizes {
+  DType dtype;
+  int64_t head;    // the larger of the key's and the value's
+  int64_t length;  // the most keys, or queries in all the heads that share a key
+  bool backward;
+};
+
+bool gpu_has_tiled_attention(Device device, const AttentionSizes& sizes);
+
+struct TiledAttentionSupport {
+  explicit TiledAttentionSupport(decltype(&gpu_has_tiled_attention) answer);
+};
+
 }  // namespace oneflow::kernels

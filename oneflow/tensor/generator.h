@@ -7,14 +7,23 @@
 
 namespace oneflow {
 
-// The state of a Philox stream (kernels/philox.h). Each random op takes the next offset.
+namespace random {
+struct Twister;
+}
+
+// A Philox stream (kernels/philox.h), of which each random op takes the next offset, or on the CPU
+// a twister (kernels/twister.h). A copy draws the same numbers, and does not move the original.
 struct Generator {
   explicit Generator(Device generator_device);
   void manual_seed(uint64_t new_seed);
 
   Device device;
   uint64_t seed = 0;
+  // With a twister: words that count as drawn, but that it has yet to skip.
   uint64_t offset = 0;
+  // Null for Philox, which the CPU follows only from a restored state until it is seeded again.
+  std::shared_ptr<random::Twister> twister;
+  uint64_t words_taken = 0;  // only differences between its values mean anything
 };
 using GeneratorRef = std::shared_ptr<Generator>;
 

@@ -67,6 +67,9 @@ const char* known_limit(const AttentionProblem& problem) {
     return "there is only one key, or only one query in training";
   if (query[2] == 1 && problem.causal && query[1] != problem.operands[O::kKey].shape[1])
     return "there is only one query, with is_causal and grouped heads";
+  // The gradient takes the keys 128 at a time, and leaves the empty half of the last lot unmasked.
+  if (problem.backward && keys % 128 == 64)
+    return "the gradient can be NaN if the number of keys is an odd multiple of 64";
   const size_t version = cudnnGetVersion();
   if (version == 91000 || version == 91001) return "attention is faulty in cuDNN 9.10.0 and 9.10.1";
   if (problem.has(O::kSeed) && version >= 91100 && version < 91400)
@@ -128,6 +131,7 @@ void* aligned_address(vm::KernelContext& context, vm::Operand operand) {
 
 void attend(vm::KernelContext& context) {
   CudaStream& stream = stream_of(context);
+  if (stream.is_rehearsing) return;
   const AttentionPlan plan = Plans::get().find(
       problem_of(stream.device(), context.attrs<kernels::AttentionAttrs>(), context.operands));
   OF_CHECK(plan.graph != nullptr, plan.refusal);
