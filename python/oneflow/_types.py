@@ -48,7 +48,7 @@ class finfo(_Limits):
         if dtype not in _FLOAT_FORMATS:
             raise TypeError(f"finfo needs a floating-point dtype, not {dtype}. Use iinfo")
         fraction, exponent = _FLOAT_FORMATS[dtype]
-        self.dtype = str(dtype).removeprefix("oneflow.")
+        self.dtype = str(dtype).rpartition(".")[2]
         self.bits = 8 * dtype.itemsize
         self.eps: float = 2.0**-fraction
         self.max: float = (2 - self.eps) * 2.0**exponent
@@ -68,7 +68,7 @@ class iinfo(_Limits):
         dtype = _C.int64 if type is int else type
         if not isinstance(dtype, _C.dtype) or dtype.is_floating_point or dtype is _C.bool:
             raise TypeError(f"iinfo needs an integer dtype, not {dtype}. Use finfo")
-        self.dtype = str(dtype).removeprefix("oneflow.")
+        self.dtype = str(dtype).rpartition(".")[2]
         self.bits = 8 * dtype.itemsize
         self.min = -(1 << (self.bits - 1)) if dtype.is_signed else 0
         self.max = self.min + (1 << self.bits) - 1

@@ -67,12 +67,11 @@ def test_modules_have_one_identity_and_what_is_missing_is_named(python):
 
         assert not hasattr(torch, "stft") and importlib.util.find_spec("torch.export") is None
         for error, name, code in [
-            (ModuleNotFoundError, "torch.nn.intrinsic", "import {}"),
-            (ModuleNotFoundError, "torch.fx.passes", "import {}"),
-            (AttributeError, "sparse", "torch.{}"),
-            (AttributeError, "torch.ops.aten.addmm", "{}"),
-            (NotImplementedError, "torch.fx.symbolic_trace", "{}(F.relu)"),
-            (NotImplementedError, "torch.cuda.CUDAGraph", "{}()"),
+            (ModuleNotFoundError, "torch.nn.invented", "import {}"),
+            (AttributeError, "invented", "torch.{}"),
+            (NotImplementedError, "torch.ops.aten.addmm", "{}()"),
+            (NotImplementedError, "symbolic_trace", "torch.fx.{}(F.relu)"),
+            (NotImplementedError, "CUDAGraph", "torch.cuda.{}()"),
             (NotImplementedError, "jit.trace", "torch.{}(F.relu, ())"),
             (NotImplementedError, "torch.uint16", "torch.ones(1).to({})"),
         ]:
@@ -162,7 +161,7 @@ def test_workers_and_subprocesses_inherit_it(python, tmp_path):
             import torch
             class Names(torch.utils.data.Dataset):
                 def __len__(self): return 1
-                def __getitem__(self, index): return torch.Tensor.__module__
+                def __getitem__(self, index): return hasattr(torch.Tensor, "to_global")
         """)
     )
     source = f"""
@@ -174,7 +173,7 @@ def test_workers_and_subprocesses_inherit_it(python, tmp_path):
             for way in ("fork", "spawn", "forkserver"):
                 options = dict(num_workers=1, multiprocessing_context=way)
                 loader = torch.utils.data.DataLoader(data.Names(), None, **options)
-                assert list(loader) == ["oneflow"]
+                assert list(loader) == [True]
             subprocess.run([sys.executable, "-c", {IS_OURS!r}], check=True)
     """
     python("main.py", source=source)

@@ -33,6 +33,7 @@ struct Overloads {
 struct OpObject {
   PyObject_HEAD vectorcallfunc vectorcall;
   const Overloads* overloads;
+  PyObject* attributes;  // mock_torch sets `__module__`
 };
 
 // Keyed by whether it is a method, and the name. It lasts as long as the process.
@@ -219,7 +220,9 @@ PyTypeObject* make_type(const char* name, bool is_method) {
       {"__doc__", get_doc, nullptr, nullptr, nullptr},
       {}};
   static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(OpObject, vectorcall), READONLY, nullptr}, {}};
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(OpObject, vectorcall), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(OpObject, attributes), READONLY, nullptr},
+      {}};
   static PyMethodDef methods[] = {{"__reduce__", op_reduce, METH_NOARGS, nullptr}, {}};
   PyType_Slot slots[] = {
       {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},

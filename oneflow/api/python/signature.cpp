@@ -201,7 +201,7 @@ bool Signature::place_keyword(PyObject* key, PyObject* value, Given& given,
       if (name == "placement" && factory) return (bound.placement = value) != nullptr;
       if (name == "sbp" && factory) return (bound.sbp = value) != nullptr;
       return name == "layout" && factory &&
-             (value == Py_None || py::repr(value).equal(py::str("oneflow.strided")));
+             (value == Py_None || std::string_view(Py_TYPE(value)->tp_name) == "layout");
     }
   }
   return std::exchange(given[found - parameters_.begin()], value) == nullptr;

@@ -1,40 +1,42 @@
 """Dtypes that libraries list in their tables. No tensor has one, and every op refuses them."""
 
+import functools
 from typing import Any
 
 import oneflow
+from oneflow.mock_torch import _catalog
 
 
 class AbsentDType:
-    def __init__(self, name: str, itemsize: int) -> None:
-        self.name = name
-        self.itemsize = itemsize
-        self.is_floating_point = name.startswith("float")
-        self.is_complex = name.startswith("complex")
-        self.is_signed = not name.startswith("uint")
+    __class__ = oneflow.dtype  # type: ignore[assignment]
+    __module__ = "torch"
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        attributes = dict(_catalog.entries("torch")[name][1])
+        self._limits: dict[str, Any] = attributes.pop("limits", {})
+        vars(self).update(attributes)
 
     def __repr__(self) -> str:
-        return f"torch.{self.name}"
+        return f"torch.{self._name}"
+
+    def __reduce__(self) -> str:
+        return self._name
 
 
-# The bits of the fraction, the smallest normal number and the largest number.
-_FLOAT8 = {"float8_e4m3fn": (3, 2.0**-6, 448.0), "float8_e5m2": (2, 2.0**-14, 57344.0)}
-_SIZES = {"uint16": 2, "uint32": 4, "uint64": 8, "complex64": 8} | dict.fromkeys(_FLOAT8, 1)
-
-ABSENT = {name: AbsentDType(name, size) for name, size in _SIZES.items()}
+absent_dtype = functools.cache(AbsentDType)
 
 
-class finfo(oneflow.finfo):
-    """The range and precision of a floating-point dtype; by default, of the default one."""
+def _with_absent(base: type) -> type:
+    def initialize(self: Any, type: Any = None) -> None:
+        limits = type._limits if isinstance(type, AbsentDType) else {}
+        if limits and ("eps" in limits) == (base is oneflow.finfo):
+            vars(self).update(limits)
+        else:
+            base.__init__(self, type)  # type: ignore[misc]
 
-    def __init__(self, type: Any = None) -> None:
-        if not (isinstance(type, AbsentDType) and type.name in _FLOAT8):
-            super().__init__(type)
-            return
-        fraction, self.tiny, self.max = _FLOAT8[type.name]
-        self.dtype = type.name
-        self.bits = 8
-        self.eps = 2.0**-fraction
-        self.min = -self.max
-        self.smallest_normal = self.tiny
-        self.resolution = 1.0
+    members = {"__init__": initialize, "__module__": "torch", "__doc__": base.__doc__}
+    return type(base.__name__, (base,), members)
+
+
+finfo, iinfo = _with_absent(oneflow.finfo), _with_absent(oneflow.iinfo)

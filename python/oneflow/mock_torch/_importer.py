@@ -1,11 +1,13 @@
 """The import hook.
 
 `torch.nn` is the very module `oneflow.nn`, and so on, so that a class has one identity under both
-names. Only `torch` itself and the stand-ins are modules of their own.
+names. Only `torch` itself, and the modules that oneflow has not, are made here. All of them ask
+`_names` for what they do not hold.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -19,48 +21,53 @@ from types import ModuleType
 from typing import Any
 
 import oneflow
-from oneflow.mock_torch import _stand_ins
+from oneflow.mock_torch import _absent, _catalog, _identity, _names, _probes
+from oneflow.mock_torch._supplied import SUPPLIED
 from oneflow.mock_torch._version import VERSION
 
-_RENAMED = {
-    "torch.cuda.amp.autocast_mode": "oneflow.cuda.amp",
-    "torch.cuda.amp.grad_scaler": "oneflow.cuda.amp",
-    "torch.distributed.distributed_c10d": "oneflow.distributed",
-    "torch.distributed.run": "oneflow.distributed.launch",
-    "torch.functional": "oneflow",
-    "torch.nn.utils.stateless": "oneflow.func",
-    "torch.utils.data._utils.collate": "oneflow.utils.data._collate",
-}
+_seen: set[str] = set()
 
 
-def _our_name(name: str) -> str:
-    return _RENAMED.get(name, "oneflow" + name.removeprefix("torch"))
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # An import binds the module in its package, where a later probe would find it.
+        spec = vars(value).get("__spec__") if isinstance(value, ModuleType) else None
+        if not isinstance(getattr(spec, "loader", None), _Made):
+            super().__setattr__(name, value)
 
 
-def _exists(name: str) -> bool:
-    try:
-        return name in sys.modules or importlib.util.find_spec(name) is not None
-    except ModuleNotFoundError:
-        return False
-
-
-def _fill(module: ModuleType, base: ModuleType | None, members: dict[str, Any]) -> None:
-    """Gives `module` what `base` has, then `members`, and its submodules on demand."""
+def _equip(module: ModuleType, known_as: str) -> None:
+    own = vars(module).get("__getattr__")
+    if own is not None:
+        _names.own_getattr[module] = own
 
     def find(name: str) -> Any:
-        child = f"{module.__name__}.{name}"
-        if not name.startswith("__") and name.isidentifier() and _exists(child):
-            return importlib.import_module(child)
-        raise AttributeError(
-            f"module {module.__name__!r} has no attribute {name!r}: oneflow does not provide it"
-        )
+        if own is not None:
+            with contextlib.suppress(AttributeError):
+                found = own(name)
+                _adopt_loaded_modules()
+                return found
+        return _names.look_up(module, known_as, name, sys._getframe(1))
 
-    # A package that holds stand-ins is left to `find`, since importing it attaches them.
-    imported = {*_stand_ins.MODULES, *(name.rpartition(".")[0] for name in _stand_ins.MODULES)}
-    for name, value in vars(base).items() if base else ():
-        if not name.startswith("__") and f"{module.__name__}.{name}" not in imported:
-            setattr(module, name, value)
-    vars(module).update({"__getattr__": find, "__file__": oneflow.__file__} | members)
+    vars(module)["__getattr__"] = find
+    if _catalog.is_package(known_as):
+        vars(module).setdefault("__path__", [])
+
+
+def _adopt_loaded_modules() -> None:
+    """Gives the modules of oneflow that have been imported since the last call PyTorch's names."""
+    fresh = {}
+    for name, module in list(sys.modules.items()):
+        if name.startswith("oneflow.") and name not in _seen:
+            if getattr(module.__spec__, "_initializing", False):
+                continue
+            _seen.add(name)
+            if _catalog.has_module(known_as := "torch" + name.removeprefix("oneflow")):
+                fresh[known_as] = module
+                _equip(module, known_as)
+                sys.modules.setdefault(known_as, module)
+    for known_as, module in fresh.items():
+        _identity.rename_members(module, known_as)
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -74,6 +81,12 @@ class _Distribution(importlib.metadata.Distribution):
         return Path(oneflow.__file__).parents[1] / path
 
 
+def _code_of(module: str) -> Any:
+    """For `python -m`."""
+    spec: Any = importlib.util.find_spec(module)
+    return spec.loader.get_code(module)
+
+
 class _Alias(Loader):
     def __init__(self, target: str) -> None:
         self._target = target
@@ -81,34 +94,65 @@ class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
         # The import system returns whatever it finds under the name afterwards.
         sys.modules[module.__name__] = importlib.import_module(self._target)
-        # PyTorch's packages import these themselves, so programs reach them as attributes.
-        for name in _stand_ins.MODULES:
-            if name.rpartition(".")[0] == module.__name__:
-                importlib.import_module(name)
+        _adopt_loaded_modules()
 
     def get_code(self, name: str) -> Any:
-        """For `python -m`."""
-        spec: Any = importlib.util.find_spec(self._target)
-        return spec.loader.get_code(self._target)
+        return _code_of(self._target)
 
 
-class _StandIn(Loader):
+class _Made(Loader):
+    """Of a module that only PyTorch has."""
+
     def exec_module(self, module: ModuleType) -> None:
-        ours = _our_name(module.__name__)
-        base = importlib.import_module(ours) if _exists(ours) else None
-        _fill(module, base, _stand_ins.members_of(module.__name__))
+        name = module.__name__
+        entries = _catalog.entries(name)
+        public = [key for key, entry in entries.items() if key[0] != "_" and entry[0] != "module"]
+        vars(module).update({"__all__": public, "__file__": oneflow.__file__})
+        vars(module).update(SUPPLIED.get(name, {}))
+        _equip(module, name)
+        parent = sys.modules[name.rpartition(".")[0]]
+        if not isinstance(parent, _Package):
+            bases = (_Package,) if type(parent) is ModuleType else (_Package, type(parent))
+            parent.__class__ = type("module", bases, {})
+
+    def get_code(self, name: str) -> Any:
+        if name != "torch.distributed.run":
+            raise ImportError(_absent.explain(name))
+        return _code_of("oneflow.distributed.launch")
+
+
+class _Torch(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        ours = {name: value for name, value in vars(oneflow).items() if not name.startswith("__")}
+        vars(module).update(ours | SUPPLIED["torch"])
+        vars(module).update(
+            __all__=[name for name in ours if not name.startswith("_")],
+            __file__=oneflow.__file__,
+            __getattr__=oneflow.__getattr__,
+        )
+        _equip(module, "torch")
+        _adopt_loaded_modules()
+        _identity.call_ourselves_torch()
+        for name in _catalog.entries("Tensor").keys() - dir(oneflow.Tensor):
+            setattr(oneflow.Tensor, name, _absent.AbsentMethod(name))
 
 
 class TorchImporter:
     """An entry for `sys.meta_path`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.partition(".")[0] != "torch":
+        if name == "torch":
+            return ModuleSpec(name, _Torch(), origin=oneflow.__file__, is_package=True)
+        if not name.startswith("torch."):
             return None
-        if name in _stand_ins.MODULES:
-            return ModuleSpec(name, _StandIn(), origin=oneflow.__file__, is_package=True)
-        ours = _our_name(name)
-        return ModuleSpec(name, _Alias(ours)) if _exists(ours) else None
+        if (ours := _names.our_module(name)) is not None:
+            return ModuleSpec(name, _Alias(ours))
+        if not _catalog.has_module(name):
+            return None
+        if not _names.is_provided(name) and _probes.probes_for_module(sys._getframe(1)):
+            return None
+        is_package = _catalog.is_package(name)
+        return ModuleSpec(name, _Made(), origin=oneflow.__file__, is_package=is_package)
 
     def find_distributions(self, context: Any = None) -> Iterator[_Distribution]:
         if getattr(context, "name", None) == "torch":

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from oneflow._C import Tensor
 from oneflow.autograd import Function
+from oneflow.mock_torch import _absent
 
 _Callable = Callable[..., Any]
 _operators: dict[str, CustomOp] = {}
@@ -117,10 +119,14 @@ class _Namespace:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __getattr__(self, name: str) -> CustomOp:
-        if (op := _operators.get(f"{self._name}::{name}")) is None:
-            raise AttributeError(f"torch.ops.{self._name}.{name} is not supported by oneflow")
-        return op
+    def __getattr__(self, name: str) -> Any:
+        if (op := _operators.get(f"{self._name}::{name}")) is not None:
+            return op
+        if name.startswith("__"):
+            raise AttributeError(name)
+        path = f"torch.ops.{self._name}.{name}"
+        _absent.refuse_probe(path, sys._getframe(1))
+        return _absent.stand_in(path, "function")
 
 
 def namespace(name: str) -> _Namespace:

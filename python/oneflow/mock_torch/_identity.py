@@ -1,0 +1,61 @@
+"""Makes the product call itself torch. Libraries parse these names, and write them into files."""
+
+from __future__ import annotations
+
+import importlib
+from types import FunctionType, ModuleType
+
+import oneflow
+from oneflow import _types
+from oneflow.mock_torch import _catalog, _names, _pickles
+from oneflow.mock_torch._supplied import SUPPLIED
+
+_NAMED = (type, FunctionType, type(oneflow.add))
+
+
+def _rename(value: object, known_as: str, name: str) -> None:
+    if not (isinstance(value, _NAMED) and str(value.__module__).startswith("oneflow")):
+        return
+    home, short, entry = _catalog.definition(known_as, name)
+    # Pickle must find this very object under its module and name.
+    if short != value.__qualname__:
+        home, short = known_as, name
+    if entry is None or entry[0] == "python" or short != value.__qualname__:
+        return
+    if (found := _names.held(home, short)) is _names.MISSING or found is value:
+        _names.residents.setdefault(home, {})[short] = value
+        value.__module__ = home
+        if isinstance(value, type):
+            # `inspect` and `typing` expect a class's module to have been imported.
+            importlib.import_module(home)
+
+
+def rename_members(module: ModuleType, known_as: str) -> None:
+    """Gives the classes and functions of one of our modules the `__module__` of PyTorch's."""
+    for name, value in list(vars(module).items()):
+        # PyTorch's nn.functional has these two only as wrappers.
+        if not (known_as == "torch.nn.functional" and name in ("sigmoid", "tanh")):
+            _rename(value, known_as, name)
+
+
+def _print_as_torch(cls: type) -> None:
+    ours = cls.__repr__
+
+    def represent(self: object) -> str:
+        return "torch" + ours(self).removeprefix("oneflow")  # type: ignore[call-arg]
+
+    cls.__repr__ = represent  # type: ignore[method-assign,assignment]
+
+
+def call_ourselves_torch() -> None:
+    """The part that is done once, when `torch` is imported."""
+    rename_members(oneflow, "torch")
+    for module, members in SUPPLIED.items():
+        for name, value in members.items():
+            _rename(value, module, name)
+    for cls in (oneflow.dtype, oneflow.memory_format, oneflow.layout, oneflow.Size):
+        _print_as_torch(cls)
+    for kind in _types.KINDS.values():
+        kind.__module__ = "torch.cuda" if kind.is_cuda else "torch"
+    _print_as_torch(_pickles.VALUES_INDICES)
+    _pickles.write_as_pytorch_does()

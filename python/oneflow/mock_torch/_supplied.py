@@ -1,0 +1,137 @@
+"""What works under the name `torch` and has no place in oneflow's own API."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NoReturn
+
+import oneflow
+from oneflow import Tensor, compiler, overrides
+from oneflow.mock_torch import _dtypes, _library, _pickles, _torchrun
+from oneflow.mock_torch._version import VERSION, TorchVersion
+from oneflow.nn import functional
+from oneflow.nn.modules._conversion import parse_to
+from oneflow.serialization import _tensors
+
+
+def _unchanged(target: Any) -> Any:
+    return target
+
+
+def _no_effect(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _false(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+class _FlopCounter:
+    """Libraries make one unasked. It has counted nothing, and cannot be entered."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def get_total_flops(self) -> int:
+        return 0
+
+    def get_flop_counts(self) -> dict[str, Any]:
+        return {}
+
+    def __enter__(self) -> NoReturn:
+        raise NotImplementedError("torch.utils.flop_counter is not supported by oneflow")
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+
+def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    return oneflow.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    sizes = [tensor.numel() for tensor in tensors]
+    parts = flat[: sum(sizes)].split(sizes)
+    return tuple(part.view(like.shape) for part, like in zip(parts, tensors, strict=True))
+
+
+def _default_group() -> Any:
+    from oneflow.distributed._groups import member_group
+
+    return member_group("_get_default_group", None)
+
+
+def _is_backend_available(backend: str) -> bool:
+    return bool(getattr(oneflow.distributed, f"is_{backend.lower()}_available", _false)())
+
+
+def _cuda_version() -> str | None:
+    """The major version that the newest back end in the package was built for."""
+    back_ends = Path(oneflow.__file__).parent.glob("lib/liboneflow_cuda*.so")
+    return max(
+        (path.stem.removeprefix("liboneflow_cuda") + ".0" for path in back_ends), default=None
+    )
+
+
+def _build_settings() -> str:
+    cuda = "OFF" if _cuda_version() is None else "ON"
+    return f"oneflow {oneflow.__version__}: USE_CUDA={cuda}, USE_MKL=OFF, USE_OPENMP=ON\n"
+
+
+SUPPLIED: dict[str, dict[str, Any]] = {
+    "torch": {
+        "__version__": VERSION,
+        "finfo": _dtypes.finfo,
+        "iinfo": _dtypes.iinfo,
+        # Only TorchScript's `fork` uses those threads.
+        "get_num_interop_threads": lambda: 1,
+        "set_num_interop_threads": _no_effect,
+        # False says that the processor was left as it is.
+        "set_flush_denormal": _false,
+    },
+    "torch._C": {
+        "_TensorMeta": type,
+        "TensorBase": Tensor,
+        "_get_tracing_state": _no_effect,
+        "DisableTorchFunctionSubclass": overrides.DisableTorchFunctionSubclass,
+        "DisableTorchFunction": overrides.DisableTorchFunctionSubclass,
+        "_disabled_torch_function_impl": overrides._disabled_torch_function_impl,
+    },
+    "torch._C._nn": {
+        **{name: getattr(functional, name) for name in functional.__all__},
+        "log_sigmoid": functional.logsigmoid,
+        "_parse_to": parse_to,
+    },
+    "torch.__config__": {"show": _build_settings},
+    "torch._dynamo": {"is_compiling": compiler.is_compiling},
+    "torch._tensor": {"_rebuild_from_type_v2": _pickles._rebuild_from_type_v2},
+    "torch._utils": {
+        "_flatten_dense_tensors": _flatten_dense_tensors,
+        "_unflatten_dense_tensors": _unflatten_dense_tensors,
+        "_rebuild_parameter": _tensors._parameter,
+        "_rebuild_parameter_with_state": _pickles._rebuild_parameter_with_state,
+        "_rebuild_tensor_v2": _tensors._tensor,
+        "_rebuild_tensor_v3": _tensors._tensor_as,
+    },
+    "torch.backends.mha": {"get_fastpath_enabled": _false, "set_fastpath_enabled": _no_effect},
+    "torch.backends.mkldnn": {"enabled": False},
+    "torch.distributed": {"is_backend_available": _is_backend_available},
+    "torch.distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
+    "torch.distributed.distributed_c10d": {"_get_default_group": _default_group},
+    # The launcher reports the first failure without it.
+    "torch.distributed.elastic.multiprocessing.errors": {"record": _unchanged},
+    "torch.distributed.run": {"get_args_parser": _torchrun.get_args_parser, "run": _torchrun.run},
+    "torch.library": {
+        "custom_op": _library.custom_op,
+        "register_autograd": _library.register_autograd,
+        "register_fake": _library.register_fake,
+    },
+    "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
+    "torch.return_types": dict.fromkeys(_pickles.WITH_INDICES.split(), _pickles.VALUES_INDICES),
+    "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils.flop_counter": {"FlopCounterMode": _FlopCounter},
+    "torch.version": {"__version__": VERSION, "cuda": _cuda_version()}
+    | dict.fromkeys(("hip", "rocm", "xpu")),
+}
