@@ -116,6 +116,7 @@ NOT_IN_THE_TABLE = {
     *("sgd_step", "adam_step", "zero_grads", "scale_many", "clamp_many", "norm_many"),
     *("_recurrent_scan", "_recurrent_scan_gradient", "_resample"),
     "grouped_mm",  # it has test_grouped_mm.py
+    *("_reduce_bags", "_scan", "_scatter_reduce", "_index_at_rank", "_require"),
 }
 
 

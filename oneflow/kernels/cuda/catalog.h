@@ -3,6 +3,7 @@
 // Every kernel of device/, except the pointwise ones, which pointwise_source.h names. The host code
 // launches them through this list, and the tests compile them through it.
 
+#include "oneflow/kernels/cuda/device/bags.cuh"
 #include "oneflow/kernels/cuda/device/batch_norm.cuh"
 #include "oneflow/kernels/cuda/device/cross_entropy.cuh"
 #include "oneflow/kernels/cuda/device/depthwise.cuh"
@@ -16,6 +17,7 @@
 #include "oneflow/kernels/cuda/device/reduce.cuh"
 #include "oneflow/kernels/cuda/device/resample.cuh"
 #include "oneflow/kernels/cuda/device/scan.cuh"
+#include "oneflow/kernels/cuda/device/scatter_reduce.cuh"
 #include "oneflow/kernels/cuda/device/segment.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
@@ -24,6 +26,9 @@
 #include "oneflow/kernels/cuda/launcher.h"
 
 namespace oneflow::cuda::catalog {
+
+// Arguments: dtype, whether it finds the winners.
+inline constexpr KernelTemplate<BagParams, DType, bool> kReduceBags{"bags.cuh", "reduce_bags"};
 
 // Arguments: dtype, pack width, channels-last, BatchNormPhase (for the gradient, plus kGated).
 template <class Params>
@@ -108,6 +113,8 @@ inline constexpr KernelTemplate<ResampleParams, DType, int> kResample{"resample.
 
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
+inline constexpr KernelTemplate<ScatterReduceParams, DType, int> kScatterReduce{
+    "scatter_reduce.cuh", "scatter_reduce"};
 
 // Arguments: dtype, ReduceOp, the threads that share a result.
 inline constexpr KernelTemplate<SegmentParams, DType, int, int> kReduceSegments{"segment.cuh",

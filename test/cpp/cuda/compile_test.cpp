@@ -191,6 +191,21 @@ TEST(CudaCompile, KernelsAlongAxes) {
   expect_compiles(kernels);
 }
 
+TEST(CudaCompile, Bags) {
+  expect_compiles({catalog::kReduceBags.code(kBFloat16, false),
+                   catalog::kReduceBags.code(kFloat64, false),
+                   catalog::kReduceBags.code(kFloat32, true)});
+}
+
+TEST(CudaCompile, RareScansAndScatters) {
+  using enum kernels::ReduceOp;
+  expect_compiles({catalog::kScan.code(kFloat16, static_cast<int>(kMin) + 1),
+                   catalog::kScan.code(kInt64, static_cast<int>(kMax)),
+                   catalog::kScatterReduce.code(kFloat32, static_cast<int>(kMax)),
+                   catalog::kScatterReduce.code(kFloat64, static_cast<int>(kProd)),
+                   catalog::kScatterReduce.code(kInt64, static_cast<int>(kMin))});
+}
+
 TEST(CudaCompile, Segments) {
   using enum kernels::ReduceOp;
   expect_compiles({catalog::kReduceSegments.code(kBFloat16, static_cast<int>(kSum), kWarpSize),

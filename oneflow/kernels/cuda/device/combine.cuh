@@ -4,19 +4,23 @@
 
 namespace oneflow::cuda {
 
-// The values of kernels::ReduceOp.
-enum : int { kSum, kProd, kMax, kMin };
+// The values of kernels::ReduceOp, and one more for scans.
+enum : int { kSum, kProd, kMax, kMin, kLogSumExp };
 
 template <int kOp, class T>
 struct Combine {
   static OF_DEVICE T identity() {
     if (kOp == kSum) return T(0);
     if (kOp == kProd) return T(1);
-    return kOp == kMax ? lowest<T>() : highest<T>();
+    return kOp == kMin ? highest<T>() : lowest<T>();
   }
   OF_DEVICE T operator()(T a, T b) const {
     if (kOp == kSum) return a + b;
     if (kOp == kProd) return a * b;
+    if constexpr (kOp == kLogSumExp) {
+      // Equal infinities have no difference.
+      return math::larger(a, b) + log1p(exp(a == b ? T(0) : -fabs(a - b)));
+    }
     return kOp == kMax ? math::larger(a, b) : math::smaller(a, b);
   }
 };

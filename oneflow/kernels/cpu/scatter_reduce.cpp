@@ -1,0 +1,51 @@
+#include "oneflow/kernels/scatter_reduce.h"
+
+#include <array>
+
+#include "oneflow/kernels/cpu/fold.h"
+#include "oneflow/kernels/cpu/lines.h"
+#include "oneflow/kernels/cpu/parallel.h"
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+// Values meet only within a line, so threads that take other strips never race.
+template <ReduceOp kOp, class T>
+void scatter_strips(const vm::KernelContext& ctx) {
+  const vm::Operand& index = ctx.operands[2];
+  const Lines lines(ctx.operands[1]);
+  const int64_t plane_size = ctx.operands[0].shape[1] * lines.inner;
+  const int64_t step = index.strides[2];
+  parallel_for(lines.strip_count(), lines.numel(), [&](int64_t begin, int64_t end) {
+    for (int64_t number = begin; number < end; ++number) {
+      const Lines::Strip strip = lines.strip(number);
+      const int64_t plane = strip.first_line / lines.inner;
+      const int64_t column = strip.first_line % lines.inner;
+      T* target = ctx.operands[0].as<T>() + plane * plane_size + column;
+      const T* values = ctx.operands[1].as<T>() + strip.offset;
+      const int64_t* places = index.as<int64_t>() + plane * index.strides[0] + column * step;
+      for (int64_t row = 0; row < lines.length; ++row) {
+        for (int64_t i = 0; i < strip.width; ++i) {
+          T& element = target[places[i * step] * lines.inner + i];
+          element = combine<kOp>(element, values[i]);
+        }
+        values += lines.inner;
+        places += index.strides[1];
+      }
+    }
+  });
+}
+
+void scatter_reduce(vm::KernelContext& ctx) {
+  visit_compute_type(ctx.operands[0].dtype, [&]<class T>(T) {
+    using enum ReduceOp;
+    constexpr std::array kLoops{&scatter_strips<kProd, T>, &scatter_strips<kMax, T>,
+                                &scatter_strips<kMin, T>};
+    kLoops[static_cast<size_t>(ctx.attrs<ScatterReduceAttrs>().op) - 1](ctx);
+  });
+}
+
+const vm::KernelRegistration kRegistration{DeviceType::kCpu, kScatterReduce, scatter_reduce};
+
+}  // namespace
+}  // namespace oneflow::kernels::cpu

@@ -1,0 +1,51 @@
+#include "oneflow/kernels/select.h"
+
+#include <algorithm>
+
+#include "oneflow/kernels/cpu/copy.h"
+#include "oneflow/kernels/cpu/fold.h"
+#include "oneflow/kernels/cpu/lines.h"
+#include "oneflow/kernels/cpu/parallel.h"
+
+namespace oneflow::kernels::cpu {
+namespace {
+
+template <class T>
+int64_t index_at_rank(const T* line, int64_t step, int64_t length, int64_t rank, T* numbers) {
+  T* end = numbers;
+  for (int64_t i = 0; i < length; ++i) {
+    if (!is_nan(line[i * step])) *end++ = line[i * step];
+  }
+  // NaNs rank last, and equal elements in their order.
+  const bool wants_nan = rank >= end - numbers;
+  if (!wants_nan) std::nth_element(numbers, numbers + rank, end);
+  const T wanted = wants_nan ? T() : numbers[rank];
+  int64_t equals_before =
+      rank - std::count_if(numbers, end, [&](T value) { return wants_nan || value < wanted; });
+  for (int64_t i = 0;; ++i) {
+    const T value = line[i * step];
+    if ((wants_nan ? is_nan(value) : value == wanted) && equals_before-- == 0) return i;
+  }
+}
+
+void select(vm::KernelContext& ctx) {
+  const Staged input = Staged::input(ctx, ctx.operands[2]);
+  const Lines lines(ctx.operands[2]);
+  const int64_t count = lines.outer * lines.inner;
+  visit_compute_type(ctx.operands[2].dtype, [&]<class T>(T) {
+    const ThreadScratch<T> scratch(ctx, count, lines.length);
+    parallel_for(count, lines.numel(), [&](int64_t begin, int64_t end) {
+      for (int64_t n = begin; n < end; ++n) {
+        const T* line =
+            input.as<T>() + n / lines.inner * lines.length * lines.inner + n % lines.inner;
+        ctx.operands[0].as<int64_t>()[n] = index_at_rank(
+            line, lines.inner, lines.length, ctx.operands[1].as<int64_t>()[n], scratch.mine());
+      }
+    });
+  });
+}
+
+const vm::KernelRegistration kRegistration{DeviceType::kCpu, kSelect, select};
+
+}  // namespace
+}  // namespace oneflow::kernels::cpu
