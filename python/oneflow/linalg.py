@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
+from oneflow._ops._composing import rounded_once
 from oneflow._ops._forms import with_out, without_autocast
 from oneflow._ops.decompositions import _reflectors as _reflectors
 from oneflow._ops.decompositions import (
@@ -130,9 +131,8 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @with_out
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of the vectors along `dim`."""
-    products = _C._autocast_lower(x) * _C._autocast_lower(y)
-    with without_autocast(products):
-        return products.sum(dim)
+    x, y = _C._autocast_lower(x), _C._autocast_lower(y)
+    return rounded_once(lambda a, b: (a * b).sum(dim), x, y)
 
 
 @with_out

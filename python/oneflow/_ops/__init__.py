@@ -89,6 +89,7 @@ from oneflow._ops.ordering import (
     unique_consecutive,
 )
 from oneflow._ops.sampling import _sample_dirichlet, _standard_gamma, binomial, poisson
+from oneflow._ops.scattering import index_reduce, scatter_reduce
 from oneflow._ops.shapes import (
     adjoint,
     atleast_1d,
@@ -147,9 +148,7 @@ from oneflow._ops.windows import (
 from oneflow._ops.writing import (
     diagonal_scatter,
     fill,
-    index_reduce,
     put,
-    scatter_reduce,
     select_scatter,
     slice_scatter,
 )

@@ -60,7 +60,11 @@ def add_in_place_form(op: Callable[..., Tensor]) -> None:
     @functools.wraps(op)
     def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         # The gradient may need the old values.
-        result = op(input.clone() if _C.is_grad_enabled() else input, *args, **kwargs)
+        tracked = _C.is_grad_enabled() and any(
+            isinstance(value, Tensor) and value.requires_grad
+            for value in (input, *args, *kwargs.values())
+        )
+        result = op(input.clone() if tracked else input, *args, **kwargs)
         loses_fractions = result.is_floating_point() and not input.is_floating_point()
         other_dtype = kwargs.get("dtype") not in (None, input.dtype)
         if result.shape != input.shape or loses_fractions or other_dtype:
@@ -98,9 +102,30 @@ def axis_of(op: str, dim: int, rank: int) -> int:
     return dim % count
 
 
+def required(op: str, condition: Tensor, complaint: str) -> Tensor | int:
+    """Raises a RuntimeError unless `condition`, a 0-d tensor, is true; on a GPU, as a late error.
+
+    Returns 1. The op multiplies it into its result, which so depends on the check.
+    """
+    if condition.is_cuda:
+        return _C._require(condition, op, complaint)
+    if not (condition.is_meta or condition):
+        raise RuntimeError(f"{op}: {complaint}")
+    return 1
+
+
 def widened(input: Tensor) -> Tensor:
     """A 16-bit float in float32, so that a composition rounds once. Others stay as they are."""
     return input.float() if input.dtype in (_C.float16, _C.bfloat16) else input
+
+
+def format_of(input: Tensor) -> _C.memory_format:
+    """Channels-last for an image or a volume that is so, and otherwise contiguous."""
+    if input.ndim in (4, 5) and not input.is_contiguous():
+        channels_last = _C.channels_last if input.ndim == 4 else _C.channels_last_3d
+        if input.is_contiguous(memory_format=channels_last):
+            return channels_last
+    return _C.contiguous_format
 
 
 def is_autocast(input: Tensor) -> bool:

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import in_blocks
 from oneflow._ops._forms import (
     add_alias,
     as_floating,
     axis_of,
-    floating_result_type,
     method,
     method_and_in_place,
-    widened,
     with_out,
     without_autocast,
 )
@@ -217,7 +216,11 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
         raise RuntimeError(
             f"cross: {list(input.shape)} and {list(other.shape)} do not both hold 3-vectors"
         )
-    return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim)
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b.roll(-1, dim) - a.roll(-1, dim) * b).roll(-1, dim)
+
+    return in_blocks(formula, input, other, whole=[dim])
 
 
 def row_lengths(rows: Tensor, p: float) -> Tensor:
@@ -244,15 +247,16 @@ def cdist(
     if compute_mode not in by_product:
         raise ValueError(f"cdist: compute_mode must be one of {list(by_product)}")
     x1, x2 = _C._autocast_float(x1), _C._autocast_float(x2)
+    rows, columns = x1.unsqueeze(-2), x2.unsqueeze(-3)
     if p != 2 or not by_product[compute_mode]:
-        return row_lengths(x1.unsqueeze(-2) - x2.unsqueeze(-3), p)
-    dtype = floating_result_type(x1, x2)
-    x1, x2 = widened(as_floating(x1)), widened(as_floating(x2))
-    with without_autocast(x1):
-        squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1, True).mT - 2 * (x1 @ x2.mT)
-    coincide = squares <= 0
-    distances = squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)
-    return distances.to(dtype)
+        return in_blocks(lambda a, b: row_lengths(a - b, p), rows, columns, whole=[-1])
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        squares = (a * a).sum(-1) + (b * b).sum(-1) - 2 * (a.squeeze(-2) @ b.squeeze(-3).mT)
+        coincide = squares <= 0
+        return squares.masked_fill(coincide, 1).sqrt().masked_fill(coincide, 0)
+
+    return in_blocks(formula, as_floating(rows), as_floating(columns), whole=[-1], cost=1)
 
 
 @method_and_in_place
@@ -272,11 +276,16 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: f
     if input.is_cuda:
         input, vec1, vec2 = map(_C._autocast_lower, (input, vec1, vec2))
     dtype = _C.promote_types(input.dtype, _C.result_type(vec1, vec2))
-    product = vec1.to(dtype).outer(vec2.to(dtype))
-    start = input.to(dtype).expand(product.shape)
+    if vec1.ndim != 1 or vec2.ndim != 1:
+        raise RuntimeError(f"addr: {list(vec1.shape)} and {list(vec2.shape)} are not two vectors")
     if dtype is _C.bool:
         beta, alpha = bool(beta), bool(alpha)
-    return (start * beta if beta else _C.zeros_like(start)).add(product, alpha=alpha)
+
+    def formula(start: Tensor, column: Tensor, row: Tensor) -> Tensor:
+        return (start * beta if beta else _C.zeros_like(start)).add(column * row, alpha=alpha)
+
+    start = input.to(dtype).expand(len(vec1), len(vec2))
+    return in_blocks(formula, start, vec1.to(dtype)[:, None], vec2.to(dtype))
 
 
 ger = add_alias("ger", _C.outer)

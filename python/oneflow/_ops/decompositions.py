@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import whole, widened, with_out, without_autocast
+from oneflow._ops._composing import in_blocks, rounded_once
+from oneflow._ops._forms import is_autocast, whole, widened, with_out, without_autocast
 from oneflow._ops.shapes import diag_embed
 from oneflow._ops.solvers import LinAlgError, _check, _cutoff, _on_host, inv, solve_triangular
 from oneflow.autograd import Function
@@ -54,7 +55,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L for which L @ L.mT is A, or with `upper` its transpose."""
     _check("cholesky", A, square=True)
     L: Tensor = _Cholesky.apply(A.mT if upper else A)
-    return L.mT if upper else L
+    return L.mT.contiguous() if upper else L
 
 
 class Attempt(NamedTuple):
@@ -303,13 +304,12 @@ def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     _check("householder_product", A, square=False)
     if tau.shape[:-1] != A.shape[:-2] or not A.shape[-2] >= A.shape[-1] >= tau.shape[-1]:
         raise RuntimeError(f"householder_product: {list(tau.shape)} does not fit {list(A.shape)}")
-    result = _identity(A)
-    vectors = A.tril(-1) + result
+    V = (A.tril(-1) + _identity(A))[..., : tau.shape[-1]]
     with without_autocast(A):
-        for k in reversed(range(tau.shape[-1])):
-            v = vectors[..., k, None]
-            result = result - (tau[..., k, None, None] * v) @ (v.mT @ result)
-    return result.contiguous()
+        # Schreiber and Van Loan: the product is I - V T V', with a triangle T that solves this.
+        steps = (V.mT @ V * tau.unsqueeze(-1)).triu(1)
+        top = V[..., : A.shape[-1], :].mT * tau.unsqueeze(-1)
+        return _identity(A) - V @ solve_triangular(steps, top, upper=True, unitriangular=True)
 
 
 @with_out
@@ -321,16 +321,14 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
         inverse = inv(A)
         return matrix_power(inverse, -n - 1) @ inverse if n < -1 else inverse
     if n < 2:
-        return (A if n else _identity(A)).clone()
+        return (A if n else _identity(A)).clone(memory_format=_C.contiguous_format)
+    if n > 2 and A.is_floating_point() and A.itemsize == 2 and not is_autocast(A):
+        return rounded_once(lambda wide: matrix_power(wide, n), A)
     even = matrix_power(A @ A, n // 2)
     return even @ A if n % 2 else even
 
 
-def matrix_exp(A: Tensor) -> Tensor:
-    """The exponential of each matrix: Taylor's series of a fraction of it, squared repeatedly."""
-    _check("matrix_exp", widened(A), square=True)
-    if A.numel() == 0:
-        return A.clone()
+def _exponential(A: Tensor) -> Tensor:
     norms = A.detach().double().abs().sum(-1).amax(-1).nan_to_num(0, 0)
     halvings = norms.log2().ceil().clamp(min=0)[..., None, None]
     small = A.double() / halvings.exp2()
@@ -339,7 +337,16 @@ def matrix_exp(A: Tensor) -> Tensor:
         result = identity + small @ result / order
     for done in range(int(halvings.max())):
         result = _C.where(halvings > done, result @ result, result)
-    return result.to(A.dtype)
+    return result
+
+
+def matrix_exp(A: Tensor) -> Tensor:
+    """The exponential of each matrix: Taylor's series of a fraction of it, squared repeatedly."""
+    _check("matrix_exp", widened(A), square=True)
+    if A.numel() == 0:
+        return A.clone()
+    cost = 8 * A.shape[-1] ** 2
+    return in_blocks(_exponential, A.contiguous(), whole=[-2, -1], cost=cost, dtype=A.dtype)
 
 
 @with_out

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import Formula, in_blocks, pointwise
 from oneflow._ops._forms import (
     as_floating,
     method_and_in_place,
     whole,
-    widened,
     with_out,
 )
-from oneflow.autograd import Function
 
 # B(2), B(4) and so on. From _SHIFT on, these few make the asymptotic series exact in float64.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _SHIFT = 12
+
+
+def in_float64(formula: Formula, slope: Formula, input: Tensor) -> Tensor:
+    """`pointwise`, with both formulas in float64."""
+    return pointwise(lambda x: formula(x.double()), lambda x: slope(x.double()), input, cost=4)
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
@@ -60,32 +63,28 @@ def _sine_derivative(order: int, x: Tensor) -> Tensor:
     return _polynomial(terms, (1 / angle.tan()).masked_fill(angle.abs() == math.pi / 2, 0))
 
 
-class _LogGammaDerivative(Function):
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, order: int) -> Tensor:
-        ctx.order = order
-        ctx.save_for_backward(input)
-        x = input.double()
-        right = _positive_derivative(order, _C.where(x < 0, 1 - x, x))
-        mirrored = (right if order % 2 else -right) - _sine_derivative(order, x)
-        result = _C.where(x < 0, mirrored, right)
-        if order == 0:
-            result = result.masked_fill(x.isinf(), math.inf).masked_fill((x == 1) | (x == 2), 0)
-        elif order == 1:
-            result = _C.where(x == 0, -1 / x, result)
-            result = result.masked_fill((x < 0) & (x == x.round()), math.nan)
-        return result.to(input.dtype)
+def _derivative(order: int, x: Tensor) -> Tensor:
+    right = _positive_derivative(order, _C.where(x < 0, 1 - x, x))
+    mirrored = (right if order % 2 else -right) - _sine_derivative(order, x)
+    result = _C.where(x < 0, mirrored, right)
+    if order == 0:
+        return result.masked_fill(x.isinf(), math.inf).masked_fill((x == 1) | (x == 2), 0)
+    if order == 1:
+        result = _C.where(x == 0, -1 / x, result)
+        return result.masked_fill((x < 0) & (x == x.round()), math.nan)
+    return result
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        return grads[0] * _LogGammaDerivative.apply(*ctx.saved_tensors, ctx.order + 1), None
+
+def _log_gamma_derivative(order: int, input: Tensor) -> Tensor:
+    return in_float64(
+        lambda x: _derivative(order, x), lambda x: _log_gamma_derivative(order + 1, x), input
+    )
 
 
 @method_and_in_place
 def lgamma(input: Tensor) -> Tensor:
     """The logarithm of the size of the gamma function."""
-    result: Tensor = _LogGammaDerivative.apply(as_floating(input), 0)
-    return result
+    return _log_gamma_derivative(0, input)
 
 
 @with_out
@@ -94,8 +93,7 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     # Beyond it, the series' factorials overflow.
     if not 0 <= whole("polygamma", "n", n) <= 150:
         raise RuntimeError(f"polygamma: n is {n}, but must not be negative, and the limit is 150")
-    result: Tensor = _LogGammaDerivative.apply(as_floating(input), n + 1)
-    return result
+    return _log_gamma_derivative(n + 1, input)
 
 
 @method_and_in_place
@@ -109,20 +107,19 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     if whole("mvlgamma", "p", p) < 1:
         raise RuntimeError(f"mvlgamma: p must be at least 1, but is {p}")
-    input = as_floating(input)
-    x = widened(input).unsqueeze(-1)
-    total = lgamma(x - _C.arange(p, dtype=x.dtype, device=x.device) / 2).sum(-1)
-    return (total + p * (p - 1) / 4 * math.log(math.pi)).to(input.dtype)
+
+    def formula(x: Tensor) -> Tensor:
+        terms = lgamma(x.unsqueeze(-1) - _C.arange(p, dtype=x.dtype, device=x.device) / 2)
+        return terms.sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
+
+    return in_blocks(formula, as_floating(input), cost=2 * p)
 
 
 # Where the asymptotic series takes over from the power series.
 _BESSEL_SPLIT = 20
 
 
-def bessel(order: int, input: Tensor, scaled: bool) -> Tensor:
-    """The modified Bessel function of order 0 or 1; if `scaled`, divided by exp(|x|)."""
-    input = as_floating(input)
-    x = input.double()
+def _bessel(order: int, x: Tensor, scaled: bool) -> Tensor:
     is_near = x.abs() <= _BESSEL_SPLIT
     near, far = _C.where(is_near, x, 0), _C.where(is_near, _BESSEL_SPLIT, x.abs())
     powers = [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(40)]
@@ -134,7 +131,22 @@ def bessel(order: int, input: Tensor, scaled: bool) -> Tensor:
     if order:
         small, large = small * near / 2, large * x.sign()
     small, large = (small / near.abs().exp(), large) if scaled else (small, large * far.exp())
-    return _C.where(is_near, small, large).to(input.dtype)
+    return _C.where(is_near, small, large)
+
+
+def bessel(order: int, input: Tensor, scaled: bool) -> Tensor:
+    """The modified Bessel function of order 0 or 1; if `scaled`, divided by exp(|x|)."""
+
+    def slope(x: Tensor) -> Tensor:
+        result = bessel(1 - order, x, scaled)
+        if order == 0 and not scaled:
+            return result
+        own = bessel(order, x, scaled)
+        if order:
+            result = _C.where(x == 0, 0.5, result - own / x.masked_fill(x == 0, 1))
+        return result - own * x.sign() if scaled else result
+
+    return in_float64(lambda x: _bessel(order, x, scaled), slope, input)
 
 
 @method_and_in_place

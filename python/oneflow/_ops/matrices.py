@@ -40,7 +40,7 @@ def triangular_solve(
     """`linalg.solve_triangular`, with the right-hand side first. It also returns a copy of A."""
     matrix, upper = (A.mT, not upper) if transpose else (A, upper)
     solution = solvers.solve_triangular(matrix, input, upper=upper, unitriangular=unitriangular)
-    return TriangularSolution(solution, A.detach().expand(*solution.shape[:-2], -1, -1).clone())
+    return TriangularSolution(solution, A.expand(*solution.shape[:-2], -1, -1).clone())
 
 
 @method_only
@@ -117,7 +117,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tens
     U, S, Vh = decompositions.svd(input, not (some and compute_uv))
     if not compute_uv:
         U, Vh = U.new_zeros(U.shape), Vh.new_zeros(Vh.shape)
-    return SingularTriple(U, S, Vh.mT)
+    return SingularTriple(U, S, Vh.mT.contiguous())
 
 
 def svd_lowrank(

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import tensor
-from oneflow._ops._forms import axis_of, method, whole, widened, with_out
+from oneflow._ops._composing import block_size, in_blocks
+from oneflow._ops._forms import axis_of, method, required, whole, widened, with_out
+from oneflow.autograd import Function
 
 
 class ValuesAndIndices(NamedTuple):
@@ -36,31 +38,32 @@ def argwhere(input: Tensor) -> Tensor:
     return positions
 
 
-def _running(op: str, input: Tensor, dim: int, keeps_later: Any) -> ValuesAndIndices:
-    """A scan in which each element looks 1, 2, 4, ... places back."""
+def _running(op: str, input: Tensor, dim: int, extreme: str) -> ValuesAndIndices:
     dim = axis_of(op, dim, input.ndim)
-    lines = input.reshape(1) if input.ndim == 0 else input.movedim(dim, -1)
-    length = lines.shape[-1]
-    best = lines.detach().clone()
-    where = _C.arange(length, device=input.device).expand(lines.shape).clone()
-    for step in (1 << bit for bit in range(max(length - 1, 0).bit_length())):
-        stays = keeps_later(best[..., step:], best[..., :-step]) | best[..., step:].isnan()
-        for table in (best, where):
-            table[..., step:] = _C.where(stays, table[..., step:], table[..., :-step])
-    results = lines.gather(-1, where), where
-    return ValuesAndIndices(*(t.movedim(-1, dim).reshape(input.shape) for t in results))
+    if input.ndim == 0:
+        return ValuesAndIndices(input.clone(), input.new_zeros((), dtype=_C.int64))
+    # The index is the greatest so far among those at which the extreme stood.
+    leads = (input == _C._scan(input, dim, extreme)) | input.isnan()
+    indices = _C._scan(leads * places_along(input, dim), dim, "max")
+    return ValuesAndIndices(input.gather(dim, indices), indices)
+
+
+def places_along(input: Tensor, dim: int) -> Tensor:
+    """Each element's index along `dim`, in a shape that broadcasts."""
+    places = _C.arange(input.shape[dim], device=input.device)
+    return places.view(len(places), *[1] * (input.ndim - dim - 1))
 
 
 @method
 def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The greatest element so far along `dim`, and the last index at which it stood."""
-    return _running("cummax", input, dim, _C.ge)
+    return _running("cummax", input, dim, "max")
 
 
 @method
 def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The least element so far along `dim`, and the last index at which it stood."""
-    return _running("cummin", input, dim, _C.le)
+    return _running("cummin", input, dim, "min")
 
 
 def _ranked(op: str, input: Tensor, dim: int, keepdim: bool, rank: Any) -> ValuesAndIndices:
@@ -69,8 +72,11 @@ def _ranked(op: str, input: Tensor, dim: int, keepdim: bool, rank: Any) -> Value
     lines = input.reshape(1) if input.ndim == 0 else input
     if lines.shape[dim] == 0:
         raise IndexError(f"{op}: dimension {dim} of {list(input.shape)} is empty")
-    order = lines.detach().argsort(dim)
-    indices = order.gather(dim, rank(lines.shape[dim], lines.isnan().sum(dim, True)))
+
+    def formula(part: Tensor) -> Tensor:
+        return _C._index_at_rank(part, dim, rank(part.shape[dim], part.isnan().sum(dim, True)))
+
+    indices = in_blocks(formula, lines.detach(), whole=[dim])
     values = lines.gather(dim, indices)
     if keepdim and input.ndim:
         return ValuesAndIndices(values, indices)
@@ -86,17 +92,28 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tup
     return _ranked("kthvalue", input, dim, keepdim, lambda _, nans: _C.full_like(nans, k - 1))
 
 
+class _SharedByTies(Function):
+    """Returns `value`, whose gradient the elements that equal it share."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, value: Tensor) -> Tensor:
+        ctx.save_for_backward(input, value)
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        input, value = ctx.saved_tensors
+        ties = (input == value) | (input.isnan() & value.isnan())
+        return _C.where(ties, (widened(grads[0]) / ties.sum()).to(input.dtype), 0), None
+
+
 def _middle(op: str, input: Tensor, dim: int | None, keepdim: bool, rank: Any) -> Any:
     if dim is not None:
         return _ranked(op, input, dim, keepdim, rank)
     if input.numel() == 0:
         return input.new_full((), math.nan)
     value = _ranked(op, input.detach().flatten(), 0, False, rank).values
-    if not input.requires_grad:
-        return value
-    # Equal elements share the gradient.
-    ties = (input == value) | (input.isnan() & value.isnan())
-    return value + _C.where(ties & input.isfinite(), input - input.detach(), 0).sum() / ties.sum()
+    return _SharedByTies.apply(input, value)
 
 
 @method
@@ -132,8 +149,10 @@ def quantile(
     if input.dtype not in (_C.float32, _C.float64) or input.numel() == 0:
         raise RuntimeError("quantile: expected a float32 or float64 tensor that is not empty")
     levels = q if isinstance(q, Tensor) else tensor(q, dtype=input.dtype, device="cpu")
-    if levels.ndim > 1 or (levels.is_cpu and not ((levels >= 0) & (levels <= 1)).all()):
-        raise RuntimeError("quantile: q must be a number or a vector, from 0 to 1")
+    if levels.ndim > 1:
+        raise RuntimeError(f"quantile: q must be a number or a vector, not {list(levels.shape)}")
+    inside = ((levels >= 0) & (levels <= 1)).all()
+    levels = levels * required("quantile", inside, "q must be from 0 to 1")
     roundings = {"lower": _C.floor, "higher": _C.ceil, "nearest": _C.round}
     if interpolation not in (*roundings, "linear", "midpoint"):
         raise RuntimeError(f"quantile: there is no interpolation {interpolation!r}")
@@ -179,18 +198,24 @@ def searchsorted(
             f"searchsorted: a sorter {list(sorter.shape)} does not fit rows {list(rows.shape)}"
         )
     rows = (rows if sorter is None else rows.gather(-1, sorter)).to(dtype)
-    wanted = values.detach().to(dtype).reshape(values.shape if rows.ndim > 1 else values.numel())
     length = rows.shape[-1]
-    found = _C.zeros(wanted.shape, dtype=_C.int64, device=wanted.device)
-    end = _C.full_like(found, length)
-    # Plain bisection: which elements are looked at decides the answer where a row ends in NaN.
-    for _ in range(length.bit_length()):
-        middle = (found + end) // 2
-        bound = rows.gather(-1, middle.clamp(max=length - 1))
-        too_far = bound > wanted if right or side == "right" else bound >= wanted
-        found = _C.where(too_far, found, (middle + 1).minimum(end))
-        end = _C.where(too_far, middle, end)
-    return found.reshape(values.shape).to(_C.int32 if out_int32 else _C.int64)
+
+    def bisect(rows: Tensor, wanted: Tensor) -> Tensor:
+        rows, wanted = rows.squeeze(-2), wanted.squeeze(-1)
+        found = _C.zeros(wanted.shape, dtype=_C.int64, device=wanted.device)
+        end = _C.full_like(found, length)
+        # Which elements are looked at decides the answer where a row ends in NaN.
+        for _ in range(length.bit_length()):
+            middle = (found + end) // 2
+            bound = rows.gather(-1, middle.clamp(max=length - 1))
+            too_far = bound > wanted if right or side == "right" else bound >= wanted
+            found = _C.where(too_far, found, (middle + 1).minimum(end))
+            end = _C.where(too_far, middle, end)
+        return found.to(_C.int32 if out_int32 else _C.int64)
+
+    wanted = values.detach().to(dtype).reshape(values.shape if rows.ndim > 1 else values.numel())
+    found = in_blocks(bisect, rows.unsqueeze(-2), wanted.unsqueeze(-1), whole=[-1], cost=4)
+    return found.reshape(values.shape)
 
 
 @with_out
@@ -219,7 +244,9 @@ def isin(
         known = test_elements if test_elements.is_floating_point() else test_elements.long()
         found = (known == elements).any()
     elif test_elements.numel() <= 16:
-        found = (elements.unsqueeze(-1) == test_elements.flatten()).any(-1)
+        pairs = elements.detach().unsqueeze(-1), test_elements.detach().flatten()
+        dtype = _C.result_type(*pairs)
+        found = in_blocks(lambda x, y: (x.to(dtype) == y.to(dtype)).any(-1), *pairs, whole=[-1])
     else:
         known = test_elements.detach().flatten()
         known = known[~known.isnan()] if known.is_floating_point() else known
@@ -232,20 +259,29 @@ def _runs(input: Tensor, dim: int | None, ordered: bool, inverse: bool, counts: 
     """Merges equal neighbours along `dim`, after sorting if `ordered`."""
     items = input.detach().flatten() if dim is None else input.detach().movedim(dim, 0)
     length = len(items)
-    rows = items.reshape(length, math.prod(items.shape[1:]))
-    order = _C.arange(length, device=input.device)
-    # The sort is stable, so the first column decides last.
-    for column in reversed(rows.unbind(1)) if ordered else ():
-        order = order[column[order].argsort()]
-    rows = rows[order]
+    width = math.prod(items.shape[1:])
+    order = None
+    if ordered and dim is None:
+        items, order = items.sort() if inverse else (items.sort().values, None)
+    elif ordered:
+        order = _C.arange(length, device=input.device)
+        # The sort is stable, so the first column decides last.
+        for column in reversed(items.reshape(length, width).unbind(1)):
+            order = order[column[order].argsort()]
+        items = items[order]
+    rows = items.reshape(length, width)
     is_first = _C.ones(length, dtype=_C.bool, device=input.device)
     is_first[1:] = (rows[1:] != rows[:-1]).any(1)
-    starts = is_first.nonzero().flatten()
-    results = [items[order[starts]].movedim(0, dim or 0)]
+    # In parts, because a mask becomes a list of int64 positions.
+    size = block_size(input)
+    pairs = zip(items.split(size), is_first.split(size), strict=True)
+    results = [_C.cat([part[firsts] for part, firsts in pairs]).movedim(0, dim or 0).contiguous()]
     if inverse:
-        runs = _C.empty_like(order).index_copy_(0, order, is_first.cumsum(0) - 1)
+        runs = is_first.cumsum(0).sub_(1)
+        runs = runs if order is None else _C.empty_like(order).index_copy_(0, order, runs)
         results.append(runs.reshape(input.shape) if dim is None else runs)
     if counts:
+        starts = is_first.nonzero().flatten()
         results.append(_C.cat([starts, starts.new_full((1,), length)])[1:] - starts)
     return tuple(results) if inverse or counts else results[0]
 
@@ -282,19 +318,23 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     ):
         raise RuntimeError("bincount: expected a vector and a minlength with nothing negative")
     if weights is None or (weights.shape == input.shape and not len(input)):
-        weights = _C.ones_like(input, dtype=_C.int64)
+        weights = input.new_ones((), dtype=_C.int64).expand(input.shape)
     elif weights.shape != input.shape:
         raise RuntimeError(f"bincount: {list(weights.shape)} weights for {len(input)} values")
-    elif weights.dtype != _C.float32:
+    elif weights.dtype is _C.int64:
         weights = weights.double()
+    dtype = weights.dtype if weights.dtype in (_C.float32, _C.int64) else _C.float64
     length = max(int(input.max()) + 1 if input.numel() else 0, minlength)
-    return weights.new_zeros(length).index_add_(0, input.long(), weights.detach())
+    result, size = weights.new_zeros(length, dtype=dtype), block_size(input)
+    for numbers, terms in zip(input.split(size), weights.detach().split(size), strict=True):
+        result.index_add_(0, numbers.long(), terms.to(dtype))
+    return result
 
 
 @method
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from `min` to `max`; if those are equal, over all the values."""
-    values = widened(input.detach()).flatten()
+    values = input.detach().flatten()
     if min == max and values.numel():
         min, max = values.min().item(), values.max().item()
     if min == max:
@@ -302,6 +342,9 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     if bins <= 0 or not -math.inf < min < max < math.inf:
         raise RuntimeError(f"histc: cannot divide [{min}, {max}] into {bins} bins")
     min, max = float(min), float(max)
-    inside = (values >= min) & (values <= max)
-    places = _C.where(inside, (values - min) * bins / (max - min), 0).long().clamp(0, bins - 1)
-    return places.new_zeros(bins).index_add_(0, places, inside.long()).to(input.dtype)
+    counts = values.new_zeros(bins, dtype=_C.int64)
+    for part in map(widened, values.split(block_size(values))):
+        inside = (part >= min) & (part <= max)
+        places = _C.where(inside, (part - min) * bins / (max - min), 0).long().clamp(0, bins - 1)
+        counts.index_add_(0, places, inside.long())
+    return counts.to(input.dtype)

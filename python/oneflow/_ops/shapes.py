@@ -11,7 +11,16 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import placed
-from oneflow._ops._forms import axis_of, method, method_and_in_place, method_only, whole, with_out
+from oneflow._ops._composing import block_size, in_blocks, rounded_once
+from oneflow._ops._forms import (
+    axis_of,
+    format_of,
+    method,
+    method_and_in_place,
+    method_only,
+    whole,
+    with_out,
+)
 
 # As for `split` and `chunk`.
 _MAX_PIECES = 2**24
@@ -151,12 +160,16 @@ def diff(
     if n == 0:
         return input.clone()
     parts = [part for part in (prepend, input, append) if part is not None]
-    result = _C.cat(parts, dim) if len(parts) > 1 else input
-    for _ in range(min(n, result.size(dim))):
-        length = result.size(dim) - 1
-        later, earlier = result.narrow(dim, 1, length), result.narrow(dim, 0, length)
-        result = later ^ earlier if result.dtype == _C.bool else later - earlier
-    return result
+
+    def formula(result: Tensor) -> Tensor:
+        for _ in range(min(n, result.size(dim))):
+            length = result.size(dim) - 1
+            later, earlier = result.narrow(dim, 1, length), result.narrow(dim, 0, length)
+            result = later ^ earlier if result.dtype == _C.bool else later - earlier
+        return result
+
+    joined = _C.cat(parts, dim) if len(parts) > 1 else input
+    return formula(joined) if n == 1 else rounded_once(formula, joined)
 
 
 @method
@@ -168,6 +181,17 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
         shape.insert(dim, side)
     result = input.new_zeros(shape)
     result.diagonal(offset, dim1, dim2).copy_(input)
+    return result
+
+
+def _positions(inside: Tensor, dtype: _C.dtype) -> Tensor:
+    """The rows and the columns at which a matrix is true, found a few rows at a time."""
+    result = inside.new_empty((2, int(inside.sum())), dtype=dtype)
+    done, step = 0, max(block_size(inside) // max(inside.shape[1], 1), 1)
+    for top in range(0, len(inside), step):
+        rows, columns = _C.where(inside[top : top + step])
+        result[:, done : done + len(rows)] = _C.stack([rows + top, columns])
+        done += len(rows)
     return result
 
 
@@ -185,7 +209,7 @@ def tril_indices(
     col = min(whole("tril_indices", "col", col), max(row + offset, 0))
     row = min(row, 0) if col == 0 else row
     inside = _C.ones(row, col, dtype=_C.bool, device=device).tril(offset)
-    return placed(_C.stack(_C.where(inside)).to(dtype), device, placement, sbp)
+    return placed(_positions(inside, dtype), device, placement, sbp)
 
 
 def triu_indices(
@@ -202,7 +226,7 @@ def triu_indices(
     row = min(whole("triu_indices", "row", row), max(col - offset, 0))
     col = min(col, 0) if row == 0 else col
     inside = _C.ones(row, col, dtype=_C.bool, device=device).triu(offset)
-    return placed(_C.stack(_C.where(inside)).to(dtype), device, placement, sbp)
+    return placed(_positions(inside, dtype), device, placement, sbp)
 
 
 @method
@@ -244,7 +268,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     if r <= 0 or channels % (r * r):
         raise RuntimeError(f"pixel_shuffle: {channels} channels do not fill blocks of {r} x {r}")
     blocks = input.unflatten(-3, (channels // (r * r), r, r)).movedim((-4, -3), (-3, -1))
-    return _dense(blocks).view((*batch, channels // (r * r), height * r, width * r))
+    return _image(input, blocks, (*batch, channels // (r * r), height * r, width * r))
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -255,7 +279,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     if r <= 0 or height % r or width % r:
         raise RuntimeError(f"pixel_unshuffle: blocks of {r} x {r} do not tile {height} x {width}")
     blocks = input.reshape((*batch, channels, height // r, r, width // r, r))
-    return _dense(blocks.movedim((-3, -1), (-4, -3))).flatten(-5, -3)
+    shape = *batch, channels * r * r, height // r, width // r
+    return _image(input, blocks.movedim((-3, -1), (-4, -3)), shape)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -264,7 +289,13 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     if groups <= 0 or input.shape[1] % groups:
         raise RuntimeError(f"channel_shuffle: {input.shape[1]} channels make no {groups} groups")
     runs = input.unflatten(1, (groups, input.shape[1] // groups))
-    return _dense(runs.transpose(1, 2)).flatten(1, 2)
+    return _image(input, runs.transpose(1, 2), input.shape)
+
+
+def _image(like: Tensor, view: Tensor, shape: Sequence[int]) -> Tensor:
+    """A copy of `view` in that shape. On the CPU it has the memory format of `like`."""
+    result = _dense(view).view(shape)
+    return result.contiguous(memory_format=format_of(like)) if like.is_cpu else result
 
 
 def _dense(view: Tensor) -> Tensor:
@@ -355,8 +386,8 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The first `N` powers of each element, one element in a row."""
     if x.ndim != 1 or (N or 0) < 0:
         raise RuntimeError(f"vander: cannot take {N} powers of {list(x.shape)}")
-    powers = x[:, None] ** _C.arange(len(x) if N is None else N, device=x.device)
-    return powers if increasing else powers.flip(1)
+    exponents = _C.arange(len(x) if N is None else N, device=x.device)
+    return in_blocks(_C.pow, x[:, None], exponents if increasing else exponents.flip(0))
 
 
 row_stack = _C.vstack

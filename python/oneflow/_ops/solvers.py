@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import block_size
 from oneflow._ops._forms import with_out, without_autocast
 from oneflow._types import finfo
 from oneflow.autograd import Function
@@ -17,7 +19,26 @@ class LinAlgError(RuntimeError):
 
 
 def _on_host(name: str | Callable[..., Any], *operands: Tensor, **options: Any) -> Any:
-    """Calls a function of arrays, or the one of that name in `numpy.linalg`."""
+    """Calls a function of arrays, or the one of that name in `numpy.linalg`.
+
+    NumPy makes several copies in float64, so a large batch goes to it in parts.
+    """
+    size = max(t.numel() for t in operands)
+    count = len(operands[0]) if operands[0].ndim > 2 else 1
+    step = max(block_size(operands[0]) * count // max(size, 1), 1)
+    if step >= count or any(t.shape[:1] != (count,) for t in operands):
+        return _in_numpy(name, *operands, **options)
+    results: list[Tensor] = []
+    for start in range(0, count, step):
+        found = _in_numpy(name, *(t[start : start + step] for t in operands), **options)
+        parts = found if isinstance(found, tuple) else (found,)
+        results = results or [part.new_empty((count, *part.shape[1:])) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[start : start + step] = part
+    return tuple(results) if isinstance(found, tuple) else results[0]
+
+
+def _in_numpy(name: str | Callable[..., Any], *operands: Tensor, **options: Any) -> Any:
     import numpy as np
 
     function: Callable[..., Any] = getattr(np.linalg, name) if isinstance(name, str) else name
@@ -59,9 +80,15 @@ def _as_columns(op: str, A: Tensor, B: Tensor) -> tuple[Tensor, bool]:
     return columns, are_vectors
 
 
-def _in_one_batch(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+def _solved(solver: Callable[[Tensor, Tensor], Tensor], A: Tensor, B: Tensor) -> Tensor:
+    """Broadcasts the batches. One matrix for all of them is factored once, and not repeated."""
     batch = _C.broadcast_tensors(A[..., :0, :0], B[..., :0, :0])[0].shape[:-2]
-    return A.expand((*batch, -1, -1)), B.expand((*batch, -1, -1))
+    B = B.expand((*batch, -1, -1))
+    if math.prod(A.shape[:-2]) != 1 or math.prod(batch) < 2:
+        return solver(A.expand((*batch, -1, -1)), B)
+    columns = B.movedim(-2, 0)
+    X = solver(A.reshape(A.shape[-2:]), columns.flatten(1))
+    return X.reshape(columns.shape).movedim(0, -2).contiguous()
 
 
 class _Solve(Function):
@@ -85,8 +112,8 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if not left:
         A, B = A.mT, B.mT
     columns, are_vectors = _as_columns("solve", A, B)
-    X: Tensor = _Solve.apply(*_in_one_batch(A, columns))
-    return X.squeeze(-1) if are_vectors else X if left else X.mT
+    X = _solved(_Solve.apply, A, columns)
+    return X.squeeze(-1) if are_vectors else X if left else X.mT.contiguous()
 
 
 def _substitute(A: Any, B: Any, upper: bool) -> Any:
@@ -137,8 +164,8 @@ def solve_triangular(
     B, _ = _as_columns("solve_triangular", A, B[(None,) * (A.ndim - B.ndim)])
     if unitriangular:
         A = A.masked_fill(_C.eye(A.shape[-1], dtype=_C.bool, device=A.device), 1)
-    X: Tensor = _SolveTriangle.apply(*_in_one_batch(A, B), upper)
-    return X if left else X.mT
+    X = _solved(lambda A, B: _SolveTriangle.apply(A, B, upper), A, B)
+    return X if left else X.mT.contiguous()
 
 
 @with_out

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import block_size, float_on_gpu, in_blocks, rounded_once
 from oneflow._ops._forms import (
     as_floating,
     axis_of,
+    is_autocast,
     method,
     method_and_in_place,
     whole,
     widened,
 )
 from oneflow._ops.elementwise import logaddexp
-from oneflow._ops.ordering import ValuesAndIndices, cummax
+from oneflow._ops.ordering import ValuesAndIndices, places_along
+from oneflow.autograd import Function
 
 
 @method
@@ -28,7 +32,24 @@ def nansum(
     dtype: _C.dtype | None = None,
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+    if not input.is_floating_point():
+        return input.sum(dim, keepdim, dtype=dtype)
+    input = float_on_gpu(input) if dtype is None else input
+
+    def numbers(x: Tensor) -> Tensor:
+        x = x.masked_fill(x.isnan(), 0)
+        return x if dtype is None else widened(x.to(dtype))
+
+    dims = [dim] if isinstance(dim, int) else list(dim or range(input.ndim))
+    if len({axis_of("nansum", d, input.ndim) for d in dims}) != len(dims):
+        raise RuntimeError(f"nansum: {dims} repeats a dimension")
+    if len(dims) >= input.ndim:
+        total = in_blocks(numbers, input, reduction="sum", dtype=dtype)
+        total = total.view([1] * input.ndim) if keepdim else total
+    else:
+        total = in_blocks(lambda x: numbers(x).sum(dims, True), input, whole=dims, dtype=dtype)
+        total = total if keepdim else total.squeeze(dims)
+    return total.to(dtype or input.dtype)
 
 
 @method
@@ -49,7 +70,59 @@ def nanmean(
 @method
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of the difference."""
-    return (input - other).norm(p)
+    return rounded_once(lambda a, b: (a - b).norm(p), float_on_gpu(input), other)
+
+
+class _ExponentialSums(Function):
+    """At i along `dim`, the sum of terms[j] * exp(outer[i] + inner[j]) for j up to i, or from i.
+
+    The two exponentials would overflow by themselves, so the sums are of logarithms.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, terms: Tensor, outer: Tensor, inner: Tensor, dim: int, from_end: bool
+    ) -> Tensor:
+        result, size = _C.empty_like(terms), terms.shape[dim]
+        step = max(block_size(terms) * size // max(4 * terms.numel(), 1), size // 32, 1)
+        before = terms.new_full((), -math.inf, dtype=_C.float64)
+        for start in range(0, size, step)[:: -1 if from_end else 1]:
+            part = (*[slice(None)] * dim, slice(start, start + step))
+            signed = _C.stack([terms[part], -terms[part]]).double()
+            logs = (signed.log() + inner[part]).masked_fill(signed <= 0, -math.inf)
+            logs = logs.flip(dim + 1) if from_end else logs
+            logs = logaddexp(_C._scan(logs, dim + 1, "logsumexp"), before)
+            before = logs.narrow(dim + 1, -1, 1)
+            logs = logs.flip(dim + 1) if from_end else logs
+            sums = (logs + outer[part]).exp().masked_fill(logs == -math.inf, 0)
+            result[part] = sums[0] - sums[1]
+        ctx.dim, ctx.from_end = dim, from_end
+        ctx.save_for_backward(terms, outer, inner, result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        terms, outer, inner, result = ctx.saved_tensors
+        of_terms = _ExponentialSums.apply(grads[0], inner, outer, ctx.dim, not ctx.from_end)
+        return of_terms, grads[0] * result, terms * of_terms, None, None
+
+
+class _LogCumSumExp(Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, dim: int) -> Tensor:
+        ctx.dim, result = dim, _C._scan(input, dim, "logsumexp")
+        ctx.save_for_backward(input, result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        input, result = ctx.saved_tensors
+        if input.itemsize == 2:
+            # The saved result is rounded.
+            result = _LogCumSumExp.apply(widened(input), ctx.dim)
+        # A sum of nothing passes on no gradient.
+        scales = (-result).masked_fill(result == -math.inf, -math.inf)
+        return _ExponentialSums.apply(grads[0], input, scales, ctx.dim, True), None
 
 
 @method
@@ -58,31 +131,26 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     if not input.is_floating_point():
         raise NotImplementedError(f"logcumsumexp: expected floating point, but got {input.dtype}")
     dim = axis_of("logcumsumexp", dim, input.ndim)
-    if input.ndim == 0:
-        return input.clone()
-    lines = widened(input).movedim(dim, 0)
-    # Each element looks 1, 2, 4, ... places back.
-    for step in (1 << bit for bit in range(max(len(lines) - 1, 0).bit_length())):
-        later, earlier = lines[step:], lines[:-step]
-        # The gradient of a sum of nothing would be NaN.
-        empty = (later == -math.inf) & (earlier == -math.inf)
-        sums = logaddexp(later.masked_fill(empty, 0), earlier).masked_fill(empty, -math.inf)
-        lines = _C.cat([lines[:step], sums])
-    return lines.movedim(0, dim).to(input.dtype, copy=True, memory_format=_C.contiguous_format)
+    result: Tensor = _LogCumSumExp.apply(input, dim) if input.ndim else input.clone()
+    return result
 
 
 @method
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The least of the most frequent values along `dim`, and the last index at which it stands."""
     dim = axis_of("mode", dim, input.ndim)
-    lines = input.reshape(1) if input.ndim == 0 else input.movedim(dim, -1)
-    if lines.shape[-1] == 0:
+    lines = input.reshape(1) if input.ndim == 0 else input
+    if lines.shape[dim] == 0:
         raise IndexError(f"mode: dimension {dim} is empty")
-    values, order = lines.detach().sort()
-    places = _C.arange(lines.shape[-1], device=input.device)
-    run_starts = cummax((values != values.roll(1, -1)) * places, -1)[0]
-    index = order.gather(-1, (places - run_starts).argmax(-1, True))
-    results = (t.movedim(-1, dim) for t in (lines.gather(-1, index), index))
+
+    def formula(part: Tensor) -> Tensor:
+        values, order = part.sort(dim)
+        places = places_along(part, dim)
+        run_starts = _C._scan((values != values.roll(1, dim)) * places, dim, "max")
+        return order.gather(dim, (places - run_starts).argmax(dim, True))
+
+    index = in_blocks(formula, lines.detach(), whole=[dim], cost=4 * lines.shape[dim])
+    results = lines.gather(dim, index), index
     return ValuesAndIndices(*(t if keepdim and input.ndim else t.squeeze(dim) for t in results))
 
 
@@ -106,7 +174,7 @@ def cov(
     rows = input if input.ndim == 2 else input.reshape(1, -1)
     if aweights is not None:
         rows = rows.to(_C.result_type(rows, aweights))
-    rows = as_floating(rows)
+    dtype, rows = as_floating(rows[:0]).dtype, widened(as_floating(rows))
     weights = rows.new_ones(rows.shape[1])
     for given, are_counts in ((fweights, True), (aweights, False)):
         if given is None:
@@ -123,13 +191,20 @@ def cov(
     if (fweights is not None or aweights is not None) and total == 0:
         raise RuntimeError("cov: the weights add up to zero")
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    centred = rows - (rows * weights).sum(1, True) / total
-    return ((centred * weights) @ centred.t() / (total - lost).clamp(min=0)).squeeze()
+    if fweights is None and aweights is None:
+        centred = weighted = rows - rows.mean(1, True)
+    else:
+        centred = rows - (rows * weights).sum(1, True) / total
+        weighted = centred * weights
+    result = (weighted @ centred.t() / (total - lost).clamp(min=0)).squeeze()
+    return result if is_autocast(rows) else result.to(dtype)
 
 
 @method
 def corrcoef(input: Tensor) -> Tensor:
     """The correlation coefficients of the rows."""
+    if input.itemsize == 2 and input.is_floating_point() and not is_autocast(input):
+        return rounded_once(corrcoef, input)
     covariances = cov(input)
     if covariances.ndim == 0:
         return covariances / covariances
@@ -137,8 +212,10 @@ def corrcoef(input: Tensor) -> Tensor:
     return (covariances / deviations / deviations[:, None]).clamp(-1, 1)
 
 
-def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
-    """Their areas, and `dim` counted from the front."""
+def _trapezoids(
+    add: Callable[[Tensor, int], Tensor], y: Tensor, x: Tensor | None, dx: float | None, dim: int
+) -> Tensor:
+    """What `add` makes of their areas along `dim`."""
     if x is not None and dx is not None:
         raise TypeError("trapezoid: give x or dx, not both")
     if y.dtype is _C.bool or (x is not None and x.dtype is _C.bool):
@@ -146,9 +223,10 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tupl
     count, dim = y.size(dim), axis_of("trapezoid", dim, y.ndim)
     later, earlier = ((*[slice(None)] * dim, part) for part in (slice(1, None), slice(-1)))
     y = as_floating(y if x is None else y.to(_C.promote_types(y.dtype, x.dtype)))
-    doubled = y[later] + y[earlier]
+    y = float_on_gpu(y)
     if x is None:
-        return doubled * (1 if dx is None else dx) / 2, dim
+        width = 1 if dx is None else dx
+        return rounded_once(lambda y: add((y[later] + y[earlier]) * width / 2, dim), y)
     if x.ndim == 1:
         if len(x) != count:
             raise RuntimeError(f"trapezoid: {len(x)} points for {count} values")
@@ -156,14 +234,16 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tupl
     x = x[(None,) * (y.ndim - x.ndim)]
     # Large integers are subtracted before they are rounded.
     x = x.to(y.dtype if x.is_floating_point() else _C.int64)
-    return doubled * (x[later] - x[earlier]) / 2, dim
+    return rounded_once(
+        lambda y, x: add((y[later] + y[earlier]) * (x[later] - x[earlier]) / 2, dim), y, x
+    )
 
 
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
     """The area under straight lines through the values, which stand at `x` or `dx` apart."""
-    return _C.sum(*_trapezoids(y, x, dx, dim))
+    return _trapezoids(_C.sum, y, x, dx, dim)
 
 
 trapz = trapezoid
@@ -173,7 +253,7 @@ def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
     """`trapezoid` up to each value but the first."""
-    return _C.cumsum(*_trapezoids(y, x, dx, dim))
+    return _trapezoids(_C.cumsum, y, x, dx, dim)
 
 
 @method_and_in_place
@@ -185,5 +265,9 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         )
     dim = axis_of("renorm", whole("renorm", "dim", dim), input.ndim)
     others = [d for d in range(input.ndim) if d != dim]
-    norms = widened(input).norm(p, others, True)
-    return (input * _C.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)).to(input.dtype)
+
+    def formula(x: Tensor) -> Tensor:
+        norms = x.norm(p, others, True)
+        return x * _C.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+
+    return in_blocks(formula, input.contiguous(), whole=others)

@@ -10,64 +10,6 @@ from oneflow._C import Tensor
 from oneflow._ops._forms import add_in_place_form, axis_of, method, method_and_in_place, method_only
 from oneflow.storage import TypedStorage, UntypedStorage
 
-_EXTREMES = {"amax": True, "amin": False}
-
-
-def _extremes(values: Tensor, places: Tensor, count: int, greatest: bool) -> Tensor:
-    """For each of `count` places, the extreme of its values. Equal ones share the gradient."""
-    # NaN sorts last, so it wins either way.
-    fixed = values.detach()
-    key = fixed if greatest else -fixed if fixed.is_floating_point() else ~fixed
-    order = key.argsort()
-    order = order[places[order].argsort()]
-    ends = places.new_zeros(count).index_add_(0, places, _C.ones_like(places)).cumsum(0)
-    result = fixed[order[ends - 1]]
-    if not values.requires_grad:
-        return result
-    wins = fixed == result[places]
-    zeros = _C.where(wins & fixed.isfinite(), values - fixed, 0)
-    winners = result.new_zeros(count).index_add_(0, places, wins.to(result.dtype))
-    return result + _C.zeros_like(result).index_add(0, places, zeros) / winners.clamp(min=1)
-
-
-def _products(values: Tensor, places: Tensor, count: int) -> Tensor:
-    order = places.argsort()
-    places = places[order]
-    sizes = places.new_zeros(count).index_add_(0, places, _C.ones_like(places))
-    ranks = _C.arange(len(places), device=places.device) - (sizes.cumsum(0) - sizes)[places]
-    table = values.new_ones((count, int(sizes.max()))).index_put((places, ranks), values[order])
-    return table.prod(1, dtype=values.dtype)
-
-
-@method_and_in_place
-def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """As `scatter`, but what meets in one place is reduced by sum, prod, mean, amax or amin."""
-    if reduce not in ("sum", "prod", "mean", *_EXTREMES):
-        raise RuntimeError(f"scatter_reduce: there is no reduction {reduce!r}")
-    if reduce == "mean" and input.dtype is _C.bool:
-        raise NotImplementedError("scatter_reduce: bool values have no mean")
-    ones = _C.ones_like(src, dtype=_C.int64)
-    arrivals = _C.zeros_like(input, dtype=_C.int64).scatter_add_(dim, index, ones)
-    kept = (arrivals == 0) | include_self
-    if reduce in ("sum", "mean"):
-        total = input.masked_fill(~kept, 0).scatter_add(dim, index, src)
-        if reduce == "sum":
-            return total
-        counts = arrivals + kept
-        return total / counts if total.is_floating_point() else (total // counts).to(total.dtype)
-    if src.dtype != input.dtype:
-        raise RuntimeError(f"scatter_reduce: the source is {src.dtype}, not {input.dtype}")
-    if index.numel() == 0:
-        return input.clone()
-    positions = _C.arange(input.numel(), device=input.device).view(input.shape)
-    places = _C.cat([positions[kept], positions.gather(dim, index).flatten()])
-    values = _C.cat([input[kept], src[tuple(map(slice, index.shape))].flatten()])
-    if reduce == "prod":
-        return _products(values, places, input.numel()).view(input.shape)
-    return _extremes(values, places, input.numel(), _EXTREMES[reduce]).view(input.shape)
-
 
 def _with_part_replaced(op: str, result: Tensor, part: Tensor, src: Tensor) -> Tensor:
     if part.shape != src.shape:
@@ -136,29 +78,6 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
         .index_put((index.flatten(),), source.flatten(), accumulate)
         .view(input.shape)
     )
-
-
-@method_and_in_place
-def index_reduce(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    source: Tensor,
-    reduce: str,
-    *,
-    include_self: bool = True,
-) -> Tensor:
-    """As `index_add`, but slices that meet are reduced by prod, mean, amax or amin."""
-    fitting = list(input.shape)
-    fitting[axis_of("index_reduce", dim, input.ndim)] = index.numel()
-    if reduce == "sum" or index.ndim > 1 or list(source.shape) != fitting:
-        raise RuntimeError(
-            f"index_reduce: no {reduce} of {list(source.shape)} by {list(index.shape)}"
-        )
-    shape = [1] * input.ndim
-    shape[dim] = -1
-    places = index.long().view(shape).expand(source.shape)
-    return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
 
 
 def fill(input: Tensor, value: Tensor | float) -> Tensor:

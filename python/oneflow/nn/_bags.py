@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import widened
+from oneflow._ops._composing import block_size
+from oneflow._ops._forms import required, widened
+from oneflow.autograd import Function
 
 _OP = "embedding_bag"
 
@@ -20,24 +22,82 @@ def _bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) ->
             f"{_OP}: expected a matrix of indices, or a vector with a vector of offsets, but got "
             f"{list(input.shape)} with {'no' if offsets is None else list(offsets.shape)} offsets"
         )
-    bounds = (
-        offsets.long() if include_last_offset else _C.pad(offsets.long(), (0, 1), value=len(input))
+    if include_last_offset and not len(offsets):
+        raise RuntimeError(f"{_OP}: with include_last_offset, there must be an offset")
+    bounds = offsets if include_last_offset else _C.pad(offsets, (0, 1), value=len(input))
+    rising = (bounds[0] == 0) & (bounds[-1] <= len(input)) & (bounds[1:] >= bounds[:-1]).all()
+    return bounds.long() * required(
+        _OP, rising, f"offsets must rise from 0 to at most {len(input)}"
     )
-    if bounds.device.type == "cpu" and (
-        bounds[0] != 0 or bounds[-1] > len(input) or (bounds[1:] < bounds[:-1]).any()
-    ):
-        raise RuntimeError(f"{_OP}: offsets must rise from 0 to at most {len(input)}")
-    return bounds
 
 
-def _maxima(rows: Tensor, counted: Tensor, bounds: Tensor) -> Tensor:
-    sizes = bounds[1:] - bounds[:-1]
-    places = _C.arange(max([1, *sizes.tolist()]), device=rows.device)
-    # Places past a bag's end read an added row, which does not count.
-    members = (bounds[:-1, None] + places).masked_fill(places >= sizes[:, None], len(rows))
-    absent = ~_C.pad(counted, (0, 1))[members].unsqueeze(2)
-    maxima: Tensor = _C.pad(rows, (0, 0, 0, 1))[members].masked_fill(absent, -math.inf).max(1)[0]
-    return maxima.masked_fill(absent.all(1), 0)
+def _tally(numbers: Tensor, count: int) -> Tensor:
+    """How often each number below `count` occurs."""
+    return numbers.new_zeros(count).index_add_(0, numbers, numbers.new_ones(()).expand_as(numbers))
+
+
+def _parts(entries: Tensor, table: Tensor) -> tuple[Tensor, ...]:
+    """Cuts them so that the rows for a part make a block."""
+    return entries.split(max(block_size(table) // max(table.shape[1], 1), 1))
+
+
+class EmbeddingBag(Function):
+    """The table's gradient is this same op: each row has a bag of the bags that it is in."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, table: Tensor, factors: Tensor | None, entries: Tensor, bounds: Tensor, *mode: Any
+    ) -> Tensor:
+        ctx.rows, (ctx.reduction, ctx.skipped, ctx.by_frequency) = len(table), mode
+        ctx.save_for_backward(table if ctx.needs_input_grad[1] else None, factors, entries, bounds)
+        return _C._reduce_bags(table, entries, bounds, ctx.reduction, factors, ctx.skipped)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        (table, factors, entries, bounds), (grad,) = ctx.saved_tensors, grads
+        of_table = of_factors = None
+        # An entry is in the bag numbered by the ends at or before it.
+        bags = _tally(bounds[1:], len(entries) + 1).cumsum(0)[:-1]
+        left_out = (bags == len(grad)) | (entries == ctx.skipped)
+        bags = bags.clamp_(max=len(grad) - 1)
+        if ctx.needs_input_grad[1]:
+            pairs = zip(_parts(entries, table), _parts(bags, table), strict=True)
+            products = (widened(table[rows]) * grad[numbers] for rows, numbers in pairs)
+            of_factors = _C.cat([part.sum(1) for part in products]).masked_fill(left_out, 0)
+        if ctx.needs_input_grad[0]:
+            one = widened(grad.new_ones(()))
+            if ctx.reduction == "mean":
+                factors = (one / _tally(bags.masked_fill(left_out, len(grad)), len(grad) + 1))[bags]
+            if ctx.by_frequency:
+                factors = (one if factors is None else factors) / _tally(entries, ctx.rows)[entries]
+            # What is left out sorts after the last row.
+            rows, order = entries.masked_fill(left_out, ctx.rows).sort()
+            starts = _tally(rows + 1, ctx.rows + 2).cumsum(0)[:-1]
+            factors = None if factors is None else factors[order]
+            of_table = EmbeddingBag.apply(grad, factors, bags[order], starts, "sum", -1, False)
+        return of_table, of_factors, *[None] * 5
+
+
+def _check(input: Tensor, weight: Tensor, mode: str, factors: Tensor | None) -> None:
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"{_OP}: mode must be 'sum', 'mean' or 'max', but is {mode!r}")
+    if weight.ndim != 2:
+        raise ValueError(f"{_OP}: the weight must be a matrix, but has shape {list(weight.shape)}")
+    if input.dtype not in (_C.int32, _C.int64):
+        raise RuntimeError(f"{_OP}: expected int64 or int32 indices and offsets, not {input.dtype}")
+    if mode == "mean" and not weight.is_floating_point():
+        raise RuntimeError(f"{_OP}: mode='mean' needs a floating-point weight, not {weight.dtype}")
+    if factors is None:
+        return
+    if factors.shape != input.shape:
+        raise ValueError(
+            f"{_OP}: per_sample_weights {list(factors.shape)} must have the input's shape "
+            f"{list(input.shape)}"
+        )
+    if mode != "sum":
+        raise NotImplementedError(f"{_OP}: per_sample_weights need mode='sum', not {mode!r}")
+    if factors.is_floating_point() and not weight.is_floating_point():
+        raise RuntimeError(f"{_OP}: floats cannot scale the rows of a {weight.dtype} weight")
 
 
 def embedding_bag(
@@ -56,40 +116,30 @@ def embedding_bag(
     """The "sum", "mean" or "max" of the rows of `weight` in each bag; zeros for an empty one.
 
     A bag is a row of `input`, or the part of it from one of `offsets` to the next.
-    `padding_idx` is left out of every bag. "max" waits for the offsets.
+    `padding_idx` is left out of every bag.
     """
-    if mode not in ("sum", "mean", "max"):
-        raise ValueError(f"{_OP}: mode must be 'sum', 'mean' or 'max', but is {mode!r}")
-    if mode == "max" and scale_grad_by_freq:
-        raise ValueError(f"{_OP}: mode='max' does not take scale_grad_by_freq")
-    if mode == "mean" and not weight.is_floating_point():
-        raise RuntimeError(f"{_OP}: mode='mean' needs a floating-point weight, not {weight.dtype}")
     if offsets is not None:
         input = input.to(_C.promote_types(input.dtype, offsets.dtype))
-    bounds, indices = _bounds(input, offsets, include_last_offset), input.flatten()
-    options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-    rows = widened(_C.embedding(indices, weight, *options))
-    if per_sample_weights is not None:
-        if per_sample_weights.shape != input.shape:
-            raise ValueError(
-                f"{_OP}: per_sample_weights {list(per_sample_weights.shape)} must have the "
-                f"input's shape {list(input.shape)}"
-            )
-        if mode != "sum":
-            raise NotImplementedError(f"{_OP}: per_sample_weights need mode='sum', not {mode!r}")
-        if per_sample_weights.is_floating_point() and not weight.is_floating_point():
-            raise RuntimeError(f"{_OP}: floats cannot scale the rows of a {weight.dtype} weight")
-        rows = rows * per_sample_weights.reshape(-1, 1)
-    counted = indices != (-1 if padding_idx is None else padding_idx % len(weight))
-    if mode == "max":
-        return _maxima(rows, counted, bounds).to(weight.dtype)
+    _check(input, weight, mode, per_sample_weights)
+    if mode == "max" and scale_grad_by_freq:
+        raise ValueError(f"{_OP}: mode='max' does not take scale_grad_by_freq")
+    if sparse:
+        raise NotImplementedError(f"{_OP}: sparse gradients are not supported")
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise RuntimeError(f"{_OP}: padding_idx {padding_idx} is not one of {len(weight)} rows")
+    skipped = -1 if padding_idx is None else padding_idx % len(weight)
+    bounds, entries = _bounds(input, offsets, include_last_offset), input.flatten().long()
+    if len(bounds) == 1:
+        return weight[:0].clone()
+    for part in _parts(entries, weight) if max_norm is not None else ():
+        _C.embedding(part, weight.detach(), None, max_norm, norm_type)
 
-    # An index is in the bag numbered by the ends at or before it. What is left out goes to a spare.
-    spare, ends = len(bounds) - 1, bounds[1:]
-    marks = ends.new_zeros(len(indices) + 1).index_add_(0, ends, _C.ones_like(ends))
-    bags = marks.cumsum(0)[:-1].masked_fill(~counted, spare)
-    result = rows.new_zeros(spare + 1, rows.shape[1]).index_add(0, bags, rows)
-    if mode == "mean":
-        sizes = bags.new_zeros(spare + 1).index_add_(0, bags, _C.ones_like(bags))
-        result = result / sizes.clamp(min=1).unsqueeze(1)
-    return result[:-1].to(weight.dtype, copy=True)
+    table = weight if weight.is_floating_point() else weight.double()
+    if mode == "max":
+        winners = _C._reduce_bags(table, entries, bounds, mode, None, skipped)
+        empty = winners[:, :1] < 0
+        return weight.gather(0, winners.clamp_(min=0)).masked_fill_(empty, 0)
+    factors = None if per_sample_weights is None else per_sample_weights.flatten()
+    options = mode, skipped, scale_grad_by_freq
+    result: Tensor = EmbeddingBag.apply(table, factors, entries, bounds, *options)
+    return result.to(weight.dtype)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import float_on_gpu, in_blocks, rounded_once
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -16,7 +19,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
         )
     input, weight = _C._autocast_lower(input), _C._autocast_lower(weight)
     slope = weight.reshape([-1] + [1] * (input.dim() - 2) if input.dim() else [])
-    return _C.where(input > 0, input, slope * input)
+    return in_blocks(lambda x, a: x * _C.where(x > 0, 1, a), input, slope)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
@@ -24,29 +27,37 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     if input.dim() == 0 or input.size(dim) % 2:
         raise RuntimeError(f"glu: dimension {dim} of shape {list(input.shape)} can't be halved")
     half = input.size(dim) // 2
-    return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()
+    dim %= input.ndim
+
+    def formula(x: Tensor) -> Tensor:
+        values, gates = x.split([half, half], dim)
+        return values * gates.sigmoid()
+
+    return in_blocks(formula, input, whole=[dim])
 
 
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
-    return input / (1 + input.abs())
+    return rounded_once(lambda x: x / (1 + x.abs()), input)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
     """x - tanh(x)."""
-    return input - input.tanh()
+    return rounded_once(lambda x: x - x.tanh(), input)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 where |x| is at most `lambd`, else x."""
-    return input.masked_fill(input.abs() <= lambd, 0)
+    return input.masked_fill(input.detach().abs() <= lambd, 0)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """x moved towards 0 by at most `lambd`."""
     if not lambd >= 0:
         raise RuntimeError(f"softshrink: lambd must not be negative, but is {lambd}")
-    return (input - lambd * input.detach().sign()).masked_fill(input.abs() <= lambd, 0)
+    return in_blocks(
+        lambda x: (x - lambd * x.detach().sign()).masked_fill(x.detach().abs() <= lambd, 0), input
+    )
 
 
 def normalize(
@@ -57,7 +68,8 @@ def normalize(
     out: Tensor | None = None,
 ) -> Tensor:
     """Divides by the `p`-norm along `dim`, or by `eps` where that is larger."""
-    result = input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+    input = float_on_gpu(input)
+    result = rounded_once(lambda x: x / x.norm(p, dim, keepdim=True).clamp(min=eps), input)
     if out is None:
         return result
     if out.shape != result.shape:
@@ -82,7 +94,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         length.detach().clamp_(min=eps)
         return x / length
 
-    return (direction(x1) * direction(x2)).sum(dim)
+    return rounded_once(lambda a, b: (direction(a) * direction(b)).sum(dim), x1, x2)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -97,10 +109,23 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         raise RuntimeError(
             f"bilinear: a bias of shape {list(bias.shape)} for {len(weight)} outputs"
         )
-    rows = _C.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    terms = rows * input1.unsqueeze(-2)
-    result = terms.sum(-1) if terms.is_floating_point() else terms.sum(-1, dtype=terms.dtype)
-    return result if bias is None else result + bias
+    batch, outputs = input1.shape[:-1], len(weight)
+    count = math.prod(batch)
+    tensors = [input1, input2, weight] + ([] if bias is None else [bias])
+    if input1.is_cuda and len({t.dtype for t in tensors}) > 1:
+        tensors = list(map(_C._autocast_float, tensors))
+
+    def formula(a: Tensor, b: Tensor, matrices: Tensor, bias: Tensor | None = None) -> Tensor:
+        """As (output, sample)."""
+        rows = _C.linear(b[:, 0], matrices.flatten(0, 2)).unflatten(1, matrices.shape[::2])
+        terms = rows * a
+        sums = terms.sum(-1, dtype=terms.dtype).t()
+        return sums if bias is None else sums + bias.view(-1, 1)
+
+    parts = [t.reshape(count, 1, t.shape[-1]) for t in tensors[:2]] + [tensors[2].unsqueeze(1)]
+    parts += [t.reshape(outputs, 1, 1, 1) for t in tensors[3:]]
+    result = in_blocks(formula, *parts, whole=[-2, -1], cost=weight.shape[1])
+    return result.t().contiguous().view(*batch, outputs)
 
 
 def _drop_channels(
@@ -112,8 +137,10 @@ def _drop_channels(
     if not training or p == 0:
         return input
     shape = [*input.shape[:leading], *[1] * (input.dim() - leading)]
-    scale = _C.dropout(_C.ones(shape, dtype=input.dtype, device=input.device), p, True)
-    return input.mul_(scale) if inplace else input * scale
+    # In 16 bits, 1 / (1 - p) would be rounded.
+    dtype = _C.float32 if input.is_floating_point() and input.itemsize == 2 else input.dtype
+    scale = _C.dropout(_C.ones(shape, dtype=dtype, device=input.device), p, True)
+    return input.mul_(scale) if inplace else rounded_once(lambda x: x * scale, input)
 
 
 def dropout1d(

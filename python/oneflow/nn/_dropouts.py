@@ -6,6 +6,7 @@ import math
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import float_on_gpu, rounded_once
 from oneflow.nn._composed import _drop_channels
 
 # Where SELU levels off.
@@ -31,9 +32,11 @@ def _saturate(
     if p == 1:
         return (input.mul_ if inplace else input.mul)(input.new_zeros(()))
     shape = [*input.shape[:leading], *[1] * (input.ndim - leading)]
-    dropped = _C.rand(shape, dtype=_C.float32, device=input.device) < p
+    kept = _C.empty(shape, dtype=_C.bool, device=input.device).bernoulli_(1 - p)
     scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
-    result = (input.masked_fill(dropped, _SELU_FLOOR) - p * _SELU_FLOOR) * scale
+    result = rounded_once(
+        lambda x: (x.masked_fill(~kept, _SELU_FLOOR) - p * _SELU_FLOOR) * scale, input
+    )
     return input.copy_(result) if inplace else result
 
 
@@ -78,10 +81,12 @@ def gumbel_softmax(
     """
     if eps != 1e-10:
         raise NotImplementedError("gumbel_softmax: eps has no meaning; leave it out")
-    wide = _C.promote_types(logits.dtype, _C.float32)
-    uniform = _C.rand_like(logits, dtype=wide).clamp(min=1e-30)
-    noise = -(-uniform.log()).log()
-    soft = ((logits + noise.to(logits.dtype)) / tau).softmax(dim)
-    if not hard:
-        return soft
-    return _C.zeros_like(soft).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
+
+    def formula(x: Tensor) -> Tensor:
+        waits = _C.empty_like(x, memory_format=_C.contiguous_format).exponential_()
+        soft = ((x - waits.log()) / tau).softmax(dim)
+        if not hard:
+            return soft
+        return _C.zeros_like(soft).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
+
+    return rounded_once(formula, float_on_gpu(logits))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import whole, widened
+from oneflow._ops._composing import in_blocks, rounded_once
+from oneflow._ops._forms import is_autocast, whole, widened
+from oneflow.autograd import Function
 from oneflow.nn._resize import cubic_weight
 
 _Sizes = int | Sequence[int]
@@ -88,21 +91,24 @@ def grid_sample(
     if input.dtype != grid.dtype or not input.is_floating_point():
         raise RuntimeError(f"grid_sample: cannot read {input.dtype} with a {grid.dtype} grid")
 
-    pixels = widened(input).flatten(2)
-    coordinates = widened(grid).flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
-    axes = [
-        _taps(values, size, mode, padding_mode, bool(align_corners))
-        for values, size in zip(coordinates, sizes, strict=True)
-    ]
-    total = None
-    for (index, inside, weight), *others in itertools.product(*axes):
-        for size, tap in zip(sizes[1:], others, strict=True):
-            index, inside, weight = index * size + tap[0], inside & tap[1], weight * tap[2]
-        values = pixels.gather(2, index.expand(-1, input.shape[1], -1))
-        term = _C.where(inside, values, 0) * weight
-        total = term if total is None else total + term
-    assert total is not None
-    return total.unflatten(2, grid.shape[1:-1]).to(input.dtype)
+    def formula(pixels: Tensor, points: Tensor) -> Tensor:
+        pixels = pixels.squeeze(2)
+        axes = [
+            _taps(values, size, mode, padding_mode, bool(align_corners))
+            for values, size in zip(points.unbind(-1)[::-1], sizes, strict=True)
+        ]
+        total = None
+        for (index, inside, weight), *others in itertools.product(*axes):
+            for size, tap in zip(sizes[1:], others, strict=True):
+                index, inside, weight = index * size + tap[0], inside & tap[1], weight * tap[2]
+            values = pixels.gather(2, index.expand(-1, pixels.shape[1], -1))
+            term = _C.where(inside, values, 0) * weight
+            total = term if total is None else total + term
+        assert total is not None
+        return total
+
+    tensors = input.flatten(2).unsqueeze(2), grid.flatten(1, -2).unsqueeze(1)
+    return in_blocks(formula, *tensors, whole=[-1], cost=4).unflatten(2, grid.shape[1:-1])
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
@@ -116,6 +122,9 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
             f"affine_grid: {theta.dtype} matrices of shape {list(theta.shape)} do not fit the "
             f"size {list(size)}"
         )
+
+    if theta.itemsize == 2 and not is_autocast(theta):
+        return rounded_once(lambda wide: affine_grid(wide, size, align_corners), theta)
 
     def centres(count: int) -> Tensor:
         end = 1 if align_corners and count > 1 else (count - 1) / count
@@ -137,6 +146,7 @@ class _Patches:
         self.kernel, self.dilation, self.padding, self.stride = pairs = list(map(_pair, settings))
         if (
             any(len(pair) != 2 for pair in (image, *pairs))
+            or min(image) < 0
             or min(*self.kernel, *self.dilation, *self.stride) <= 0
             or min(self.padding) < 0
         ):
@@ -149,12 +159,57 @@ class _Patches:
         if min(self.counts) < 1:
             raise RuntimeError(f"{op}: the kernel does not fit in the padded size {self.padded}")
 
-    def views(self, padded: Tensor) -> Iterator[Tensor]:
-        """For each position in the kernel, its pixel of every window."""
-        starts = (range(0, k * d, d) for k, d in zip(self.kernel, self.dilation, strict=True))
-        for top, left in itertools.product(*starts):
-            pixels = padded[..., top :: self.stride[0], left :: self.stride[1]]
-            yield pixels[..., : self.counts[0], : self.counts[1]]
+    def windows(self, padded: Tensor) -> Tensor:
+        """A view, as (..., kernel height, kernel width, rows of windows, columns of windows)."""
+        for i in (0, 1):
+            span = self.dilation[i] * (self.kernel[i] - 1) + 1
+            padded = padded.unfold(padded.ndim - 2, span, self.stride[i])
+        return padded[..., :: self.dilation[0], :: self.dilation[1]].movedim((-2, -1), (-4, -3))
+
+    def apart(self) -> Iterator[tuple[slice, ...]]:
+        """Cuts the kernel into parts, each so small that it does not overlap its neighbours."""
+        cuts = []
+        for size, dilation, stride in zip(self.kernel, self.dilation, self.stride, strict=True):
+            step = (stride - 1) // dilation + 1
+            cuts.append([slice(start, start + step) for start in range(0, size, step)])
+        return itertools.product(*cuts)
+
+
+class Unfold(Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, patches: _Patches) -> Tensor:
+        ctx.patches, (rows, columns) = patches, patches.padding
+        padded = _C.pad(input, (columns, columns, rows, rows)) if rows or columns else input
+        windows = patches.windows(padded)
+        *batch, channels = input.shape[:-2]
+        area, count = math.prod(patches.kernel), math.prod(patches.counts)
+        result = input.new_empty((*batch, channels * area, count))
+        result.view(windows.shape).copy_(windows)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return Fold.apply(grads[0], ctx.patches), None
+
+
+class Fold(Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, patches: _Patches) -> Tensor:
+        ctx.patches, (top, left) = patches, patches.padding
+        channels = input.shape[-2] // math.prod(patches.kernel)
+        parts = input.unflatten(-1, patches.counts).unflatten(-3, (channels, *patches.kernel))
+        image = widened(input.new_empty(0)).new_zeros((*parts.shape[:-4], *patches.padded))
+        windows = patches.windows(image)
+        for cut in patches.apart():
+            windows[..., *cut, :, :].add_(parts[..., *cut, :, :])
+        if not (top or left):
+            return image.to(input.dtype)
+        inside = image[..., top : patches.padded[0] - top, left : patches.padded[1] - left]
+        return inside.to(input.dtype, copy=True, memory_format=_C.contiguous_format)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return Unfold.apply(grads[0], ctx.patches), None
 
 
 def unfold(
@@ -168,13 +223,8 @@ def unfold(
     if input.ndim not in (3, 4):
         raise RuntimeError(f"unfold: expected a 3-d or 4-d input, but got {list(input.shape)}")
     patches = _Patches("unfold", input.shape[-2:], kernel_size, dilation, padding, stride)
-    rows, columns = patches.padding
-    windows = _C.pad(input, (columns, columns, rows, rows))
-    for i in (0, 1):
-        span = patches.dilation[i] * (patches.kernel[i] - 1) + 1
-        windows = windows.unfold(input.ndim - 2 + i, span, patches.stride[i])
-    windows = windows[..., :: patches.dilation[0], :: patches.dilation[1]]
-    return windows.movedim((-2, -1), (-4, -3)).contiguous().flatten(-2).flatten(-4, -2)
+    columns: Tensor = Unfold.apply(input, patches)
+    return columns
 
 
 def fold(
@@ -186,8 +236,7 @@ def fold(
     stride: _Sizes = 1,
 ) -> Tensor:
     """Adds the columns that `unfold` makes back into an image."""
-    height, width = size = _pair(output_size)
-    patches = _Patches("fold", size, kernel_size, dilation, padding, stride)
+    patches = _Patches("fold", _pair(output_size), kernel_size, dilation, padding, stride)
     area = math.prod(patches.kernel)
     if (
         input.ndim not in (2, 3)
@@ -197,9 +246,5 @@ def fold(
         raise RuntimeError(
             f"fold: {list(input.shape)} does not hold {patches.counts} windows of {patches.kernel}"
         )
-    columns = widened(input).unflatten(-2, (input.size(-2) // area, area))
-    image = columns.new_zeros((*columns.shape[:-2], *patches.padded))
-    for view, part in zip(patches.views(image), columns.unbind(-2), strict=True):
-        view.add_(part.unflatten(-1, patches.counts))
-    top, left = patches.padding
-    return image[..., top : top + height, left : left + width].contiguous().to(input.dtype)
+    image: Tensor = Fold.apply(input, patches)
+    return image

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor, _autocast_float
 from oneflow._creation import as_tensor
+from oneflow._ops._composing import float_on_gpu
 from oneflow._ops._forms import widened
-from oneflow.nn._losses import reduce_loss, resolve_reduction
+from oneflow.autograd import Function, enable_grad, grad
+from oneflow.nn._losses import loss_of, reduce_loss, resolve_reduction
 from oneflow.nn.utils.rnn import pad_sequence
 
 # The logarithm of zero. Minus infinity would make gradients NaN.
@@ -27,12 +31,16 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """rate - target * log(rate). `full` adds Stirling's estimate of log(target!) above 1."""
-    input, target = _autocast_float(input), _autocast_float(target)
-    loss = input.exp() - target * input if log_input else input - target * (input + eps).log()
-    if full:
-        n = target.to(loss.dtype).clamp(min=1)
-        loss = loss + _C.where(target > 1, n * n.log() - n + (2 * math.pi * n).log() / 2, 0)
-    return reduce_loss("poisson_nll_loss", loss, resolve_reduction(size_average, reduce, reduction))
+
+    def formula(x: Tensor, count: Tensor) -> Tensor:
+        loss = x.exp() - count * x if log_input else x - count * (x + eps).log()
+        if not full:
+            return loss
+        n = count.to(loss.dtype).clamp(min=1)
+        return loss + _C.where(count > 1, n * n.log() - n + (2 * math.pi * n).log() / 2, 0)
+
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    return loss_of("poisson_nll_loss", formula, reduction, *map(_autocast_float, (input, target)))
 
 
 def gaussian_nll_loss(
@@ -59,10 +67,15 @@ def gaussian_nll_loss(
         raise ValueError(f"{op}: var {list(var.shape)} does not fit the input {list(input.shape)}")
     if (var < 0).any():
         raise ValueError(f"{op}: var must not be negative, but goes down to {var.min().item()}")
-    # The gradient passes through the floor.
-    var = var.detach().clamp(min=eps) + (var - var.detach())
-    loss = (var.log() + (input - target) ** 2 / var) / 2
-    return reduce_loss(op, loss + math.log(2 * math.pi) / 2 if full else loss, reduction)
+
+    def formula(x: Tensor, goal: Tensor, var: Tensor) -> Tensor:
+        # The gradient passes through the floor.
+        var = var.clone()
+        var.detach().clamp_(min=eps)
+        loss = (var.log() + (x - goal).square() / var) / 2
+        return loss + math.log(2 * math.pi) / 2 if full else loss
+
+    return loss_of(op, formula, reduction, float_on_gpu(input), target, var)
 
 
 def _lengths(name: str, given: Tensor | Sequence[int], batch: int, limit: int) -> Tensor:
@@ -92,22 +105,69 @@ def _padded_targets(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     )
 
 
-def _prefix_scores(log_probs: Tensor, labels: Tensor, blank: int) -> Tensor:
-    """The log-probability of being in each state after 0, 1, ... steps: (steps + 1, batch, states).
-
-    The states are the labels, with a blank before, between and after them. A path stays, moves on
-    by one, or skips the blank between two labels that differ.
+class _Lattice:
+    """The states are the labels, with a blank before, between and after them. A path stays, moves
+    on by one, or skips the blank between two labels that differ. Scores are (batch, states).
     """
-    states = labels.new_full((len(labels), 2 * labels.shape[1] + 1), blank)
-    states[:, 1::2] = labels
-    no_skip = states == _C.pad(states, (2, 0), value=blank)[:, :-2]
-    scores = [log_probs.new_full(states.shape, _NEVER)]
-    scores[0][:, 0] = 0
-    for emitted in log_probs.gather(2, states.expand(len(log_probs), -1, -1)).unbind():
-        before = _C.pad(scores[-1], (2, 0), value=_NEVER)
-        ways = [scores[-1], before[:, 1:-1], before[:, :-2].masked_fill(no_skip, _NEVER)]
-        scores.append(_C.stack(ways).logsumexp(0) + emitted)
-    return _C.stack(scores)
+
+    def __init__(self, labels: Tensor, lengths: Tensor, durations: Tensor, blank: int) -> None:
+        self.states = labels.new_full((len(labels), 2 * labels.shape[1] + 1), blank)
+        self.states[:, 1::2] = labels
+        self.no_skip = self.states == _C.pad(self.states, (2, 0), value=blank)[:, :-2]
+        self.ends = _C.stack([2 * lengths, 2 * lengths + 1], 1)
+        self.durations = durations.unsqueeze(1)
+
+    def ways(self, scores: Tensor) -> Tensor:
+        """The scores of the three states from which each is reached, in a new first dimension."""
+        before = _C.pad(scores, (2, 0), value=_NEVER)
+        return _C.stack([scores, before[:, 1:-1], before[:, :-2].masked_fill(self.no_skip, _NEVER)])
+
+    def scores(self, log_probs: Tensor) -> Iterator[Tensor]:
+        """The log-probability of being in each state after 0, 1, ... steps, or after the last."""
+        scores = widened(log_probs.new_full(self.states.shape, -math.inf)).clamp(min=_NEVER)
+        scores[:, 0] = 0
+        for step, row in enumerate(log_probs.unbind()):
+            yield scores
+            over = self.durations <= step
+            emitted = widened(row.gather(1, self.states)).clamp(min=_NEVER).masked_fill(over, 0)
+            scores = _C.where(over, scores, self.ways(scores).logsumexp(0) + emitted)
+        yield scores
+
+    def loss(self, last: Tensor) -> Tensor:
+        return -_C.pad(last, (1, 0), value=_NEVER).gather(1, self.ends).logsumexp(1)
+
+
+class CtcLoss(Function):
+    """Keeps only the scores, and sends each state's share of the paths back through them.
+
+    As in PyTorch, the gradient also has the term exp(log_probs), which `log_softmax` cancels.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, log_probs: Tensor, lattice: _Lattice) -> Tensor:
+        ctx.lattice = lattice
+        scores = deque(lattice.scores(log_probs), None if ctx.needs_input_grad[0] else 1)
+        ctx.save_for_backward(log_probs, *scores)
+        return lattice.loss(scores[-1])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        lattice, (log_probs, *scores) = ctx.lattice, ctx.saved_tensors
+        higher = _C.is_grad_enabled()
+        if higher:
+            scores = list(lattice.scores(log_probs))
+        with enable_grad():
+            last = scores[-1] if higher else scores[-1].detach().requires_grad_()
+            (shares,) = grad(lattice.loss(last), last, grads[0], create_graph=higher)
+        result, weights = _C.empty_like(log_probs), grads[0].unsqueeze(1)
+        for step in reversed(range(len(log_probs))):
+            over = lattice.durations <= step
+            masses = widened(log_probs[step]).exp() * weights
+            result[step] = masses.scatter_add(1, lattice.states, shares).masked_fill(over, 0)
+            stay, move, skip = lattice.ways(scores[step]).softmax(0) * shares
+            earlier = stay + _C.pad(move, (0, 1))[:, 1:] + _C.pad(skip, (0, 2))[:, 2:]
+            shares = _C.where(over, shares, earlier)
+        return result, None
 
 
 def ctc_loss(
@@ -137,22 +197,14 @@ def ctc_loss(
         )
     if not log_probs.is_floating_point():
         raise NotImplementedError(f"ctc_loss: expected floating point, but got {log_probs.dtype}")
-    x = widened(log_probs if batched else log_probs.unsqueeze(1))
+    x = log_probs if batched else log_probs.unsqueeze(1)
     steps, batch, _ = x.shape
     durations = _lengths("input_lengths", input_lengths, batch, steps).to(x.device)
     lengths = _lengths("target_lengths", target_lengths, batch, targets.size(-1))
     labels = _padded_targets(targets.to(x.device, _C.int64), lengths, blank)
     lengths = lengths.to(x.device)
 
-    over = _C.arange(steps, device=x.device).unsqueeze(1) >= durations
-    x = x.clamp(min=_NEVER).masked_fill(over.unsqueeze(2), _NEVER)
-    last = _prefix_scores(x, labels, blank)[durations, _C.arange(batch, device=x.device)]
-    ends = _C.stack([2 * lengths, 2 * lengths + 1], 1)
-    loss = -_C.pad(last, (1, 0), value=_NEVER).gather(1, ends).logsumexp(1)
-    if loss.requires_grad:
-        # PyTorch's gradient also has the term exp(log_probs), which `log_softmax` cancels.
-        mass = x.exp().sum((0, 2))
-        loss = loss + (mass - mass.detach())
+    loss: Tensor = CtcLoss.apply(x, _Lattice(labels, lengths, durations, blank))
     loss = loss.masked_fill(loss > -_NEVER / 2, 0 if zero_infinity else math.inf)
     if reduction == "mean":
         loss = loss / lengths.clamp(min=1)

@@ -10,7 +10,8 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor, _autocast_float
-from oneflow._ops._forms import as_floating, floating_result_type
+from oneflow._ops._composing import Formula, in_blocks, rounded_once
+from oneflow._ops._forms import as_floating, floating_result_type, required
 from oneflow.autograd import Function
 
 
@@ -26,19 +27,28 @@ def resolve_reduction(size_average: bool | None, reduce: bool | None, reduction:
     return reduction
 
 
+def checked_reduction(op: str, reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{op}: reduction must be 'mean', 'sum' or 'none', but is {reduction!r}")
+    return reduction
+
+
 def reduce_loss(op: str, loss: Tensor, reduction: str) -> Tensor:
-    if reduction == "mean":
-        return loss.mean()
-    if reduction == "sum":
-        return loss.sum()
-    if reduction == "none":
+    if checked_reduction(op, reduction) == "none":
         return loss
-    raise ValueError(f"{op}: reduction must be 'mean', 'sum' or 'none', but is {reduction!r}")
+    return loss.mean() if reduction == "mean" else loss.sum()
 
 
-def in_dtype_of(like: Tensor, loss: Tensor) -> Tensor:
+def loss_of(op: str, formula: Formula, reduction: str, *tensors: Tensor | None) -> Tensor:
+    """Rounds once, after the reduction, and uses no blocks. Those would save the inputs, which
+    PyTorch lets a program change in place after such a loss.
+    """
+    return rounded_once(lambda *wide: reduce_loss(op, formula(*wide), reduction), *tensors)
+
+
+def dtype_of(like: Tensor) -> _C.dtype | None:
     """For the losses whose result follows one operand, and not the promotion of all."""
-    return loss.to(like.dtype) if like.is_floating_point() else loss
+    return like.dtype if like.is_floating_point() else None
 
 
 def _check_shape(op: str, input: Tensor, name: str, other: Tensor) -> None:
@@ -48,8 +58,8 @@ def _check_shape(op: str, input: Tensor, name: str, other: Tensor) -> None:
         )
 
 
-def _difference(op: str, input: Tensor, target: Tensor, *, wraps: bool = False) -> Tensor:
-    """Only with `wraps` does that of two uint8 tensors stay one, as PyTorch's L1 loss has it."""
+def _pair(op: str, input: Tensor, target: Tensor, *, wraps: bool = False) -> tuple[Tensor, Tensor]:
+    """Ready to subtract. Only with `wraps` do two uint8 tensors stay so, as in PyTorch's L1."""
     if input.shape != target.shape:
         warnings.warn(
             f"{op}: the input {list(input.shape)} and the target {list(target.shape)} differ in "
@@ -62,16 +72,28 @@ def _difference(op: str, input: Tensor, target: Tensor, *, wraps: bool = False) 
         input, target = input.to(dtype), target.to(dtype)
     if input.dtype is _C.uint8 and target.dtype is _C.uint8 and not wraps:
         input = as_floating(input)
-    return input - target
+    return input, target
 
 
-def _weighted_reduce(op: str, loss: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    if weight is None:
-        return reduce_loss(op, loss, reduction)
-    _check_shape(op, loss, "weight", weight)
-    if reduction == "mean":
-        return (loss * weight).sum() / weight.sum()
-    return reduce_loss(op, loss * weight, reduction)
+def _weighted(
+    op: str, formula: Formula, reduction: str, pair: tuple[Tensor, Tensor], weight: Tensor
+) -> Tensor:
+    def weighted(input: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        loss: Tensor = formula(input, target)
+        _check_shape(op, loss, "weight", weight)
+        if reduction == "mean":
+            return (loss * weight).sum() / weight.sum()
+        return reduce_loss(op, loss * weight, reduction)
+
+    return rounded_once(weighted, *pair, weight)
+
+
+def _distance(input: Tensor, target: Tensor) -> Tensor:
+    return (input - target).abs()
+
+
+def _squared_distance(input: Tensor, target: Tensor) -> Tensor:
+    return (input - target).square()
 
 
 def l1_loss(
@@ -83,9 +105,11 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """|input - target|. With `weight`, "mean" is the weighted mean."""
-    loss = _difference("l1_loss", input, target, wraps=True).abs()
+    pair = _pair("l1_loss", input, target, wraps=True)
     reduction = resolve_reduction(size_average, reduce, reduction)
-    return _weighted_reduce("l1_loss", loss, weight, reduction)
+    if weight is not None:
+        return _weighted("l1_loss", _distance, reduction, pair, weight)
+    return loss_of("l1_loss", _distance, reduction, *pair)
 
 
 def mse_loss(
@@ -97,9 +121,11 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """(input - target) squared. With `weight`, "mean" is the weighted mean."""
-    difference = _difference("mse_loss", input, target)
-    reduction = resolve_reduction(size_average, reduce, reduction)
-    return _weighted_reduce("mse_loss", difference * difference, weight, reduction)
+    pair = _pair("mse_loss", input, target)
+    reduction = checked_reduction("mse_loss", resolve_reduction(size_average, reduce, reduction))
+    if weight is not None:
+        return _weighted("mse_loss", _squared_distance, reduction, pair, weight)
+    return in_blocks(_squared_distance, *pair, reduction=reduction)
 
 
 def _huber(distance: Tensor, delta: float) -> Tensor:
@@ -119,9 +145,12 @@ def smooth_l1_loss(
     """The Huber loss with `delta=beta`, divided by `beta`; the L1 loss when `beta` is 0."""
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
-    distance = _difference("smooth_l1_loss", input, target, wraps=not beta).abs()
-    loss = _huber(distance, beta) / beta if beta else distance
-    return reduce_loss("smooth_l1_loss", loss, resolve_reduction(size_average, reduce, reduction))
+    op = "smooth_l1_loss"
+    pair = _pair(op, input, target, wraps=not beta)
+    reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
+    if not beta:
+        return loss_of(op, _distance, reduction, *pair)
+    return in_blocks(lambda x, y: _huber(_distance(x, y), beta) / beta, *pair, reduction=reduction)
 
 
 def huber_loss(
@@ -134,12 +163,17 @@ def huber_loss(
     """Half the squared difference below `delta`, and linear with slope `delta` above."""
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
-    input = _autocast_float(input)
-    loss = _huber(_difference("huber_loss", input, target).abs(), delta)
-    if weight is None:
-        return in_dtype_of(input, reduce_loss("huber_loss", loss, reduction))
-    _check_shape("huber_loss", input, "weight", weight)
-    return reduce_loss("huber_loss", in_dtype_of(input, loss) * weight, reduction)
+    dtype = dtype_of(_autocast_float(input))
+    pair, reduction = _pair("huber_loss", input, target), checked_reduction("huber_loss", reduction)
+    if weight is not None:
+        _check_shape("huber_loss", input, "weight", weight)
+        dtype = dtype and _C.promote_types(dtype, weight.dtype)
+
+    def formula(x: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
+        loss = _huber(_distance(x, y), delta)
+        return loss if weight is None else loss * weight
+
+    return in_blocks(formula, *pair, weight, reduction=reduction, dtype=dtype)
 
 
 class BinaryCrossEntropy(Function):
@@ -156,12 +190,21 @@ class BinaryCrossEntropy(Function):
         input, target = ctx.saved_tensors
         grad_input = grad_target = None
         if ctx.needs_input_grad[0]:
-            # The floor on the variance is below float16's range.
-            p = input if input.dtype.itemsize >= 4 else input.float()
-            grad_input = (grad * (p - target) / (p * (1 - p)).clamp(min=1e-12)).to(input.dtype)
+            grad_input = grad * (input - target) / (input * (1 - input)).clamp(min=1e-12)
         if ctx.needs_input_grad[1]:
             grad_target = grad * ((-input).log1p() - input.log())
         return grad_input, grad_target
+
+
+def _check_probabilities(op: str, name: str, values: Tensor) -> Tensor | int:
+    complaint = f"the {name} must be between 0 and 1"
+    if not values.is_cpu:
+        return required(op, ((values >= 0) & (values <= 1)).all(), complaint)
+    if values.numel():
+        low, high = values.detach().min().item(), values.detach().max().item()
+        if not 0 <= low <= high <= 1:
+            raise RuntimeError(f"{op}: {complaint}, but ranges from {low} to {high}")
+    return 1
 
 
 def binary_cross_entropy(
@@ -174,8 +217,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Cross-entropy of probabilities, with each logarithm clamped at -100.
 
-    On the CPU a value outside [0, 1] is an error. On a GPU, where looking would stall the queue,
-    such an input gives NaN.
+    A value outside [0, 1] is an error, which on a GPU comes late.
     """
     op = "binary_cross_entropy"
     _check_shape(op, input, "target", target)
@@ -185,18 +227,17 @@ def binary_cross_entropy(
             "Give the logits to binary_cross_entropy_with_logits or BCEWithLogitsLoss instead"
         )
     input, target = _autocast_float(input), _autocast_float(target)
-    if input.device.type == "cpu" and input.numel():
-        for name, values in (("input", input.detach()), ("target", target.detach())):
-            low, high = values.min().item(), values.max().item()
-            if not 0 <= low <= high <= 1:
-                raise RuntimeError(
-                    f"{op}: the {name} must be between 0 and 1, but ranges from {low} to {high}"
-                )
+    reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
+    checked = _check_probabilities(op, "input", input) * _check_probabilities(op, "target", target)
+
+    def formula(p: Tensor, goal: Tensor, weight: Tensor | None) -> Tensor:
+        loss: Tensor = BinaryCrossEntropy.apply(p, goal)
+        return loss if weight is None else loss * weight
+
     dtype = floating_result_type(input, target)
-    loss: Tensor = BinaryCrossEntropy.apply(input.to(dtype), target.to(dtype))
-    if weight is not None:
-        loss = in_dtype_of(loss, loss * weight.expand_as(loss))
-    return reduce_loss(op, loss, resolve_reduction(size_average, reduce, reduction))
+    tensors = input.to(dtype), target.to(dtype), None if weight is None else weight.expand_as(input)
+    loss = in_blocks(formula, *tensors, reduction=reduction, dtype=dtype)
+    return loss * checked if input.is_cuda else loss
 
 
 def binary_cross_entropy_with_logits(
@@ -216,14 +257,17 @@ def binary_cross_entropy_with_logits(
         _autocast_float(target),
         _autocast_float(pos_weight),
     )
-    log_yes = _C.logsigmoid(input)
-    if pos_weight is not None:
-        log_yes = log_yes * (1 + (pos_weight - 1).expand_as(target) * target)
-    loss = (1 - target) * input - log_yes
-    if weight is not None:
-        loss = loss * weight.expand_as(loss)
-    reduction = resolve_reduction(size_average, reduce, reduction)
-    return in_dtype_of(target, reduce_loss(op, loss, reduction))
+
+    def formula(x: Tensor, goal: Tensor, weight: Tensor | None, boost: Tensor | None) -> Tensor:
+        log_yes = _C.logsigmoid(x)
+        if boost is not None:
+            log_yes = log_yes * (1 + (boost - 1) * goal)
+        loss = (1 - goal) * x - log_yes
+        return loss if weight is None else loss * weight
+
+    reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
+    factors = (each if each is None else each.expand_as(target) for each in (weight, pos_weight))
+    return in_blocks(formula, input, target, *factors, reduction=reduction, dtype=dtype_of(target))
 
 
 def kl_div(
@@ -235,9 +279,12 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """target * (log(target) - input). The reduction "batchmean" gives the true divergence."""
-    input, target = _autocast_float(input), _autocast_float(target)
-    loss = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     reduction = resolve_reduction(size_average, reduce, reduction)
-    if reduction == "batchmean":
-        return loss.sum() / (input.shape[0] if input.dim() else 1)
-    return reduce_loss("kl_div", loss, reduction)
+
+    def formula(x: Tensor, goal: Tensor) -> Tensor:
+        loss = goal.exp() * (goal - x) if log_target else goal.xlogy(goal) - goal * x
+        if reduction == "batchmean":
+            return loss.sum() / (x.shape[0] if x.dim() else 1)
+        return reduce_loss("kl_div", loss, reduction)
+
+    return rounded_once(formula, _autocast_float(input), _autocast_float(target))

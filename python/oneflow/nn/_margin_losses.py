@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from oneflow import _C
 from oneflow._C import Tensor, _autocast_float
+from oneflow._ops._composing import float_on_gpu, in_blocks, rounded_once
 from oneflow._ops._forms import as_floating
 from oneflow.nn._distances import pairwise_distance
-from oneflow.nn._losses import in_dtype_of, reduce_loss, resolve_reduction
+from oneflow.nn._losses import checked_reduction, dtype_of, loss_of, reduce_loss, resolve_reduction
 
 
 def _check_ranks(op: str, *tensors: Tensor) -> None:
@@ -28,9 +30,11 @@ def margin_ranking_loss(
 ) -> Tensor:
     """max(0, margin - target * (input1 - input2)), for targets of 1 or -1."""
     _check_ranks("margin_ranking_loss", input1, input2, target)
-    loss = (-target * (_autocast_float(input1) - _autocast_float(input2)) + margin).clamp(min=0)
-    return reduce_loss(
-        "margin_ranking_loss", loss, resolve_reduction(size_average, reduce, reduction)
+    return loss_of(
+        "margin_ranking_loss",
+        lambda a, b, sign: (-sign * (a - b) + margin).clamp(min=0),
+        resolve_reduction(size_average, reduce, reduction),
+        *map(_autocast_float, (input1, input2, target)),
     )
 
 
@@ -43,13 +47,12 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The input where the target is 1, and max(0, margin - input) where it is -1."""
-    input = _autocast_float(input)
-    loss = _C.where(target != -1, input, 0) + _C.where(
-        target != 1, (margin - input).clamp(min=0), 0
-    )
-    return reduce_loss(
-        "hinge_embedding_loss", loss, resolve_reduction(size_average, reduce, reduction)
-    )
+
+    def formula(x: Tensor) -> Tensor:
+        return _C.where(target != -1, x, 0) + _C.where(target != 1, (margin - x).clamp(min=0), 0)
+
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    return loss_of("hinge_embedding_loss", formula, reduction, _autocast_float(input))
 
 
 def cosine_embedding_loss(
@@ -68,11 +71,14 @@ def cosine_embedding_loss(
             f"{op}: expected two vectors for each target, but got {list(input1.shape)} and "
             f"{list(input2.shape)} for {list(target.shape)}"
         )
-    a, b = _autocast_float(input1), _autocast_float(input2)
-    cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
-    apart = _C.where(target == -1, (cosine - margin).clamp(min=0), 0)
-    loss = _C.where(target == 1, 1 - cosine, apart)
-    return reduce_loss(op, loss, resolve_reduction(size_average, reduce, reduction))
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
+        apart = _C.where(target == -1, (cosine - margin).clamp(min=0), 0)
+        return _C.where(target == 1, 1 - cosine, apart)
+
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    return loss_of(op, formula, reduction, _autocast_float(input1), _autocast_float(input2))
 
 
 def soft_margin_loss(
@@ -84,8 +90,14 @@ def soft_margin_loss(
 ) -> Tensor:
     """log(1 + exp(-target * input)), for targets of 1 or -1."""
     input = _autocast_float(input)
-    loss = in_dtype_of(input, -_C.logsigmoid(input * target.expand_as(input)))
-    return reduce_loss("soft_margin_loss", loss, resolve_reduction(size_average, reduce, reduction))
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    return in_blocks(
+        lambda x, sign: -_C.logsigmoid(x * sign),
+        input,
+        target.expand_as(input),
+        reduction=checked_reduction("soft_margin_loss", reduction),
+        dtype=dtype_of(input),
+    )
 
 
 def multilabel_soft_margin_loss(
@@ -99,12 +111,14 @@ def multilabel_soft_margin_loss(
     """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
     if not input.is_floating_point():
         input, target = as_floating(input), as_floating(target)
-    input = _autocast_float(input)
-    terms = -(target * _C.logsigmoid(input) + (1 - target) * _C.logsigmoid(-input))
-    loss = (terms if weight is None else terms * weight).sum(input.ndim - 1) / input.size(-1)
-    return reduce_loss(
-        "multilabel_soft_margin_loss", loss, resolve_reduction(size_average, reduce, reduction)
-    )
+
+    def formula(x: Tensor, goal: Tensor, weight: Tensor | None) -> Tensor:
+        terms = -(goal * _C.logsigmoid(x) + (1 - goal) * _C.logsigmoid(-x))
+        return (terms if weight is None else terms * weight).sum(x.ndim - 1) / x.size(-1)
+
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    tensors = _autocast_float(input), target, weight
+    return loss_of("multilabel_soft_margin_loss", formula, reduction, *tensors)
 
 
 def _scores(op: str, input: Tensor, target: Tensor, fits: bool) -> Tensor:
@@ -138,18 +152,20 @@ def multi_margin_loss(
         raise ValueError(f"{op}: p must be 1 or 2, but is {p}")
     batch = len(input) if input.ndim == 2 else 1
     scores = _scores(op, input, target, target.ndim <= 1 and target.numel() == batch)
-    labels = target.reshape(batch, 1)
-    excess = _shortfall(margin - scores.gather(1, labels) + scores).scatter(1, labels, 0)
-    loss = (excess if p == 1 else excess * excess).mean(1)
-    if weight is not None:
-        if weight.shape != scores.shape[1:]:
-            raise (RuntimeError if weight.ndim == 1 else ValueError)(
-                f"{op}: the weight has shape {list(weight.shape)} for {scores.shape[1]} classes"
-            )
-        loss = loss * weight[labels[:, 0]]
-    return reduce_loss(
-        op, loss.reshape(target.shape), resolve_reduction(size_average, reduce, reduction)
-    )
+    if weight is not None and weight.shape != scores.shape[1:]:
+        raise (RuntimeError if weight.ndim == 1 else ValueError)(
+            f"{op}: the weight has shape {list(weight.shape)} for {scores.shape[1]} classes"
+        )
+
+    def formula(x: Tensor, labels: Tensor, weight: Tensor | None) -> Tensor:
+        excess = _shortfall(margin - x.gather(1, labels) + x).scatter(1, labels, 0)
+        loss = (excess if p == 1 else excess * excess).mean(1)
+        return loss if weight is None else loss * weight[labels[:, 0]]
+
+    reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
+    tensors = scores, target.reshape(batch, 1), weight
+    loss = in_blocks(formula, *tensors, whole=[1], reduction=reduction)
+    return loss.reshape(target.shape) if reduction == "none" else loss
 
 
 def multilabel_margin_loss(
@@ -168,15 +184,37 @@ def multilabel_margin_loss(
     labels = target.reshape(scores.shape)
     if ((labels < -1) | (labels >= scores.shape[1])).any():
         raise RuntimeError(f"{op}: each label must be -1 or one of {scores.shape[1]} classes")
-    listed = (labels < 0).cumsum(1) == 0
+    listed = in_blocks(lambda part: (part < 0).cumsum(1) == 0, labels, whole=[1])
     longest = int(listed.any(0).sum())
-    listed = listed[:, :longest]
-    labels = labels[:, :longest] * listed
-    is_label = _C.zeros_like(scores, dtype=_C.int64).scatter_add_(1, labels, listed.long()) > 0
-    excess = _shortfall(1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1))
-    terms = _C.where(listed.unsqueeze(2) & ~is_label.unsqueeze(1), excess, 0)
-    loss = terms.sum(1).mean(1).reshape(input.shape[:-1])
-    return reduce_loss(op, loss, resolve_reduction(size_average, reduce, reduction))
+
+    def formula(x: Tensor, labels: Tensor, listed: Tensor) -> Tensor:
+        labels = labels * listed
+        is_label = _C.zeros_like(x, dtype=_C.int64).scatter_add_(1, labels, listed.long()) > 0
+        excess = _shortfall(1 - x.gather(1, labels).unsqueeze(2) + x.unsqueeze(1))
+        return _C.where(listed.unsqueeze(2) & ~is_label.unsqueeze(1), excess, 0).sum(1).mean(1)
+
+    reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
+    tensors, cost = (scores, labels[:, :longest], listed[:, :longest]), longest * scores.shape[1]
+    loss = in_blocks(formula, *tensors, whole=[1], cost=cost, reduction=reduction)
+    return loss.reshape(input.shape[:-1]) if reduction == "none" else loss
+
+
+def _triplet_loss(
+    distance: Callable[[Tensor, Tensor], Tensor],
+    margin: float,
+    swap: bool,
+    reduction: str,
+    *triple: Tensor,
+) -> Tensor:
+    op = "triplet_margin_loss"
+    if margin <= 0:
+        raise ValueError(f"{op}: margin must be positive, but is {margin}")
+    _check_ranks(op, *triple)
+    anchor, positive, negative = triple
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return reduce_loss(op, (margin + near - far).clamp(min=0), reduction)
 
 
 def triplet_margin_with_distance_loss(
@@ -193,15 +231,11 @@ def triplet_margin_with_distance_loss(
 
     With `swap`, d(positive, negative) replaces the last term where it is smaller.
     """
-    op = "triplet_margin_loss"
-    if margin <= 0:
-        raise ValueError(f"{op}: margin must be positive, but is {margin}")
-    _check_ranks(op, anchor, positive, negative)
-    distance = pairwise_distance if distance_function is None else distance_function
-    near, far = distance(anchor, positive), distance(anchor, negative)
-    if swap:
-        far = far.minimum(distance(positive, negative))
-    return reduce_loss(op, (margin + near - far).clamp(min=0), reduction)
+    triple = anchor, positive, negative
+    if distance_function is not None:
+        return _triplet_loss(distance_function, margin, swap, reduction, *triple)
+    formula = functools.partial(_triplet_loss, pairwise_distance, margin, swap, reduction)
+    return rounded_once(formula, *map(float_on_gpu, triple))
 
 
 def triplet_margin_loss(
@@ -217,12 +251,7 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`triplet_margin_with_distance_loss` with `pairwise_distance` at `p` and `eps`."""
-    return triplet_margin_with_distance_loss(
-        _autocast_float(anchor),
-        _autocast_float(positive),
-        _autocast_float(negative),
-        distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
-        margin=margin,
-        swap=swap,
-        reduction=resolve_reduction(size_average, reduce, reduction),
-    )
+    distance = functools.partial(pairwise_distance, p=p, eps=eps)
+    reduction = resolve_reduction(size_average, reduce, reduction)
+    formula = functools.partial(_triplet_loss, distance, margin, swap, reduction)
+    return rounded_once(formula, *map(_autocast_float, (anchor, positive, negative)))

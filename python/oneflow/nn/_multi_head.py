@@ -98,6 +98,32 @@ def _static(name: str, given: Tensor | None, computed: Tensor) -> Tensor:
     return given.unflatten(0, (batch, heads))
 
 
+def _with_weights(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, average: bool
+) -> tuple[Tensor, Tensor]:
+    """The mixed values and the weights. Both are zeros for a query that may see no key."""
+    scores = (q * math.sqrt(1 / q.shape[-1])) @ k.mT
+    blind = None
+    if mask is not None and mask.numel():
+        best = mask.detach().amax(-1, True)
+        blind = best == -math.inf
+        if scores.dtype is _C.float16 or mask.itemsize > scores.itemsize:
+            # A finite mask could overflow. Softmax ignores what a whole row shares.
+            mask = mask - best
+        scores = scores + mask.masked_fill(blind, 0).to(scores.dtype)
+    weights = scores.softmax(-1)
+    del scores
+    if dropout_p:
+        weights = _C.dropout(weights, dropout_p)
+    if blind is None:
+        return weights @ v, weights.mean(1) if average else weights
+    mixed = (weights @ v).masked_fill(blind, 0)
+    if average and (blind.ndim == 2 or blind.shape[1] == 1):
+        return mixed, weights.mean(1).masked_fill(blind if blind.ndim == 2 else blind[:, 0], 0)
+    weights = weights.masked_fill(blind, 0)
+    return mixed, weights.mean(1) if average else weights
+
+
 def attend(
     inputs: tuple[Tensor, Tensor, Tensor],
     in_projection: tuple[Tensor | Sequence[Tensor], Tensor | None],
@@ -150,12 +176,7 @@ def attend(
 
     weights = None
     if need_weights:
-        scores = (q * math.sqrt(heads / width)) @ k.mT
-        weights = (scores if mask is None else scores + mask.to(scores.dtype)).softmax(-1)
-        if dropout_p:
-            weights = _C.dropout(weights, dropout_p)
-        mixed = weights @ v
-        weights = weights.mean(1) if average_attn_weights else weights
+        mixed, weights = _with_weights(q, k, v, mask, dropout_p, average_attn_weights)
         weights = weights if batched else weights.squeeze(0)
     else:
         mixed = _C.scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)

@@ -6,8 +6,8 @@ import math
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import widened
-from oneflow.nn._resize import format_of
+from oneflow._ops._composing import rounded_once
+from oneflow._ops._forms import format_of, widened
 
 
 def _check_per_channel(op: str, input: Tensor, *vectors: Tensor | None) -> None:
@@ -86,7 +86,10 @@ def local_response_norm(
         return input
     if size <= 0:
         raise RuntimeError(f"local_response_norm: size must be positive, but is {size}")
-    wide = widened(input)
-    squares = _C.pad((wide * wide).flatten(2), (0, 0, size // 2, (size - 1) // 2))
-    means = squares.unfold(1, size, 1).mean(-1).reshape(input.shape)
-    return (wide / (k + alpha * means) ** beta).to(input.dtype)
+
+    def formula(x: Tensor) -> Tensor:
+        squares = _C.pad(x.square().flatten(2), (0, 0, size // 2, (size - 1) // 2))
+        means = _C.avg_pool2d(squares.unsqueeze(1), (size, 1), 1).reshape(x.shape)
+        return x / (k + alpha * means) ** beta
+
+    return rounded_once(formula, input)

@@ -12,7 +12,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import is_autocast, whole, widened
+from oneflow._ops._forms import format_of, is_autocast, whole, widened
 
 Sizes = int | Sequence[int]
 
@@ -64,6 +64,8 @@ def _maxima(
     planes, in_plane = each(_planes(volume))
     values, in_columns = across(_columns(planes, volume))
     values = values.unflatten(-1, planes.shape[-2:])
+    if volume.ndim == 5:
+        values = values.contiguous(memory_format=format_of(volume))
     if not return_indices:
         return values
     chosen = in_columns.flatten(-2)
@@ -123,6 +125,13 @@ def avg_pool3d(
     )
 
 
+def _output_size(op: str, size: Any) -> tuple[Any, ...]:
+    sizes = _sizes(op, "output_size", size, 3)
+    if any(n is not None and whole(op, "each size", n) < 0 for n in sizes):
+        raise RuntimeError(f"{op}: output_size must not be negative, but is {size}")
+    return sizes
+
+
 def _without_area(volume: Tensor, depth: int | None, area: Sequence[Any]) -> Tensor:
     """The result of an adaptive pool whose planes are empty, and leave no columns to pool."""
     planes = _C.adaptive_avg_pool2d(_planes(volume), area)
@@ -132,7 +141,7 @@ def _without_area(volume: Tensor, depth: int | None, area: Sequence[Any]) -> Ten
 
 def adaptive_avg_pool3d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """Averages the last three dimensions down to `output_size`, where None keeps a size."""
-    depth, *area = _sizes("adaptive_avg_pool3d", "output_size", output_size, 3)
+    depth, *area = _output_size("adaptive_avg_pool3d", output_size)
     input = _checked("adaptive_avg_pool3d", input, 3)
     if 0 in area:
         return _without_area(input, depth, area)
@@ -147,7 +156,7 @@ def adaptive_max_pool3d(
     input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
 ) -> Any:
     """Takes maxima of the last three dimensions down to `output_size`, where None keeps a size."""
-    depth, *area = _sizes("adaptive_max_pool3d", "output_size", output_size, 3)
+    depth, *area = _output_size("adaptive_max_pool3d", output_size)
     input = _checked("adaptive_max_pool3d", input, 3)
     if 0 in area:
         empty = _without_area(input, depth, area)
@@ -169,7 +178,9 @@ def _norms(rank: int, input: Tensor, p: float, size: Sizes, stride: Any, ceil_mo
     count = math.prod(_sizes(f"lp_pool{rank}d", "kernel_size", size, rank))
     sums: Tensor = average(input.pow(p), size, stride, 0, ceil_mode) * count
     # The root's slope at zero is infinite, and is taken to be zero.
-    return sums.masked_fill(sums == 0, 0).pow(1 / p)
+    norms = sums.masked_fill(sums == 0, 0).pow(1 / p)
+    # The root may have saved itself, and an activation may change the result in place.
+    return norms.clone() if norms.requires_grad else norms
 
 
 def lp_pool1d(
@@ -237,7 +248,8 @@ def _unpool(
             )
         size = wanted
     blank = input.new_zeros(*input.shape[:-rank], math.prod(size))
-    return blank.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+    result = blank.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, size)
+    return result.contiguous(memory_format=format_of(input)) if rank == 2 else result
 
 
 def max_unpool1d(

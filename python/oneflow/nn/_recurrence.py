@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import rounded_once
 from oneflow.autograd import Function, grad
 
 # (h,), or (h, c) for an LSTM. Each is (batch, features).
@@ -44,17 +45,25 @@ def relu_step(from_input: Tensor, state: State, weights: Weights) -> State:
     return ((from_input + _from_state(state, weights)).relu(),)
 
 
-def gru_step(from_input: Tensor, state: State, weights: Weights) -> State:
+def _gru_gates(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
     x_reset, x_update, x_new = from_input.chunk(3, -1)
-    h_reset, h_update, h_new = _from_state(state, weights).chunk(3, -1)
+    h_reset, h_update, h_new = from_state.chunk(3, -1)
     new = (x_new + (x_reset + h_reset).sigmoid() * h_new).tanh()
-    return (new + (x_update + h_update).sigmoid() * (state[0] - new),)
+    return new + (x_update + h_update).sigmoid() * (h - new)
+
+
+def gru_step(from_input: Tensor, state: State, weights: Weights) -> State:
+    return (rounded_once(_gru_gates, from_input, _from_state(state, weights), state[0]),)
+
+
+def _lstm_gates(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    admit, keep, new, emit = (from_input + from_state).chunk(4, -1)
+    c = keep.sigmoid() * c + admit.sigmoid() * new.tanh()
+    return emit.sigmoid() * c.tanh(), c
 
 
 def lstm_step(from_input: Tensor, state: State, weights: Weights) -> State:
-    admit, keep, new, emit = (from_input + _from_state(state, weights)).chunk(4, -1)
-    c = keep.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
-    h = emit.sigmoid() * c.tanh()
+    h, c = rounded_once(_lstm_gates, from_input, _from_state(state, weights), state[1])
     return h if weights.weight_hr is None else _C.linear(h, weights.weight_hr), c
 
 

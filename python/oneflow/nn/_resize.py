@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import in_blocks
+from oneflow._ops._forms import format_of
 from oneflow.autograd import inference_mode
 from oneflow.nn._pooling import adaptive_avg_pool3d
 
@@ -161,7 +163,7 @@ def interpolate(
 
     if input.is_cuda:
         input = _C._autocast_float(input)
-    result = input
+    axes = {}
     for dim in reversed(range(2, input.ndim)):
         old, new, factor = olds[dim - 2], sizes[dim - 2], factors[dim - 2]
         step = old / new if factor is None or recompute_scale_factor else 1 / factor
@@ -169,17 +171,23 @@ def interpolate(
             step = (old - 1) / (new - 1) if new > 1 else 0
         # PyTorch copies an axis that keeps its size, whatever the factor, except for plain bicubic.
         if old != new or (step != 1 and mode == "bicubic" and not antialias):
-            axis = _Axis(old, new, step, mode, bool(align_corners), antialias)
-            result = _resize_axis(result, dim, axis)
+            axes[dim] = _Axis(old, new, step, mode, bool(align_corners), antialias)
+
+    def formula(images: Tensor) -> Tensor:
+        for dim, axis in axes.items():
+            images = _resize_axis(images, dim, axis)
+        return images
+
+    # Only narrow dtypes have temporaries that are much larger than the result. Blocks would save
+    # the input, which a program may go on to change in place.
+    if input.itemsize < 4 and mode not in _NEAREST and not input.requires_grad:
+        # The channels are kept whole only where they lie side by side.
+        whole = range(1 + (format_of(input) is _C.contiguous_format), input.ndim)
+        cost = math.prod(input.shape[whole[0] : 2]) * max(math.prod(sizes), math.prod(olds))
+        result = in_blocks(formula, input, whole=whole, cost=cost)
+    else:
+        result = formula(input)
     return result.to(input.dtype, copy=result is input, memory_format=format_of(input))
-
-
-def format_of(input: Tensor) -> _C.memory_format:
-    if input.ndim in (4, 5) and not input.is_contiguous():
-        channels_last = _C.channels_last if input.ndim == 4 else _C.channels_last_3d
-        if input.is_contiguous(memory_format=channels_last):
-            return channels_last
-    return _C.contiguous_format
 
 
 def upsample(

@@ -9,7 +9,7 @@ from oneflow._C import Tensor
 from oneflow.nn._composed import normalize
 from oneflow.nn.modules.module import Module
 from oneflow.nn.utils import parametrize
-from oneflow.nn.utils.weight_norm import norm_except_dim
+from oneflow.nn.utils.weight_norm import norm_except_dim, with_lengths
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
@@ -29,7 +29,7 @@ class _WeightNorm(Module):
         self.dim = -1 if dim is None else dim
 
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
-        return weight_v * (weight_g / norm_except_dim(weight_v, 2, self.dim))
+        return with_lengths(weight_g, weight_v, self.dim)
 
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         return norm_except_dim(weight, 2, self.dim), weight

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, TypeVar
 
 from oneflow._C import Tensor
+from oneflow._ops._composing import rounded_once
 from oneflow._ops._forms import whole
 from oneflow.nn.parameter import Parameter
 from oneflow.nn.utils._derived import DerivedWeight
@@ -25,6 +26,11 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     return v.transpose(0, dim).reshape(shape[dim], -1).norm(pow, 1).reshape(shape)
 
 
+def with_lengths(g: Tensor, v: Tensor, dim: int) -> Tensor:
+    """The slices of `v` along `dim`, each scaled to its length in `g`."""
+    return rounded_once(lambda g, v: v * (g / norm_except_dim(v, 2, dim)), g, v)
+
+
 class WeightNorm(DerivedWeight):
     _sources = ("_g", "_v")
 
@@ -38,7 +44,7 @@ class WeightNorm(DerivedWeight):
     def compute_weight(self, module: Module) -> Tensor:
         g: Tensor = getattr(module, f"{self.name}_g")
         v: Tensor = getattr(module, f"{self.name}_v")
-        return v * (g / self.length(v))
+        return with_lengths(g, v, self.dim)
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
