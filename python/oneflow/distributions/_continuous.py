@@ -8,6 +8,8 @@ from typing import ClassVar
 
 from oneflow import _C, special
 from oneflow._C import Tensor
+from oneflow._ops import sampling
+from oneflow._ops._forms import widened
 from oneflow.distributions import constraints
 from oneflow.distributions.constraints import Constraint
 from oneflow.distributions.distribution import Distribution
@@ -20,9 +22,13 @@ LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
 _EULER = 0.5772156649015329
 
 
+def wide_blank(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return like.new_empty(shape, dtype=_C.promote_types(like.dtype, _C.float32))
+
+
 def open_uniform(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """Draws strictly between 0 and 1."""
-    return clamp_probs(like.new_empty(shape).uniform_())
+    """Draws strictly between 0 and 1, in at least 32 bits, since 16 would cut off the tails."""
+    return clamp_probs(wide_blank(like, shape).uniform_())
 
 
 class _LocationScale(Distribution):
@@ -62,7 +68,9 @@ class _LocationScale(Distribution):
         return self.scale * math.sqrt(self._variance)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(open_uniform(self.loc, self._extended_shape(sample_shape)))
+        standard = self._quantile(open_uniform(self.loc, self._extended_shape(sample_shape)))
+        draws = widened(self.loc) + widened(self.scale) * standard
+        return sampling.finite(draws, _C.result_type(self.loc, self.scale))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self._log_density((value - self.loc) / self.scale) - self.scale.log()
@@ -152,7 +160,9 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(self.low.new_empty(self._extended_shape(sample_shape)).uniform_())
+        draws = self.icdf(self.low.new_empty(self._extended_shape(sample_shape)).uniform_())
+        # What is rounded up to `high` wraps round.
+        return _C.where(draws < self.high, draws, self.low)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return _C.where((value >= self.low) & (value < self.high), -self.entropy(), -math.inf)
@@ -192,7 +202,8 @@ class Exponential(Distribution):
         return self.mean.square()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.rate.new_empty(self._extended_shape(sample_shape)).exponential_() / self.rate
+        waits = wide_blank(self.rate, self._extended_shape(sample_shape)).exponential_()
+        return sampling.positive(waits / widened(self.rate), self.rate.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self.rate.log() - self.rate * value

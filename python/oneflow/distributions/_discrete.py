@@ -10,8 +10,10 @@ from typing import Any
 from oneflow import _C
 from oneflow._C import Size, Tensor
 from oneflow._ops import lgamma, sampling
+from oneflow._ops._forms import widened
 from oneflow._types import finfo
 from oneflow.distributions import constraints
+from oneflow.distributions._continuous import wide_blank
 from oneflow.distributions.constraints import Constraint
 from oneflow.distributions.distribution import Distribution
 from oneflow.distributions.utils import (
@@ -114,8 +116,9 @@ class Geometric(_Odds):
         return self.mean / self.probs
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        waits = self.probs.new_empty(self._extended_shape(sample_shape)).exponential_()
-        return (waits / -(-self.probs.detach()).log1p()).floor()
+        waits = wide_blank(self.probs, self._extended_shape(sample_shape)).exponential_()
+        rates = -(-widened(self.probs.detach())).log1p()
+        return sampling.finite((waits / rates).floor(), self.probs.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return self._log_trials(1, value)
@@ -178,9 +181,10 @@ class NegativeBinomial(_Trials):
         return self.mean / (-self.logits).sigmoid()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        counts = self.total_count.detach().expand(self._extended_shape(sample_shape))
+        counts = widened(self.total_count.detach()).expand(self._extended_shape(sample_shape))
         rates = sampling._standard_gamma(counts.masked_fill(counts == 0, 1)) * (counts > 0)
-        return sampling.poisson(rates * self.logits.exp())
+        draws = sampling.poisson(rates * widened(self.logits).exp())
+        return sampling.finite(draws, self.logits.dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         count = self.total_count

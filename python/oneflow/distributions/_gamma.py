@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops import digamma, lgamma, sampling
+from oneflow._ops._forms import widened
 from oneflow._types import finfo
 from oneflow.distributions import constraints
 from oneflow.distributions.distribution import Distribution
@@ -43,8 +44,9 @@ class Gamma(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = self._extended_shape(sample_shape)
-        draws = sampling._standard_gamma(self.concentration.expand(shape)) / self.rate
-        return draws.clamp(min=finfo(draws.dtype).tiny)
+        draws = sampling._standard_gamma(widened(self.concentration).expand(shape))
+        dtype = _C.result_type(self.concentration, self.rate)
+        return (draws / widened(self.rate)).clamp(finfo(dtype).tiny, finfo(dtype).max).to(dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         a, rate = self.concentration, self.rate
@@ -182,8 +184,10 @@ class StudentT(Distribution):
         return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        spread = Chi2(self.df, False).rsample(sample_shape) / self.df
-        return self.loc + self.scale * _C.randn_like(spread) * spread.rsqrt()
+        df, loc, scale = map(widened, (self.df, self.loc, self.scale))
+        spread = sampling.positive(Chi2(df, False).rsample(sample_shape) / df, df.dtype)
+        dtype = _C.promote_types(self.df.dtype, _C.result_type(self.loc, self.scale))
+        return sampling.finite(loc + scale * _C.randn_like(spread) * spread.rsqrt(), dtype)
 
     def _log_normalizer(self) -> Tensor:
         gammas = lgamma(self.df / 2) - lgamma((self.df + 1) / 2)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops import lgamma
+from oneflow._ops import lgamma, sampling
+from oneflow._ops._forms import widened
 from oneflow.distributions import constraints
 from oneflow.distributions._continuous import open_uniform
 from oneflow.distributions._discrete import _Odds
 from oneflow.distributions.transforms import SigmoidTransform
-from oneflow.distributions.utils import broadcast_all
+from oneflow.distributions.utils import broadcast_all, probs_to_logits
 
 
 class _Relaxed(_Odds):
@@ -27,11 +29,21 @@ class _Relaxed(_Odds):
     ) -> None:
         (odds,) = self._take(probs, logits)
         self.temperature = temperature
+        self._has_probs, self._dtype = probs is not None, odds.dtype
         rank = odds.ndim - (not self._is_binary)
         super().__init__(odds.shape[:rank], odds.shape[rank:], validate_args)
 
-    def _noise(self, sample_shape: Sequence[int]) -> Tensor:
-        return open_uniform(self.logits, self._extended_shape(sample_shape))
+    def _scores(self, noise: Callable[[Tensor], Tensor], sample_shape: Sequence[int]) -> Tensor:
+        """The logits plus a function of uniform draws, over the temperature."""
+        given = widened(self.probs if self._has_probs else self.logits)
+        logits = probs_to_logits(given, self._is_binary) if self._has_probs else given
+        uniform = open_uniform(given, self._extended_shape(sample_shape))
+        scores: Tensor = (logits + noise(uniform)) / self.temperature
+        if not self._has_probs:
+            return scores
+        # Those logits are finite even for what cannot happen.
+        scores = scores.masked_fill(given == 0, -math.inf)
+        return scores.masked_fill(given == 1, math.inf) if self._is_binary else scores
 
 
 class RelaxedBernoulli(_Relaxed):
@@ -40,9 +52,8 @@ class RelaxedBernoulli(_Relaxed):
     support = constraints.unit_interval
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return SigmoidTransform()(
-            (self.logits + self._noise(sample_shape).logit()) / self.temperature
-        )
+        scores = self._scores(Tensor.logit, sample_shape)
+        return sampling.fraction(scores.sigmoid(), self._dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         sigmoid = SigmoidTransform()
@@ -59,9 +70,8 @@ class RelaxedOneHotCategorical(_Relaxed):
     support = constraints.simplex
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return (
-            (self.logits - (-self._noise(sample_shape).log()).log()) / self.temperature
-        ).softmax(-1)
+        scores = self._scores(lambda uniform: -(-uniform.log()).log(), sample_shape)
+        return sampling.fraction(scores.softmax(-1), self._dtype)
 
     def _log_prob(self, value: Tensor) -> Tensor:
         x, temperature = broadcast_all(value.log(), self.temperature)

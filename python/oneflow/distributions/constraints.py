@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oneflow._C import Tensor
+from oneflow._types import finfo
 from oneflow.linalg import cholesky_ex
 
 
@@ -89,6 +90,12 @@ def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> 
     )
 
 
+def _is_in_simplex(value: Tensor) -> Tensor:
+    narrow = value.is_floating_point() and value.itemsize == 2
+    slack = 2 * finfo(value.dtype).eps if narrow else 1e-6
+    return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < slack)
+
+
 def _is_lower_cholesky(x: Tensor) -> Tensor:
     return (x == x.tril()).flatten(-2).all(-1) & (x.diagonal(0, -2, -1) > 0).all(-1)
 
@@ -105,7 +112,7 @@ nonnegative = Constraint("Nonnegative()", lambda x: x >= 0)
 nonnegative_integer = Constraint("NonnegativeInteger()", lambda x: (x == x.long()) & (x >= 0))
 boolean = Constraint("Boolean()", lambda x: (x == 0) | (x == 1))
 unit_interval = interval(0, 1)
-simplex = Constraint("Simplex()", lambda x: (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-6), 1)
+simplex = Constraint("Simplex()", _is_in_simplex, 1)
 one_hot = Constraint("OneHot()", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1)
 lower_cholesky = Constraint("LowerCholesky()", _is_lower_cholesky, 2)
 positive_definite = Constraint("PositiveDefinite()", _is_positive_definite, 2)

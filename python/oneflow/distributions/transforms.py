@@ -8,7 +8,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops import broadcast_shapes
+from oneflow._ops import broadcast_shapes, sampling
 from oneflow._types import finfo
 from oneflow.distributions import constraints
 from oneflow.distributions.utils import (
@@ -116,12 +116,12 @@ class _Rising(Transform):
 
 
 class ExpTransform(_Rising):
-    """exp(x)."""
+    """exp(x), kept off 0 and infinity."""
 
     codomain = constraints.positive
 
     def _call(self, x: Tensor) -> Tensor:
-        return x.exp()
+        return sampling.positive(y := x.exp(), y.dtype)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y.log()
@@ -150,12 +150,12 @@ class SigmoidTransform(_Rising):
 
 
 class SoftplusTransform(_Rising):
-    """log(1 + exp(x))."""
+    """log(1 + exp(x)), kept off 0."""
 
     codomain = constraints.positive
 
     def _call(self, x: Tensor) -> Tensor:
-        return _C.softplus(x)
+        return sampling.positive(y := _C.softplus(x), y.dtype)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y + (-(-y).expm1()).log()
@@ -165,12 +165,14 @@ class SoftplusTransform(_Rising):
 
 
 class TanhTransform(_Rising):
-    """tanh(x). It rounds to ±1 early, so a `cache_size` of 1 keeps its inverse finite."""
+    """tanh(x), kept off ±1. It levels off early, so only a `cache_size` of 1 inverts it exactly."""
 
     codomain = constraints.interval(-1, 1)
 
     def _call(self, x: Tensor) -> Tensor:
-        return x.tanh()
+        y = x.tanh()
+        most = 1 - finfo(y.dtype).eps / 2
+        return y.clamp(-most, most)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y.atanh()
