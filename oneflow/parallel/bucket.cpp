@@ -36,22 +36,6 @@ bool has_order_of(const Tensor& tensor, const vm::Operand& part) {
   return same_order(part.shape, tensor.strides(), part.strides);
 }
 
-void unpack(const Bucket& bucket, const Tensor& flat, const TensorList& tensors) {
-  Operands operands;
-  operands.reserve(2 * bucket.members.size());
-  for (size_t i = 0; i < bucket.members.size(); ++i) {
-    const Tensor& tensor = tensors[bucket.members[i]];
-    const vm::Operand part = part_operand(flat, bucket.offsets[i], tensor, vm::Access::kRead);
-    if (has_order_of(tensor, part)) {
-      operands.push_back(writes(tensor));
-      operands.push_back(part);
-    } else {
-      ops::copy_(Tensor(unversioned(tensor.data())), Tensor(bucket.part(flat, i, tensor)));
-    }
-  }
-  dispatch(bucket.device, kernels::kCopyMany, kernels::CopyManyAttrs{}, std::move(operands));
-}
-
 }  // namespace
 
 std::vector<Bucket> Bucket::fill(const TensorList& tensors, const std::vector<size_t>& order,
@@ -104,6 +88,26 @@ Tensor Bucket::pack(const TensorList& likes, const TensorList& sources, double s
   return flat;
 }
 
+void Bucket::unpack(const Tensor& flat, const TensorList& likes, const TensorList& targets) const {
+  const GradMode no_grad(false);
+  Operands operands;
+  operands.reserve(2 * members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    const Tensor& like = likes[members[i]];
+    const Tensor& target = targets[members[i]];
+    if (!target.defined()) continue;
+    const vm::Operand source = part_operand(flat, offsets[i], like, vm::Access::kRead);
+    if (has_order_of(target, source)) {
+      operands.push_back(writes(target));
+      operands.push_back(source);
+    } else {
+      ops::copy_(Tensor(unversioned(target.data())), Tensor(part(flat, i, like)));
+    }
+  }
+  if (!operands.empty())
+    dispatch(device, kernels::kCopyMany, kernels::CopyManyAttrs{}, std::move(operands));
+}
+
 ops::Work broadcast_many(comm::Group& group, const std::string& label, const TensorList& tensors,
                          int root) {
   std::vector<size_t> order(tensors.size());
@@ -116,7 +120,7 @@ ops::Work broadcast_many(comm::Group& group, const std::string& label, const Ten
                               : blank({bucket.elements}, bucket.dtype, bucket.device);
     if (!sends) allocate(flat);
     work = ops::broadcast(group, label, flat, root);
-    if (!sends) unpack(bucket, flat, tensors);
+    if (!sends) bucket.unpack(flat, tensors, tensors);
   }
   return work;
 }

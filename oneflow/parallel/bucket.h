@@ -20,6 +20,8 @@ struct Bucket {
   // A new flat tensor of scale * source for each member, or of zeros where the source is undefined.
   // `likes` and `sources` are indexed as `tensors` was.
   Tensor pack(const TensorList& likes, const TensorList& sources, double scale) const;
+  // Copies each member's part of `flat` into its target, unless that is undefined.
+  void unpack(const Tensor& flat, const TensorList& likes, const TensorList& targets) const;
 
   DType dtype{};
   Device device;

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "oneflow/autograd/engine.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/tensor/memory.h"
 #include "oneflow/vm/origin.h"
+#include "oneflow/vm/storage.h"
 
 namespace oneflow::parallel {
 namespace {
@@ -102,17 +104,15 @@ void Reducer::prepare(bool synchronize) {
   // A forward pass may be run again inside a backward pass.
   if (in_pass_) return;
   shadowing_ = false;
-  synchronize_ = synchronize;
+  expects_pass_ = synchronize;
   if (synchronize && order_state_ == Order::kObserved) adopt_order();
 }
 
 void Reducer::watch(const TensorList& outputs) {
-  if (!synchronize_) return;
+  if (!expects_pass_) return;
   const auto call = [weak = weak_from_this()](TensorList& /*grads*/,
                                               const TensorList& /*context*/) {
-    const std::shared_ptr<Reducer> alive = weak.lock();
-    if (alive != nullptr && alive->synchronize_ && autograd::pass_reaches_every_leaf())
-      alive->begin_pass();
+    if (const std::shared_ptr<Reducer> alive = weak.lock()) alive->on_output_gradient();
   };
   for (const Tensor& output : outputs) {
     if (const std::shared_ptr<Node>& node = ops::grad_fn(output))
@@ -129,16 +129,29 @@ void Reducer::begin_pass() {
   flats_.clear();
   waiting_.clear();
   for (const Bucket& bucket : buckets_) waiting_.push_back(bucket.members.size());
+  residents_.clear();
+  copy_targets_.clear();
+  for (const Tensor& parameter : parameters_) {
+    if (parameter->grad.defined()) ++residents_[parameter->grad.data().storage.get()];
+  }
   if (!shadowing_)
     autograd::at_end_of_pass([self = shared_from_this()](bool failed) {
-      self->in_pass_ = false;
+      self->in_pass_ = self->expects_pass_ = false;
       if (!failed) self->end_pass();
     });
 }
 
+void Reducer::on_output_gradient() {
+  if (autograd::pass_reaches_every_leaf()) return begin_pass();
+  // It may be autograd.grad(), which gives no parameter a gradient.
+  if (std::exchange(inside_graph_, true)) return;
+  autograd::at_end_of_pass(
+      [self = shared_from_this()](bool /*failed*/) { self->inside_graph_ = false; });
+}
+
 void Reducer::on_gradient(size_t index) {
   used_[index] = 1;
-  if (!synchronize_) return;
+  if (!in_pass_ && !expects_pass_ && !inside_graph_) return;
   begin_pass();
   const int bucket = places_[index].bucket;
   OF_CHECK(bucket >= static_cast<int>(flats_.size()), "parameter ", index,
@@ -157,6 +170,8 @@ void Reducer::launch_next_bucket() {
   TensorList grads(parameters_.size());
   for (size_t index : bucket.members) {
     if (!shadowing_) grads[index] = parameters_[index]->grad;
+    // What a local pass left may have been dropped since.
+    if (!grads[index].defined()) used_[index] = 0;
   }
   // Dividing first keeps 16-bit sums in range.
   const Tensor flat = bucket.pack(parameters_, grads, 1 / divisor);
@@ -168,17 +183,40 @@ void Reducer::launch_next_bucket() {
   }
 }
 
+// Whether only the parameters' gradients can reach its memory. If so, it is counted as gone.
+bool Reducer::claim_memory_of(const Tensor& grad) {
+  const vm::StorageRef& storage = grad.data().storage;
+  if (storage->is_shared() || storage->address_taken) return false;
+  const auto found = residents_.find(storage.get());
+  if (found == residents_.end()) return storage.use_count() == 1;
+  if (storage.use_count() > std::max<int64_t>(found->second, 1)) return false;
+  --found->second;
+  return true;
+}
+
 void Reducer::give_average(size_t index) {
   const Tensor& parameter = parameters_[index];
   const Place& place = places_[index];
-  TensorData average = buckets_[place.bucket].part(flats_[place.bucket], place.member, parameter);
   Tensor& grad = parameter->grad;
-  if (grad.defined() && !grad.requires_grad()) {
+  const bool stays = grad.defined() && !grad.requires_grad();
+  if (stays && !claim_memory_of(grad)) {
+    copy_targets_.resize(parameters_.size());
+    copy_targets_[index] = grad;
+    return;
+  }
+  TensorData average = buckets_[place.bucket].part(flats_[place.bucket], place.member, parameter);
+  if (stays) {
     grad->data = std::move(average);
-    grad->base = {};
   } else {
     grad = Tensor(std::move(average));
   }
+}
+
+// This comes last, because a copy makes the rest of backward wait for its bucket.
+void Reducer::copy_averages() {
+  const TensorList targets = std::exchange(copy_targets_, {});
+  for (size_t bucket = 0; bucket < buckets_.size() && !targets.empty(); ++bucket)
+    buckets_[bucket].unpack(flats_[bucket], parameters_, targets);
 }
 
 void Reducer::end_pass() {
@@ -194,6 +232,7 @@ void Reducer::end_pass() {
     if (places_[index].bucket < 0 || used_[index] != 0) continue;
     if (static_cast<const uint8_t*>(wait_for_value(used_anywhere))[index] != 0) give_average(index);
   }
+  copy_averages();
   flats_.clear();
   std::fill(used_.begin(), used_.end(), 0);
 
@@ -211,7 +250,7 @@ void Reducer::shadow() {
   shadowing_ = true;
   begin_pass();
   end_pass();
-  shadowing_ = false;
+  shadowing_ = expects_pass_ = false;
 }
 
 }  // namespace oneflow::parallel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "oneflow/parallel/bucket.h"
@@ -13,8 +14,8 @@ namespace oneflow::parallel {
 // Gradients are packed into buckets, and every rank reduces the buckets in one order, whatever
 // order its own gradients come in. A bucket goes when it and all before it are ready; those that
 // wait for a gradient that never comes go at the end of backward, with zeros. Each pass gets new
-// buckets, and a parameter's `grad` becomes its part of one, so a gradient that the user has kept
-// never changes.
+// buckets, and a parameter's `grad` becomes its part of one, which saves a copy. If anything else
+// can see the memory of that `grad`, the average is copied into it instead.
 class Reducer : public std::enable_shared_from_this<Reducer> {
  public:
   static std::shared_ptr<Reducer> make(std::shared_ptr<comm::Group> group, TensorList parameters,
@@ -22,10 +23,10 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   Reducer(std::shared_ptr<comm::Group> group, TensorList parameters, size_t bucket_bytes);
   ~Reducer();
 
-  // Before a forward pass: whether the backward passes that follow synchronise. After the first
-  // that has, this adopts the order in which rank 0's gradients came.
+  // Before a forward pass: whether the next backward pass that reaches a parameter synchronises.
+  // After the first that has, this adopts the order in which rank 0's gradients came.
   void prepare(bool synchronize);
-  // After it: a backward pass through these synchronises even if it reaches no parameter.
+  // After it: every backward pass through these synchronises, even if it reaches no parameter.
   void watch(const TensorList& outputs);
   // Takes part in one synchronised pass with zeros.
   void shadow();
@@ -41,10 +42,13 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   bool plan_is_current() const;
   void adopt_order();
   void begin_pass();
+  void on_output_gradient();
   void on_gradient(size_t index);
   void launch_next_bucket();
   void end_pass();
+  bool claim_memory_of(const Tensor& grad);
   void give_average(size_t index);
+  void copy_averages();
 
   const std::shared_ptr<comm::Group> group_;
   const TensorList parameters_;
@@ -61,7 +65,8 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   };
   std::vector<Place> places_;
 
-  bool synchronize_ = false;
+  bool expects_pass_ = false;  // a forward pass awaits its backward pass
+  bool inside_graph_ = false;  // a backward pass that names its inputs has met a watched output
   std::vector<uint8_t> used_;  // since the last synchronised pass
 
   // The pass under way.
@@ -71,6 +76,9 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   std::vector<size_t> arrivals_;
   std::vector<size_t> waiting_;  // for each bucket, how many gradients
   TensorList flats_;             // of the buckets that have been launched
+  // How many of the gradients that the pass found still lie in each storage.
+  std::unordered_map<const vm::Storage*, int64_t> residents_;
+  TensorList copy_targets_;  // for each parameter; empty if there is none
 };
 
 }  // namespace oneflow::parallel

@@ -195,6 +195,80 @@ def no_sync_does_not_communicate(me):
 
 
 @case
+def one_rank_runs_backward_through_the_bare_module(me):
+    model, alone = twins(me)
+    for step in range(3):
+        if me.rank == 0:
+            model.zero_grad()
+            alone.zero_grad()
+            loss_of(me, model.module, 7).backward()
+            loss_of(me, alone, 7).backward()
+            assert_close(grads(model), grads(alone))
+        model.zero_grad()
+        alone.zero_grad()
+        backward_both(me, model, alone, step, lambda rank: "ab")
+        assert_close(grads(model), grads(alone))
+
+
+@case
+def a_kept_graph_is_averaged_again_whatever_holds_the_output(me):
+    class Holder:
+        def __init__(self, value):
+            self.value = value
+
+    model, alone = twins(me)
+    model.module.register_forward_hook(lambda module, inputs, output: Holder(output))
+    loss = model(me.tensor(numbers([me.rank, 0], 4, 3))).value.square().sum()
+    loss.backward(retain_graph=True)
+    loss.backward(retain_graph=True)
+    loss.backward(inputs=list(model.parameters()))
+    for rank in me.everyone:
+        (3 * loss_of(me, alone, rank) / me.size).backward()
+    assert_close(grads(model), grads(alone))
+
+
+@case
+def averages_are_written_into_gradients_that_view_one_buffer(me):
+    model, alone = twins(me)
+    parameters = list(model.parameters())[:6]
+    sizes = [parameter.numel() for parameter in parameters]
+    flat = me.blank(sum(sizes))
+    for parameter, part in zip(parameters, flat.split(sizes), strict=True):
+        parameter.grad = part.view_as(parameter)
+    for step in range(3):
+        flat.zero_()
+        alone.zero_grad()
+        backward_both(me, model, alone, step, lambda rank: "abc" if rank == 0 else "ac")
+        assert_close(flat, flow.cat([grad.flatten() for grad in grads(alone)[:6]]))
+        assert_close(grads(model), grads(alone))
+
+
+@case
+def views_of_a_gradient_see_its_later_averages(me):
+    model, alone = twins(me, bucket_cap_mb=None)
+    backward_both(me, model, alone)
+    weight = model.module.layers["b"].weight
+    row = weight.grad[1]
+    model.module.layers["a"].weight.grad = turned = me.blank(3, 3).T
+    for step in (1, 2):
+        model.zero_grad(set_to_none=False)
+        alone.zero_grad()
+        backward_both(me, model, alone, step)
+        assert_close(row, alone.layers["b"].weight.grad[1])
+        assert_close(turned.T, alone.layers["a"].weight.grad.T)
+        assert_close(grads(model), grads(alone))
+
+
+@case
+def gradients_that_nothing_else_sees_are_not_copied(me):
+    model, alone = twins(me, bucket_cap_mb=None)
+    for step in range(4):
+        model.zero_grad(set_to_none=step == 2)
+        backward_both(me, model, alone, step)
+        assert len({flow._C.storage_id(grad) for grad in grads(model)[:6]}) == 1
+
+
+@case
 def two_forward_passes_share_one_backward(me):
     model, alone = twins(me)
     for _ in range(3):

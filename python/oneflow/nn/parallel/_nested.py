@@ -1,25 +1,10 @@
-"""The tensors inside a forward pass's arguments and results."""
+"""Moving the tensors inside a forward pass's arguments."""
 
 import copy
-import dataclasses
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    """Looks through lists, tuples, mappings and dataclasses."""
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
-    elif dataclasses.is_dataclass(value):
-        yield from tensors_in([getattr(value, f.name, None) for f in dataclasses.fields(value)])
 
 
 def moved(value: Any, device: _C.device) -> Any:

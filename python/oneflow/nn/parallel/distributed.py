@@ -8,11 +8,12 @@ from typing import Any
 
 from oneflow import _C, cuda
 from oneflow._C import Tensor
+from oneflow._reachable import tensors_in
 from oneflow.distributed._groups import GroupLike, connected_world, current_world, member_group
 from oneflow.distributed._process_group import ProcessGroup
 from oneflow.nn.modules.module import Module
 from oneflow.nn.parallel._join import RollCall, Step
-from oneflow.nn.parallel._nested import moved, tensors_in
+from oneflow.nn.parallel._nested import moved
 from oneflow.nn.parallel._replica import Replica
 
 _NAME = "DistributedDataParallel"
@@ -166,8 +167,8 @@ class DistributedDataParallel(Module):
             )
         self._begin_step(link, records, averages, broadcasts)
         output = self.module(*inputs, **kwargs)
-        if records:
-            link.reducer.watch(list(tensors_in(output)))
+        if averages:
+            link.reducer.watch(tensors_in(output))
         return output
 
     def _begin_step(self, link: _Link, records: bool, averages: bool, broadcasts: bool) -> None:
