@@ -1,5 +1,6 @@
 #include "oneflow/comm/handshake.h"
 
+#include <openssl/crypto.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -31,10 +32,8 @@ std::string make_proof(const std::string& token, std::string_view role, const st
 
 // Takes the same time wherever the two differ.
 bool same_proof(const std::string& given, const std::string& expected) {
-  if (given.size() != expected.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < given.size(); ++i) difference |= given[i] ^ expected[i];
-  return difference == 0;
+  return given.size() == expected.size() &&
+         CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0;
 }
 
 }  // namespace
@@ -61,8 +60,9 @@ Connection dial(const Endpoint& endpoint, const std::string& token, int rank, De
   wire::Admission admission;
   await(admission);
   OF_CHECK(same_proof(admission.proof(), make_proof(token, "listener", challenge.nonce(), answer)),
-           "the job at ", endpoint, " has a different token; set ONEFLOW_JOB_TOKEN to the same ",
-           "value for every rank, or choose another port if that is somebody else's job");
+           "the job at ", endpoint, " has a different token, or is another job of Slurm or MPI. ",
+           "Choose another port if that is somebody else's job, and otherwise set ",
+           "ONEFLOW_JOB_TOKEN to the same value for every rank");
   return connection;
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 namespace oneflow::comm {
 
-// The 32 bytes of HMAC-SHA-256 (RFC 2104, FIPS 180-4). The handshake needs nothing else from a
-// cryptography library, and one would be a large part of the wheel.
-std::string hmac_sha256(std::string_view key, std::string_view message);
+// The 32 bytes of HMAC-SHA-256.
+std::string hmac_sha256(const std::string& key, const std::string& message);
 
 }  // namespace oneflow::comm

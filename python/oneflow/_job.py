@@ -85,6 +85,23 @@ def place() -> Place:
     return _torchrun()
 
 
+def identity(world_size: int, has_token: bool) -> str:
+    """What the ranks of this job have in common, and those of another job on its port do not."""
+
+    def values(*names: str) -> str:
+        return "".join(f" {name}={os.environ[name]}" for name in names if os.environ.get(name))
+
+    # One command started every rank, even if the script has since copied its rank to RANK.
+    if _open_mpi().world_size == world_size:
+        return values("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID")
+    if _mpich().world_size == world_size:
+        return values("PMI_KVSNAME", "PMI_JOBID", "SLURM_JOB_ID")
+    if _slurm().world_size == world_size and "GROUP_WORLD_SIZE" not in os.environ:
+        return values("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_STEPID")
+    # Ranks that were started apart may belong together, and a token says that they do.
+    return "" if has_token else values("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
+
+
 def first_slurm_host() -> str | None:
     """For example gpu07, if the step runs on `gpu[07-09,12],login1`."""
     hosts = os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_JOB_NODELIST", "")

@@ -23,7 +23,7 @@ endfunction()
 function(oneflow_use_messages name)
   add_dependencies(${name} oneflow_messages)
   target_include_directories(${name} SYSTEM PRIVATE ${generated} ${PROTOBUF_INCLUDE_DIR})
-  target_link_libraries(${name} PRIVATE ${PROTOBUF_LITE_LIBRARY})
+  target_link_libraries(${name} PRIVATE ${PROTOBUF_LITE_LIBRARY} OpenSSL::Crypto)
 endfunction()
 set_source_files_properties(${generated}/oneflow/comm/messages.pb.cc PROPERTIES GENERATED ON)
 

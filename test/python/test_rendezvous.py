@@ -186,6 +186,45 @@ def test_other_launchers_need_no_master_address(work, variables):
     assert [finish(rank).stdout for rank in ranks] == ["[0, 1]\n"] * 2
 
 
+SRUN = "SLURM_PROCID={rank} SLURM_NTASKS=2 "
+MPIRUN = "OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE=2 "
+BY_HAND = "RANK={rank} WORLD_SIZE=2 "
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        SRUN + "SLURM_JOB_ID={job} SLURM_STEP_ID=0",
+        SRUN + BY_HAND + "SLURM_JOB_ID=1 SLURM_STEP_ID={job} ONEFLOW_JOB_TOKEN=same",
+        MPIRUN + "PMIX_NAMESPACE={job}",
+        BY_HAND + "SLURM_JOB_ID={job}",
+        BY_HAND + "TORCHELASTIC_RUN_ID={job}",
+    ],
+    ids=["srun", "steps", "mpirun", "sbatch", "torchrun"],
+)
+def test_a_rank_of_another_job_on_the_port_is_refused(work, variables):
+    script = work.script("print(gather_ranks(connect()))")
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+
+    def start(rank, job):
+        own = dict(each.split("=") for each in variables.format(rank=rank, job=job).split())
+        return work.python(script, env=own | meeting)
+
+    first = start(0, job=7)
+    assert "another job" in finish(start(1, job=8)).stderr
+    assert [finish(rank).stdout for rank in (start(1, job=7), first)] == ["[0, 1]\n"] * 2
+
+
+def test_a_token_joins_ranks_that_several_slurm_jobs_started(work):
+    script = work.script("print(gather_ranks(connect()))")
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "ONEFLOW_JOB_TOKEN": "ours"}
+    ranks = [
+        work.python(script, env=shared | {"RANK": rank, "WORLD_SIZE": 2, "SLURM_JOB_ID": rank})
+        for rank in range(2)
+    ]
+    assert [finish(rank).stdout for rank in ranks] == ["[0, 1]\n"] * 2
+
+
 def test_torchrun_on_two_machines(work):
     source = """
     for _ in range(3):

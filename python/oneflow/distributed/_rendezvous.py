@@ -50,10 +50,12 @@ def connect(
         return _C.Mesh.alone()
     venue = _choose_venue(url, world_size)
     token = os.environ.get(TOKEN_VARIABLE, "")
+    # A board that only this job reads tells its ranks a secret instead.
+    key = token + ("" if venue.secret else _job.identity(world_size, bool(token)))
     if rank == 0:
-        mesh = _host(venue, token, world_size, timeout)
+        mesh = _host(venue, key, bool(token), world_size, timeout)
     else:
-        with contextlib.closing(_reach_store(venue.board, token, timeout)) as store:
+        with contextlib.closing(_reach_store(venue.board, key, timeout)) as store:
             mesh = _C.Mesh.connect(store, rank, world_size, timeout)
     _departures.watch(mesh)
     return mesh
@@ -110,7 +112,7 @@ def _choose_venue(url: SplitResult, world_size: int) -> _Venue:
     port = url.port or _master_port()
     under_torchrun = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     if under_torchrun and port == _job.integer("MASTER_PORT") == _agent_port():
-        return _Venue(master, 0, TorchrunBoard(master, port))
+        return _Venue(master, 0, TorchrunBoard(master, port), secrets.token_hex(16))
     return _Venue(master, port, FixedBoard(master, port))
 
 
@@ -146,13 +148,16 @@ def _master_port() -> int:
     return 20000 + (job * 97 + (_job.integer("SLURM_STEP_ID", "SLURM_STEPID") or 0)) % 10000
 
 
-def _host(venue: _Venue, token: str, world_size: int, timeout: timedelta) -> _C.Mesh:
-    key = os.fsencode(token + venue.secret)
+def _host(
+    venue: _Venue, known: str, has_token: bool, world_size: int, timeout: timedelta
+) -> _C.Mesh:
+    key = os.fsencode(known + venue.secret)
     with contextlib.ExitStack() as stack:
         server = _C.StoreServer(venue.host, venue.port, key)
         stack.callback(server.close, timedelta(0))
         on_loopback = ipaddress.ip_address(server.host).is_loopback
-        if not key and not on_loopback:
+        # Anyone can read torchrun's store, and guess a job's number.
+        if not (has_token or on_loopback or isinstance(venue.board, FileBoard)):
             warnings.warn(
                 f"{TOKEN_VARIABLE} is not set, so anyone who can reach {server.host} can join this "
                 "job while it starts; set it to the same secret for every rank",
@@ -176,14 +181,14 @@ def _host(venue: _Venue, token: str, world_size: int, timeout: timedelta) -> _C.
             raise
 
 
-def _reach_store(board: Board, token: str, timeout: timedelta) -> _C.StoreClient:
+def _reach_store(board: Board, known: str, timeout: timedelta) -> _C.StoreClient:
     deadline = time.monotonic() + timeout.total_seconds()
     attempt_time = min(max(timeout, timedelta(seconds=1)), _ATTEMPT_TIME)
     pause = 0.01
     while True:
         try:
             host, port, secret = board.read()
-            return _C.StoreClient(host, port, os.fsencode(token + secret), attempt_time)
+            return _C.StoreClient(host, port, os.fsencode(known + secret), attempt_time)
         except ConnectionError as error:
             if time.monotonic() >= deadline:
                 raise RuntimeError(
