@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from oneflow.utils.data._iteration import one_pass
 from oneflow.utils.data.dataset import IterableDataset, samples_at
 
 
@@ -29,22 +30,16 @@ class Fetcher:
         self._recipe = recipe
         self._stream: Iterator[Any] | None = None
         if isinstance(recipe.dataset, IterableDataset):
-            self._stream = iter(recipe.dataset)
+            self._stream = one_pass(recipe.dataset)
 
     def samples(self, indices: Any) -> Any:
         recipe = self._recipe
         if self._stream is None:
-            try:
-                if recipe.batched:
-                    return samples_at(recipe.dataset, indices)
-                return recipe.dataset[indices]
-            except StopIteration as error:
-                # It would end the epoch early, and in silence.
-                raise RuntimeError("the dataset's __getitem__ raised StopIteration") from error
+            return (
+                samples_at(recipe.dataset, indices) if recipe.batched else recipe.dataset[indices]
+            )
         wanted = len(indices) if recipe.batched else 1
         samples = list(itertools.islice(self._stream, wanted))
-        if len(samples) < wanted:
-            self._stream = iter(())
-            if not samples or recipe.drop_last:
-                raise Exhausted
+        if not samples or (len(samples) < wanted and recipe.drop_last):
+            raise Exhausted
         return samples if recipe.batched else samples[0]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from oneflow.utils.data._channel import End, Failure
 from oneflow.utils.data._fetch import Exhausted, Fetcher
+from oneflow.utils.data._iteration import one_pass
 from oneflow.utils.data._packing import Packed, unpack
 from oneflow.utils.data._pinning import Pinned, PinningThread, pin
 from oneflow.utils.data._pool import Pool, Worker
@@ -27,7 +28,7 @@ class LocalIterator(Iterator[Any]):
         draw_seed(loader.generator)
         recipe = loader._recipe()
         self._plan = loader._plan()
-        self._indices = iter(self._plan)
+        self._indices = one_pass(self._plan)
         self._fetcher = Fetcher(recipe)
         self._collate = recipe.collate
         self._pinned = pinned
@@ -36,11 +37,17 @@ class LocalIterator(Iterator[Any]):
         return len(self._plan)
 
     def __next__(self) -> Any:
+        indices = next(self._indices)
         try:
-            batch = self._collate(self._fetcher.samples(next(self._indices)))
+            batch = self._collate(self._fetcher.samples(indices))
+            return pin(batch) if self._pinned else batch
         except Exhausted:
             raise StopIteration from None
-        return pin(batch) if self._pinned else batch
+        except StopIteration as error:
+            # It would end the epoch early, and in silence.
+            raise RuntimeError(
+                "the dataset's __getitem__ or the collate_fn raised StopIteration"
+            ) from error
 
 
 def _shut_down(pool: Pool, threads: list[PinningThread]) -> None:
@@ -116,7 +123,7 @@ class WorkerIterator(Iterator[Any]):
 
     def _begin(self, loader: "DataLoader[Any]") -> None:
         self._plan = loader._plan()
-        self._indices = iter(self._plan)
+        self._indices = one_pass(self._plan)
         for worker in self._pool.workers * self._prefetch:
             self._ask(worker)
 

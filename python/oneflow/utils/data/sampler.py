@@ -9,6 +9,7 @@ import numpy as np
 from oneflow import _C
 from oneflow._C import Generator, Tensor
 from oneflow._creation import as_tensor
+from oneflow.utils.data._iteration import one_pass
 
 _Index = TypeVar("_Index", covariant=True)
 
@@ -158,7 +159,7 @@ class BatchSampler(Sampler[list[int]]):
         self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        indices = iter(self.sampler)
+        indices = one_pass(self.sampler)
         while batch := list(itertools.islice(indices, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch
