@@ -35,7 +35,8 @@ def chain(s, optimizer):
 
 
 def chain_then_restarts(s, optimizer):
-    parts = [chain(s, optimizer), s.CosineAnnealingWarmRestarts(optimizer, 3)]
+    first = s.ChainedScheduler([s.ConstantLR(optimizer), s.StepLR(optimizer, 2, 0.5)])
+    parts = [first, s.CosineAnnealingWarmRestarts(optimizer, 3)]
     return s.SequentialLR(optimizer, parts, [3])
 
 
@@ -105,11 +106,13 @@ def test_schedule_matches_pytorch_alone_and_chained(name):
 
 @pytest.mark.parametrize("epochs", [2, 3, 4])
 @pytest.mark.parametrize("name", SIMPLE)
-def test_resuming_by_last_epoch_and_jumping_match_pytorch(name, epochs):
+def test_resuming_by_last_epoch_and_jumping_match_pytorch_uninterrupted(name, epochs):
     def scenario(lib, s):
         optimizer = make_optimizer(lib)
-        run(optimizer, [SIMPLE[name](s, optimizer)], epochs)
-        resumed = SIMPLE[name](s, optimizer, last_epoch=epochs - 1)
+        run(optimizer, [resumed := SIMPLE[name](s, optimizer)], epochs)
+        # PyTorch's own resuming takes a step that falls on this epoch twice.
+        if lib is flow:
+            resumed = SIMPLE[name](s, optimizer, last_epoch=epochs - 1)
         rates = run(optimizer, [resumed], 4)
         resumed.step(epochs + 1)
         return rates + run(optimizer, [resumed], 2)

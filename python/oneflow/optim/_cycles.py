@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oneflow.optim._schedule import LRScheduler, Rate, saved_callable, set_rate
+from oneflow.optim._resuming import set_rate
+from oneflow.optim._schedule import LRScheduler, Rate, saved_callable
 from oneflow.optim.optimizer import Optimizer
 
 PerGroup = float | Sequence[float]
@@ -48,6 +49,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
     def step(self, epoch: float | None = None) -> None:
         """Moves to the next epoch, or to `epoch`, which may be a fraction."""
+        if epoch is None and self._is_initial:
+            epoch = self.last_epoch + 1
         if epoch is None and self.last_epoch >= 0:
             epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
             if self.T_cur >= self.T_i:
@@ -227,6 +230,8 @@ class OneCycleLR(_WithMomentum):
         if last_epoch == -1:
             self._store("initial_lr", [peak / div_factor for peak in peaks])
             self._store("max_lr", peaks)
+            for group in optimizer.param_groups:
+                set_rate(group, group["initial_lr"])
             self._store("min_lr", [peak / div_factor / final_div_factor for peak in peaks])
         self.cycle_momentum = cycle_momentum
         if cycle_momentum:

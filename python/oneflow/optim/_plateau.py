@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from oneflow.optim._schedule import LRScheduler, set_rate
+from oneflow.optim._resuming import set_rate
+from oneflow.optim._schedule import LRScheduler
 from oneflow.optim.optimizer import Optimizer
 
 

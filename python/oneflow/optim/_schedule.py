@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from oneflow._C import Tensor
+from oneflow.optim._resuming import restore_rates, set_rate, setting_up
 from oneflow.optim.optimizer import Optimizer
 
 # A float, or a one-element tensor if the optimizer was given one.
@@ -16,13 +17,6 @@ Rate = Any
 
 def snapshot(rate: Rate) -> Rate:
     return rate.clone() if isinstance(rate, Tensor) else rate
-
-
-def set_rate(group: dict[str, Any], rate: Rate) -> None:
-    if isinstance(group["lr"], Tensor):
-        group["lr"].fill_(float(rate))
-    else:
-        group["lr"] = rate
 
 
 def saved_callable(function: object) -> dict[str, Any] | None:
@@ -35,8 +29,8 @@ def saved_callable(function: object) -> dict[str, Any] | None:
 class LRScheduler:
     """The base of schedules. Subclasses define `get_lr`, the rates for epoch `last_epoch`.
 
-    Call `step` after the optimizer's. A `last_epoch` other than -1 resumes a schedule, and needs
-    the "initial_lr" that an earlier scheduler left in each group.
+    Call `step` after the optimizer's. A `last_epoch` other than -1 resumes a schedule at the epoch
+    after that one, and needs the "initial_lr" that an earlier scheduler left in each group.
     """
 
     __module__ = "oneflow.optim.lr_scheduler"  # for pickles
@@ -56,6 +50,25 @@ class LRScheduler:
                 )
         self.base_lrs = [snapshot(group["initial_lr"]) for group in optimizer.param_groups]
         self.last_epoch = last_epoch
+        with setting_up(optimizer) as set_up:
+            self._initial_step()
+            if last_epoch >= 0 and self._builds_on_the_last_rate():
+                set_up.resume(self, keeps_other_rates=True)
+
+    def _builds_on_the_last_rate(self) -> bool:
+        """False for code of the user's, which is not run more often than it expects."""
+        author = next(kind for kind in type(self).__mro__ if "get_lr" in vars(kind))
+        return "_is_recursive" in vars(author) and type(self).step is LRScheduler.step
+
+    def _parts(self) -> list[LRScheduler]:
+        """The schedulers that this one steps, at any depth."""
+        return []
+
+    def _base_rates(self) -> list[float]:
+        return [float(rate) for rate in getattr(self, "base_lrs", ())]
+
+    def _start_again(self) -> None:
+        self.last_epoch = -1
         self._initial_step()
 
     def _attach(self, optimizer: Optimizer) -> None:
@@ -127,5 +140,6 @@ class LRScheduler:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the schedule's position. The rates themselves are the optimizer's state."""
+        """Restores the schedule's position, before or after the optimizer's state is loaded."""
         vars(self).update(state_dict)
+        restore_rates(self)

@@ -15,7 +15,8 @@ from typing import Any
 
 from oneflow.optim._cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from oneflow.optim._plateau import ReduceLROnPlateau
-from oneflow.optim._schedule import LRScheduler, Rate, saved_callable, set_rate
+from oneflow.optim._resuming import set_rate, setting_up
+from oneflow.optim._schedule import LRScheduler, Rate, saved_callable
 from oneflow.optim.optimizer import Optimizer
 
 __all__ = [
@@ -72,6 +73,8 @@ class LambdaLR(_ByFunctions):
 class MultiplicativeLR(_ByFunctions):
     """Multiplies the rate by `lr_lambda(epoch)`, with one function or one per group."""
 
+    _is_recursive = True
+
     def get_lr(self) -> list[Rate]:
         if self._is_initial:
             return self._rates()
@@ -81,6 +84,8 @@ class MultiplicativeLR(_ByFunctions):
 
 class StepLR(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    _is_recursive = True
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
@@ -101,6 +106,8 @@ class StepLR(LRScheduler):
 
 class MultiStepLR(LRScheduler):
     """Multiplies the rate by `gamma` at each epoch in `milestones`."""
+
+    _is_recursive = True
 
     def __init__(
         self,
@@ -124,6 +131,8 @@ class MultiStepLR(LRScheduler):
 class ExponentialLR(LRScheduler):
     """Multiplies the rate by `gamma` every epoch."""
 
+    _is_recursive = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
@@ -137,6 +146,8 @@ class ExponentialLR(LRScheduler):
 
 class ConstantLR(LRScheduler):
     """Scales the rate by `factor` for the first `total_iters` epochs."""
+
+    _is_recursive = True
 
     def __init__(
         self,
@@ -153,8 +164,10 @@ class ConstantLR(LRScheduler):
 
     def get_lr(self) -> list[Rate]:
         if self.last_epoch == 0:
-            return self._scaled(self.factor)
-        return self._scaled(1 / self.factor if self.last_epoch == self.total_iters else 1)
+            return self._scaled(self.factor if self.total_iters > 0 else 1)
+        if self.last_epoch != self.total_iters:
+            return self._rates()
+        return self._scaled(1 / self.factor) if self.factor else self._get_closed_form_lr()
 
     def _get_closed_form_lr(self) -> list[Rate]:
         factor = self.factor if self.last_epoch < self.total_iters else 1
@@ -163,6 +176,8 @@ class ConstantLR(LRScheduler):
 
 class LinearLR(LRScheduler):
     """Scales the rate by a factor that goes from start to end in `total_iters` equal steps."""
+
+    _is_recursive = True
 
     def __init__(
         self,
@@ -188,7 +203,7 @@ class LinearLR(LRScheduler):
 
     def get_lr(self) -> list[Rate]:
         if self.last_epoch == 0:
-            return self._scaled(self.start_factor)
+            return self._scaled(self._factor(0))
         if self._is_initial or self.last_epoch > self.total_iters:
             return self._rates()
         return self._scaled(self._factor(self.last_epoch) / self._factor(self.last_epoch - 1))
@@ -199,6 +214,8 @@ class LinearLR(LRScheduler):
 
 class PolynomialLR(LRScheduler):
     """Scales the rate by (1 - epoch / total_iters) ** power, until that is zero."""
+
+    _is_recursive = True
 
     def __init__(
         self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
@@ -220,6 +237,8 @@ class PolynomialLR(LRScheduler):
 
 class CosineAnnealingLR(LRScheduler):
     """Follows a cosine from the initial rate down to `eta_min` at epoch `T_max`, and back up."""
+
+    _is_recursive = True
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -262,12 +281,18 @@ class _Combination(LRScheduler):
         self.optimizer = optimizer
         self._schedulers = list(schedulers)
 
-    def _rewind(self) -> None:
-        for scheduler in self._schedulers:
-            if isinstance(scheduler, _Combination):
-                scheduler._rewind()
-            if not isinstance(scheduler, ChainedScheduler):
-                scheduler.last_epoch -= 1
+    def _parts(self) -> list[LRScheduler]:
+        return [part for each in self._schedulers for part in (each, *each._parts())]
+
+    def _base_rates(self) -> list[float]:
+        return self._schedulers[0]._base_rates()
+
+    def _reset_rates(self) -> None:
+        for group in self.optimizer.param_groups:
+            set_rate(group, group["initial_lr"])
+
+    def step(self, epoch: int | None = None) -> None:
+        self._update_lr(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         inner = [scheduler.state_dict() for scheduler in self._schedulers]
@@ -290,16 +315,24 @@ class ChainedScheduler(_Combination):
         super().__init__(optimizer or schedulers[0].optimizer, schedulers)
         self._last_lr = self._rates()
 
-    def step(self, epoch: int | None = None) -> None:
-        self._update_lr(epoch)
+    def _initial_step(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._initial_step()
+        self._last_lr = self._rates()
+
+    def _start_again(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._start_again()
+        self._last_lr = self._rates()
 
     def _update_lr(self, epoch: int | None = None) -> None:
         if epoch is not None:
-            raise NotImplementedError(
-                "ChainedScheduler: it cannot jump to an epoch, as it must after a milestone"
-            )
-        for scheduler in self._schedulers:
-            scheduler.step()
+            # The schedules' factors are known only together, step by step.
+            self._reset_rates()
+            self._start_again()
+        for _ in range(1 if epoch is None else epoch):
+            for scheduler in self._schedulers:
+                scheduler.step()
         self._last_lr = self._rates()
 
 
@@ -320,20 +353,34 @@ class SequentialLR(_Combination):
             )
         super().__init__(optimizer, schedulers)
         self._milestones = list(milestones)
-        # Every scheduler took its first step when it was made. Only the first one's should count.
-        for group in optimizer.param_groups:
-            set_rate(group, group["initial_lr"])
-        self._rewind()
-        self.last_epoch = last_epoch
-        self._initial_step()
+        with setting_up(optimizer) as set_up:
+            if last_epoch >= 0:
+                self.last_epoch = last_epoch + 1
+                set_up.resume(self, keeps_other_rates=False)
+                return
+            # Every scheduler took its first step when it was made. Only one's should count.
+            self._reset_rates()
+            for part in self._parts():
+                if not isinstance(part, ChainedScheduler):
+                    part.last_epoch -= 1
+            self.last_epoch = last_epoch
+            self._initial_step()
 
     def _initial_step(self) -> None:
         self.last_epoch += 1
-        self._schedulers[0]._initial_step()
-        self._last_lr = self._schedulers[0].get_last_lr()
+        # A schedule whose successor starts at epoch 0 never runs.
+        first = self._schedulers[bisect_right(self._milestones, 0)]
+        first._initial_step()
+        self._last_lr = first.get_last_lr()
 
-    def step(self, epoch: int | None = None) -> None:
-        self._update_lr(epoch)
+    def _start_again(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._start_again()
+        self._reset_rates()
+        self.last_epoch = 0
+        first = self._schedulers[bisect_right(self._milestones, 0)]
+        first._start_again()
+        self._last_lr = first.get_last_lr()
 
     def _update_lr(self, epoch: int | None = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

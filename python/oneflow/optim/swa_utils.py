@@ -126,6 +126,8 @@ def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
 class SWALR(LRScheduler):
     """Moves each rate to `swa_lr` over `anneal_epochs`, along a cosine or a line, and holds it."""
 
+    _is_recursive = True
+
     def __init__(
         self,
         optimizer: Optimizer,
