@@ -12,13 +12,34 @@ namespace {
 using ops::autocast_state;
 
 ops::AutocastState::OnDevice& setting(const std::string& device) {
-  return autocast_state().on(Device::parse(device).type);
+  // Programs ask about devices that have no tensors here, and switch autocast off for them.
+  thread_local ops::AutocastState::OnDevice elsewhere{false, DType::kFloat16};
+  const Device parsed = Device::parse(device);
+  const bool computes = device.starts_with("cpu") || device.starts_with("cuda");
+  return computes ? autocast_state().on(parsed.type) : elsewhere;
 }
 
 void set_dtype(const std::string& device, py::handle given) {
   const std::optional<DType> dtype = as_dtype(given);
   OF_CHECK_AS(kType, dtype.has_value(), "set_autocast_dtype: expected a dtype");
   setting(device).dtype = *dtype;
+}
+
+// A device, its switch and dtype, the cache's switch, and the change in the count of open regions.
+using Region = std::tuple<std::string, bool, py::object, bool, int>;
+
+// Returns what undoes it.
+Region switch_region(const Region& region) {
+  const auto& [device, enabled, dtype, cache_enabled, change] = region;
+  ops::AutocastState& state = autocast_state();
+  ops::AutocastState::OnDevice& on_device = setting(device);
+  Region undo{device, on_device.enabled, wrap(on_device.dtype), state.cache_enabled, -change};
+  set_dtype(device, dtype);
+  on_device.enabled = enabled;
+  state.cache_enabled = cache_enabled;
+  state.nesting += change;
+  if (state.nesting == 0) ops::clear_autocast_cache();
+  return undo;
 }
 
 // For the functions that are written in Python, whose arguments may be None.
@@ -50,6 +71,7 @@ void bind_autocast(py::module_& module) {
   module.def("_autocast_cache_enabled", [] { return autocast_state().cache_enabled; });
   module.def("_set_autocast_cache_enabled",
              [](bool enabled) { autocast_state().cache_enabled = enabled; });
+  module.def("_switch_autocast", switch_region);
   module.def("_nest_autocast", [](int change) { return autocast_state().nesting += change; });
   module.def("_clear_autocast_cache", ops::clear_autocast_cache);
   module.def("_autocast_lower", cast_argument<ops::autocast_lower>);

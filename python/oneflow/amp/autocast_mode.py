@@ -1,25 +1,14 @@
 """Autocast regions, and the decorators that carry them into an `autograd.Function`."""
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from oneflow import _C
 from oneflow._C import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-class _OpenRegions(threading.local):
-    """The settings that each region found. One `autocast` object may be open many times at once."""
-
-    def __init__(self) -> None:
-        self.found: dict[int, list[tuple[bool, _C.dtype, bool]]] = {}
-
-
-_open = _OpenRegions()
 
 
 def _check_device_type(caller: str, device_type: object) -> None:
@@ -41,10 +30,10 @@ def _can_enable(device_type: str, dtype: _C.dtype) -> bool:
         problem = f"on the CPU the target dtype is not supported unless it has 16 bits: {dtype}"
     elif not dtype.is_floating_point:
         raise RuntimeError(f"autocast: expected a floating-point dtype, but got {dtype}")
-    elif _C._cuda_device_count() > 0:
+    elif device_type == "cuda" and _C._cuda_device_count() > 0:
         return True
     else:
-        problem = "CUDA is not available"
+        problem = f"{device_type.upper()} is not available"
     warnings.warn(f"autocast: {problem}. Disabling autocast.", stacklevel=3)
     return False
 
@@ -73,27 +62,14 @@ class autocast:
             _C._autocast_cache_enabled() if cache_enabled is None else cache_enabled
         )
 
-    def _swap(self, enabled: bool, dtype: _C.dtype, cache: bool) -> tuple[bool, _C.dtype, bool]:
-        device = self.device
-        old = _C._autocast_enabled(device), _C._autocast_dtype(device), _C._autocast_cache_enabled()
-        _C._set_autocast_dtype(device, dtype)
-        _C._set_autocast_enabled(device, enabled)
-        _C._set_autocast_cache_enabled(cache)
-        return old
+    # api/python/mode_blocks.cpp says why these are native.
+    _switch = staticmethod(_C._switch_autocast)
+    __enter__ = _C._open_block_as_self
+    __exit__ = _C._close_block
 
-    def __enter__(self) -> Self:
-        found = self._swap(self._enabled, self.fast_dtype, self._cache_enabled)
-        _open.found.setdefault(id(self), []).append(found)
-        _C._nest_autocast(1)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        found = _open.found[id(self)]
-        self._swap(*found.pop())
-        if not found:
-            del _open.found[id(self)]
-        if _C._nest_autocast(-1) == 0:
-            _C._clear_autocast_cache()
+    @property
+    def _setting(self) -> tuple[str, bool, _C.dtype, bool, int]:
+        return self.device, self._enabled, self.fast_dtype, self._cache_enabled, 1
 
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)

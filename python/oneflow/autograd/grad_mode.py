@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from oneflow._C import _set_grad_enabled, _set_inference_enabled
+from oneflow import _C
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -16,7 +16,8 @@ def _resume_in_mode(mode: "_GradMode", steps: Generator[Any, Any, Any]) -> Gener
     message: Any = None
     while True:
         try:
-            value = mode._call(resume, message)
+            with mode:
+                value = resume(message)
         except StopIteration as end:
             return end.value
         try:
@@ -26,30 +27,17 @@ def _resume_in_mode(mode: "_GradMode", steps: Generator[Any, Any, Any]) -> Gener
 
 
 class _GradMode:
-    """A context manager and a decorator."""
+    """A context manager and a decorator. api/python/mode_blocks.cpp says why it is native."""
 
-    _enabled: bool
-
-    def __init__(self) -> None:
-        self._previous: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._previous.append(_set_grad_enabled(self._enabled))
-
-    def __exit__(self, *error: object) -> None:
-        _set_grad_enabled(self._previous.pop())
-
-    def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        # It keeps no state in `self`, because several threads may be inside a decorated function.
-        previous = _set_grad_enabled(self._enabled)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            _set_grad_enabled(previous)
+    _setting: Any
+    _switch: Any = staticmethod(_C._set_grad_enabled)
+    __enter__ = _C._open_block
+    __exit__ = _C._close_block
 
     def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            return self._call(function, *args, **kwargs)
+            with self:
+                return function(*args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Any:
             return (yield from _resume_in_mode(self, function(*args, **kwargs)))
@@ -68,13 +56,13 @@ class _FixedMode(_GradMode):
 class no_grad(_FixedMode):
     """Ops are not recorded, and their results do not require gradients."""
 
-    _enabled = False
+    _setting = False
 
 
 class enable_grad(_FixedMode):
     """Ops are recorded, even inside `no_grad`."""
 
-    _enabled = True
+    _setting = True
 
 
 class inference_mode(_FixedMode):
@@ -84,44 +72,25 @@ class inference_mode(_FixedMode):
     changed in place or saved for backward.
     """
 
+    _switch = staticmethod(_C._switch_inference)
+
     def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
         return super().__new__(cls, mode if callable(mode) else None)
 
     def __init__(self, mode: bool | Callable[..., Any] = True) -> None:
-        super().__init__()
         self.mode = bool(mode)
-        self._enabled = not mode
-        self._previous_inference: list[bool] = []
 
-    def __enter__(self) -> None:
-        super().__enter__()
-        self._previous_inference.append(_set_inference_enabled(self.mode))
-
-    def __exit__(self, *error: object) -> None:
-        _set_inference_enabled(self._previous_inference.pop())
-        super().__exit__()
-
-    def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        previous = _set_inference_enabled(self.mode)
-        try:
-            return super()._call(function, *args, **kwargs)
-        finally:
-            _set_inference_enabled(previous)
+    @property
+    def _setting(self) -> tuple[bool, bool]:
+        return self.mode, not self.mode
 
 
 class set_grad_enabled(_GradMode):
     """Sets the mode at once. As a context manager it restores the old mode at the end."""
 
-    def __init__(self, mode: bool) -> None:
-        self._enabled = bool(mode)
-        self._previous = [_set_grad_enabled(self._enabled)]
-
-    def __enter__(self) -> None:
-        previous = _set_grad_enabled(self._enabled)
-        if not self._previous:
-            self._previous.append(previous)
+    __init__ = _C._begin_grad_block
 
     def __call__(self, function: _Function) -> _Function:
-        if self._previous:
-            self.__exit__()
-        return super().__call__(function)
+        # A decorator takes back what it has set.
+        with self:
+            return super().__call__(function)
