@@ -115,16 +115,15 @@ def storage(self: Tensor) -> TypedStorage:
 @_method
 def share_memory_(self: Tensor) -> Tensor:
     """Moves a CPU tensor and its views to memory that `multiprocessing` passes on uncopied."""
-    from oneflow.multiprocessing._sharing import pass_by_descriptor
+    from oneflow.multiprocessing._sharing import share
 
-    _C._share_memory(self)
-    pass_by_descriptor(type(self))
+    share(self, requested=True)
     return self
 
 
 @_method
 def is_shared(self: Tensor) -> bool:
-    """Whether `share_memory_` has moved its memory."""
+    """Whether `share_memory_`, or sending it to another process, has moved its memory."""
     return _C._shared_descriptor(self) >= 0
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._sending import share_when_sent
 
 __all__ = ["handle_torch_function", "has_torch_function", "is_tensor_like"]
 
@@ -128,6 +129,7 @@ def _overridable(subscript: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _note_subclass(cls: Any) -> None:
+    share_when_sent(cls)
     cls._overrides_ops = cls.__torch_function__ is not _disabled_torch_function_impl
     if cls._overrides_ops:
         _C._set_override_handler(_dispatch)

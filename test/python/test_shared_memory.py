@@ -20,13 +20,13 @@ def test_views_and_queued_writes_follow_the_move():
 
 
 def test_only_multiprocessing_passes_it_uncopied():
-    shared, private = flow.zeros(2, 3).share_memory_(), flow.zeros(2)
-    row, column, other = pickle.loads(ForkingPickler.dumps([shared[1], shared[:, 0], private]))
-    for copied in (other, pickle.loads(pickle.dumps(shared)), copy.deepcopy(shared)):
+    shared = flow.zeros(2, 3).share_memory_()
+    row, column = pickle.loads(ForkingPickler.dumps([shared[1], shared[:, 0]]))
+    for copied in (pickle.loads(pickle.dumps(shared)), copy.deepcopy(shared)):
         assert not copied.add_(7).is_shared()
     row.add_(1)
     column.add_(2)
-    assert shared.tolist() == [[2, 0, 0], [3, 1, 1]] and not private.any()
+    assert shared.tolist() == [[2, 0, 0], [3, 1, 1]]
 
 
 def test_its_descriptor_goes_with_the_last_view():
