@@ -1,5 +1,6 @@
 """Downloading weights, into the cache folder that PyTorch uses."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -10,6 +11,7 @@ from urllib.parse import urlparse
 
 from oneflow import serialization
 from oneflow.serialization._atomic import atomic_write
+from oneflow.serialization._foreign import NotACheckpoint
 
 # The start of a file's SHA-256, as in "resnet18-f37072fd.pth".
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
@@ -97,18 +99,27 @@ def load_state_dict_from_url(
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
-    weights_only: bool = False,
+    weights_only: bool | None = None,
 ) -> Any:
     """Loads a checkpoint, which is first downloaded unless the cache has it.
 
-    With `check_hash`, a download must match the hash in the file's name.
+    With `check_hash`, a download must match the hash in the file's name. As with `load`, the file
+    can run no code unless `weights_only` is False.
     """
     folder = os.path.join(get_dir(), "checkpoints") if model_dir is None else model_dir
     name = file_name or os.path.basename(urlparse(url).path)
     path = os.path.join(folder, name)
-    if not os.path.exists(path):
+    is_new = not os.path.exists(path)
+    if is_new:
         os.makedirs(folder, exist_ok=True)
         print(f'Downloading "{url}" to {path}', file=sys.stderr)
         named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
-    return serialization.load(path, map_location, weights_only=weights_only)
+    try:
+        return serialization.load(path, map_location, weights_only=weights_only)
+    except (NotACheckpoint, EOFError):
+        # A server's error page would otherwise be loaded for ever.
+        if is_new:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+        raise

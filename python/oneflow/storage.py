@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import mmap
 import operator
 import os
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._creation import frombuffer, tensor
+from oneflow._creation import tensor
 
 
 def _load_from_bytes(data: bytes) -> Any:
@@ -50,9 +49,9 @@ class UntypedStorage:
                 file.truncate(nbytes)
             if nbytes == 0:
                 return cls()
-            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
-            mapping = mmap.mmap(file.fileno(), nbytes, access=access)
-        return cls._over(frombuffer(mapping, dtype=_C.uint8), not shared)
+            if shared:
+                return cls._over(_C._map_shared(os.dup(file.fileno()), nbytes, True))
+            return cls._over(_C._map_file(file.fileno(), nbytes), is_private_file=True)
 
     @property
     def device(self) -> _C.device:

@@ -3,6 +3,8 @@
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/errors.h"
 #include "oneflow/api/python/graph.h"
+#include "oneflow/api/python/mapped_files.h"
+#include "oneflow/api/python/mode_blocks.h"
 
 namespace oneflow::python {
 namespace {
@@ -28,7 +30,8 @@ PYBIND11_MODULE(_C, module) {
   for (const auto bind :
        {bind_errors, bind_host_program, bind_value_types, bind_tensor, bind_ops, bind_tensor_data,
         bind_numpy, bind_shared_memory, bind_dlpack, bind_autograd, bind_autocast, bind_runtime,
-        bind_rendezvous, bind_distributed, bind_global_tensors, bind_graph, bind_image}) {
+        bind_rendezvous, bind_distributed, bind_global_tensors, bind_graph, bind_image,
+        bind_mapped_files, bind_mode_blocks}) {
     bind(module);
   }
   refuse_pickling_by_default(module);

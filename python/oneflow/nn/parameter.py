@@ -35,6 +35,15 @@ class Parameter(Tensor):
         vars(result).update(copy.deepcopy(vars(self), memo))
         return result
 
+    def __setstate__(self, state: Any) -> None:
+        match state:
+            case (Tensor() as data, _, _, requires_grad, _):
+                # What PyTorch saved before 0.4, with the gradient, the hooks and `volatile`.
+                self.data = data
+                self.requires_grad_(bool(requires_grad))
+            case _:
+                vars(self).update(dict.items(state))
+
     def __repr__(self) -> str:
         name = "tensor" if type(self) is Parameter else None
         return "Parameter containing:\n" + format_tensor(self, name)

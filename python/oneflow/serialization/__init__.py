@@ -40,6 +40,19 @@ def _check_arguments(op: str, f: object, method: str, pickle_module: Any) -> Non
         raise NotImplementedError(f"{op}: pickle_module must be pickle, but is {pickle_module!r}")
 
 
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
+
+
+def _is_restricted(weights_only: bool | None) -> bool:
+    always, only_if_asked = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
+    if _is_set(always) and _is_set(only_if_asked):
+        raise RuntimeError(f"load: {always} and {only_if_asked} are both set. Unset one")
+    if weights_only is None:
+        return not _is_set(only_if_asked)
+    return bool(weights_only) or _is_set(always)
+
+
 def save(
     obj: object,
     f: File,
@@ -51,8 +64,8 @@ def save(
 ) -> None:
     """Writes `obj` to a path or a binary file, in a form that PyTorch loads too.
 
-    Tensors keep their strides and their sharing, so a view saves its whole storage. A path is
-    replaced atomically: if saving fails or is killed, the old file is still whole.
+    Tensors keep their strides and their sharing, so a view saves its whole storage. If saving to
+    a path fails, the old file is still whole.
 
     If `obj` holds global tensors, all ranks must call this, and `global_dst_rank` writes the file.
     """
@@ -107,7 +120,8 @@ def load(
     on the CPU and its saved device name, which returns them moved, or None.
 
     Only tensors and plain data are accepted, and the file can run no code, unless `weights_only`
-    is False. `mmap` is a speed hint with no effect: every record is read and checksummed.
+    is False. With `mmap`, the CPU tensors of a path are read from it as they are used, and are not
+    checksummed. Changing them never changes the file.
 
     With `global_src_rank`, all ranks must call this, and that one reads the file. The tensors are
     then global and lie on that rank, or are broadcast on `map_location` if that is a placement.
@@ -117,16 +131,20 @@ def load(
 
         target = map_location if isinstance(map_location, _C.placement) else None
         location = map_location if target is None else "cpu"
-        options = {"weights_only": weights_only, **pickle_load_args}
+        options = {"weights_only": weights_only, "mmap": mmap, **pickle_load_args}
         return load_on(global_src_rank, lambda: load(f, location, pickle_module, **options), target)
 
     from oneflow.serialization._loading import read_checkpoint
 
     _check_arguments("load", f, "read", pickle_module)
-    restricted = weights_only is None or bool(weights_only)
-    if restricted and pickle_load_args:
-        raise TypeError(f"load: the arguments {list(pickle_load_args)} need weights_only=False")
-    if isinstance(f, str | os.PathLike):
-        with open(f, "rb") as file:
-            return read_checkpoint(file, map_location, restricted, pickle_load_args)
-    return read_checkpoint(f, map_location, restricted, pickle_load_args)
+    restricted = _is_restricted(weights_only)
+    if restricted and (others := sorted(pickle_load_args.keys() - {"encoding"})):
+        raise TypeError(f"load: the arguments {others} need weights_only=False")
+    if not isinstance(f, str | os.PathLike):
+        return read_checkpoint(f, map_location, restricted, pickle_load_args)
+    with open(f, "rb") as file:
+        try:
+            return read_checkpoint(file, map_location, restricted, pickle_load_args, bool(mmap))
+        except Exception as error:
+            error.add_note(f"The file is {os.fsdecode(f)}")
+            raise

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import oneflow
@@ -58,6 +61,11 @@ def find(module: str, name: str) -> Any:
         case "torch._C._linalg" | "torch._C._special":
             kind, _, short = name.partition("_")
             return getattr(getattr(oneflow, kind), short)
+        case "torch.torch_version":
+            return getattr(importlib.import_module("oneflow.mock_torch._version"), name)
+        case "torch.nn.backends.thnn":
+            # Before PyTorch 1.3, each module called this for its unused `_backend`.
+            return type(None)
         case "torch.functional":
             return getattr(oneflow, name)
     if module in _MOVED.values() and hasattr(nn, name):
@@ -66,6 +74,28 @@ def find(module: str, name: str) -> Any:
     for part in name.split("."):
         found = getattr(found, part)
     return found
+
+
+def _default_arguments(kind: Any) -> dict[str, Any]:
+    """Of the nearest of the library's layers among the class and its bases."""
+    layer: Any = next(base for base in kind.__mro__ if getattr(nn, base.__name__, None) is base)
+    return {
+        name: parameter.default
+        for base in reversed(layer.__mro__[:-1])
+        for name, parameter in inspect.signature(base.__init__).parameters.items()
+        if parameter.default is not parameter.empty and name not in ("device", "dtype", "bias")
+    }
+
+
+def upgrade(objects: Iterable[object]) -> None:
+    """Gives the modules among them the options that came after their release, at the defaults."""
+    defaults_of: Any = functools.cache(_default_arguments)
+    for module in objects:
+        if isinstance(module, nn.Module) and "_modules" in (attributes := vars(module)):
+            attributes.setdefault("_non_persistent_buffers_set", set())
+            for name, default in defaults_of(type(module)).items():
+                if not name.startswith("_") and not hasattr(module, name):
+                    attributes[name] = default
 
 
 def pytorch_state(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:

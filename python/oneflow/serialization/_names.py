@@ -1,6 +1,7 @@
 """The names by which a checkpoint's pickle refers to PyTorch's types and functions."""
 
 from oneflow import _C
+from oneflow._types import KINDS
 
 FORMAT_VERSION = 3
 
@@ -20,14 +21,25 @@ UNTYPED_STORAGE = "torch.storage.UntypedStorage"
 
 DTYPES = {dtype: "torch." + str(dtype).rpartition(".")[2] for dtype in STORAGE_CLASSES}
 
+TENSOR_KINDS: dict[type, str] = {
+    kind: f"torch.{'cuda.' * kind.is_cuda}{kind.__name__}" for kind in KINDS.values()
+}
+
 TENSOR = "torch.Tensor"
 PARAMETER = "torch.nn.parameter.Parameter"
 SIZE = "torch.Size"
 DEVICE = "torch.device"
+LAYOUT = "torch.serialization._get_layout"
+# The class of `torch.__version__`, and the name that oneflow once saved it by.
+VERSIONS = ("torch.torch_version.TorchVersion", "oneflow.mock_torch._version.TorchVersion")
 
 # A view with its storage's dtype, and a view that names its own.
 REBUILD_TENSOR = "torch._utils._rebuild_tensor_v2"
 REBUILD_TENSOR_AS = "torch._utils._rebuild_tensor_v3"
+# Before PyTorch 0.4.
+REBUILD_OLD_TENSOR = "torch._utils._rebuild_tensor"
+REBUILD_META_TENSOR = "torch._utils._rebuild_meta_tensor_no_storage"
+REBUILD_DEVICE_TENSOR = "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 REBUILD_PARAMETER = "torch._utils._rebuild_parameter"
 REBUILD_PARAMETER_WITH_STATE = "torch._utils._rebuild_parameter_with_state"
 # A tensor with attributes, or of a subclass.

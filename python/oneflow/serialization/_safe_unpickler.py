@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterable
 from pickle import UnpicklingError
 from typing import Any
 
+from oneflow.nn.parameter import Parameter
+from oneflow.serialization import _names as names
 from oneflow.serialization._allowed import allowed_by_name
+from oneflow.serialization._modules import upgrade
 from oneflow.serialization._tensors import TensorBuilder, set_attributes
 
 _WORK_PER_BYTE = 8
@@ -27,7 +30,7 @@ _LITERALS = frozenset(
     (
         *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT"),
         *("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
-        *("SHORT_BINSTRING", "BINSTRING"),  # from Python 2
+        *("INT", "LONG"),  # Python 2's 64-bit numbers
         *("SHORT_BINBYTES", "BINBYTES", "BINBYTES8", "BYTEARRAY8"),
     )
 )
@@ -74,7 +77,9 @@ def _restore_state(instance: Any, state: Any) -> None:
 
 
 class SafeUnpickler:
-    def __init__(self, data: bytes, tensors: TensorBuilder) -> None:
+    def __init__(self, data: bytes, tensors: TensorBuilder, encoding: str = "utf-8") -> None:
+        """`encoding` is that of Python 2's strings."""
+        self._encoding = encoding
         self._data = data
         self._tensors = tensors
         self._budget = _WORK_PER_BYTE * len(data) + _WORK_ALLOWANCE
@@ -96,6 +101,7 @@ class SafeUnpickler:
             "builtins.bytearray": lambda data=b"": bytearray(_expect(data, bytes)),
             "builtins.complex": lambda *parts: complex(*(_expect(part, float) for part in parts)),
             "_codecs.encode": _encode,
+            names.PARAMETER: Parameter,
         }
 
     def load(self) -> Any:
@@ -106,8 +112,9 @@ class SafeUnpickler:
         try:
             for opcode, argument, position in pickletools.genops(self._data):  # noqa: B007
                 self._execute(opcode.name, argument)
+            upgrade(self._memo.values())
             return self._stack.pop()
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
+        except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
             raise UnpicklingError(
                 f"load: the checkpoint is damaged: its pickle is malformed near byte {position} "
                 f"({type(error).__name__}: {str(error)[:200]})"
@@ -121,6 +128,8 @@ class SafeUnpickler:
         stack = self._stack
         if opcode in _LITERALS:
             stack.append(argument)
+        elif opcode in ("SHORT_BINSTRING", "BINSTRING"):
+            stack.append(self._old_string(argument))
         elif opcode in ("BINPUT", "LONG_BINPUT"):
             self._memo[argument] = stack[-1]
         elif opcode == "MEMOIZE":
@@ -150,22 +159,35 @@ class SafeUnpickler:
         elif opcode == "REDUCE":
             stack.append(self._call(*self._pop(2)))
         elif opcode == "BINPERSID":
-            self._charge_contents(_expect(stack[-1], tuple))
+            self._charge_contents(stack[-1] if type(stack[-1]) is tuple else stack[-1:])
             stack.append(self._tensors.storage(stack.pop()))
         elif opcode == "NEWOBJ":
             kind, args = self._pop(2)
-            if not self._is_allowed_class(kind):
+            self._charge_contents(_expect(args, tuple))
+            if kind is not Parameter and not self._is_allowed_class(kind):
                 raise _refused("the file makes an instance of a class that is not in safe_globals")
-            stack.append(kind.__new__(kind, *_expect(args, tuple)))
+            if kind.__name__ == "TorchVersion":
+                # Making text of anything else could take for ever.
+                args = (_expect(args[0], str),)
+            stack.append(kind.__new__(kind, *args))
         elif opcode == "BUILD" and self._is_allowed_class(type(stack[-2])):
             self._charge_contents([stack[-1]])
             _restore_state(stack[-2], stack.pop())
+        elif opcode == "BUILD" and type(stack[-2]) is Parameter:
+            stack[-2].__setstate__(_expect(stack.pop(), tuple))
         elif opcode == "BUILD":
             # A state dict carries its `_metadata` this way.
             self._charge_contents([stack[-1]])
             set_attributes(_expect(stack[-2], OrderedDict), _expect(stack.pop(), dict))
         elif opcode not in ("PROTO", "FRAME", "STOP"):
             raise _refused(f"the file uses the pickle instruction {opcode}")
+
+    def _old_string(self, as_latin1: str) -> str | bytes:
+        data = as_latin1.encode("latin1")
+        try:
+            return data if self._encoding == "bytes" else data.decode(self._encoding)
+        except UnicodeDecodeError:
+            return as_latin1
 
     def _is_allowed_class(self, kind: Any) -> bool:
         return isinstance(kind, type) and any(kind is entry for entry in self._allowed.values())
@@ -194,6 +216,11 @@ class SafeUnpickler:
         full_name = f"{'builtins' if module == '__builtin__' else module}.{name}"
         if full_name in self._globals:
             return self._globals[full_name]
+        if full_name in names.VERSIONS:
+            from oneflow.mock_torch._version import TorchVersion
+
+            self._allowed[full_name] = TorchVersion
+            return TorchVersion
         if module in ("torch", "torch._utils"):
             raise UnpicklingError(f"load: the file uses {full_name[:200]}, which is not supported")
         raise _refused(f"the file refers to {full_name[:200]}")

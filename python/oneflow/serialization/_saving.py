@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._types import strided
 from oneflow.nn.modules._members import Members
 from oneflow.nn.modules.module import Module
 from oneflow.nn.parameter import Buffer, Parameter, is_lazy
@@ -23,6 +24,7 @@ _CLASS_NAMES: dict[type, str] = {
     Parameter: names.PARAMETER,
     _C.Size: names.SIZE,
     _C.device: names.DEVICE,
+    **names.TENSOR_KINDS,
 }
 
 
@@ -60,6 +62,8 @@ class _Pickler(pickle._Pickler):
             self.save(_Global(names.DTYPES[obj]))
         elif isinstance(obj, type) and obj in _CLASS_NAMES:
             self.save(_Global(_CLASS_NAMES[obj]))
+        elif isinstance(obj, type) and obj.__name__ == "TorchVersion":
+            self.save(_Global(names.VERSIONS[0]))
         elif callable(obj) and not isinstance(obj, Module) and (known := pytorch_name(obj)):
             self.save(_Global(known))
         else:
@@ -86,6 +90,8 @@ class _Pickler(pickle._Pickler):
                 obj.type,
                 obj.index,
             )
+        if obj is strided:
+            return _Global(names.LAYOUT), ("torch.strided",)
         if isinstance(obj, Module):
             return self._reduce_module(obj)
         if type(obj) is Members:
@@ -113,12 +119,16 @@ class _Pickler(pickle._Pickler):
 
     def _reduce_tensor(self, tensor: Tensor) -> tuple[Any, ...]:
         local = self._value_of_global(tensor) if tensor.is_global else tensor
-        storage = self._storage_of(local)
-        geometry = (local.storage_offset(), tuple(local.shape), tuple(local.stride()))
-        args: tuple[Any, ...] = (storage, *geometry, tensor.requires_grad, OrderedDict())
-        rebuild = _Global(names.REBUILD_TENSOR)
-        if storage.dtype != tensor.dtype:
-            rebuild, args = _Global(names.REBUILD_TENSOR_AS), (*args, tensor.dtype)
+        geometry = (tuple(local.shape), tuple(local.stride()), tensor.requires_grad)
+        args: tuple[Any, ...]
+        if local.is_meta:
+            rebuild, args = _Global(names.REBUILD_META_TENSOR), (tensor.dtype, *geometry)
+        else:
+            storage = self._storage_of(local)
+            args = (storage, local.storage_offset(), *geometry, OrderedDict())
+            rebuild = _Global(names.REBUILD_TENSOR)
+            if storage.dtype != tensor.dtype:
+                rebuild, args = _Global(names.REBUILD_TENSOR_AS), (*args, tensor.dtype)
         attributes = getattr(tensor, "__dict__", {})
         kind = Tensor if type(tensor) is Buffer else type(tensor)
         if attributes or kind is not Tensor:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._types import MAX_DIMS
+from oneflow._creation import empty_strided
+from oneflow._types import MAX_DIMS, layout, strided
 from oneflow.nn.parameter import Parameter
 from oneflow.serialization import _names as names
-from oneflow.serialization._zip_reader import ZipReader, damaged
+from oneflow.serialization._zip_reader import damaged
 
 _INDEX_LIMIT = 1 << 63
 
@@ -62,11 +63,12 @@ def set_attributes(target: object, state: Any) -> None:
 class TensorBuilder:
     """Supplies an unpickler with storages, and with our versions of PyTorch's globals."""
 
-    def __init__(self, archive: ZipReader, root: str, map_location: Any) -> None:
-        self._archive = archive
-        self._root = root
+    def __init__(self, map_location: Any) -> None:
         self._map_location = map_location
-        self._storages: dict[str, Tensor] = {}
+
+    def storage(self, reference: Any) -> Any:
+        """Resolves a persistent id, usually to a flat tensor over a whole storage."""
+        raise NotImplementedError
 
     def values(self) -> dict[str, object]:
         """The globals that a pickle may mention but not call."""
@@ -74,6 +76,7 @@ class TensorBuilder:
             **{name: _StorageClass(dtype) for dtype, name in names.STORAGE_CLASSES.items()},
             **{name: dtype for dtype, name in names.DTYPES.items()},
             names.UNTYPED_STORAGE: _StorageClass(_C.uint8),
+            **{name: kind for kind, name in names.TENSOR_KINDS.items()},
             names.TENSOR: Tensor,
             names.PARAMETER: Parameter,
         }
@@ -83,6 +86,10 @@ class TensorBuilder:
         return {
             names.SIZE: _size,
             names.DEVICE: _device,
+            names.LAYOUT: _layout,
+            names.REBUILD_OLD_TENSOR: _old_tensor,
+            names.REBUILD_META_TENSOR: _meta_tensor,
+            names.REBUILD_DEVICE_TENSOR: self._device_tensor,
             names.REBUILD_TENSOR: _tensor,
             names.REBUILD_TENSOR_AS: _tensor_as,
             names.REBUILD_PARAMETER: _parameter,
@@ -90,40 +97,35 @@ class TensorBuilder:
             names.REBUILD_FROM_TYPE: _from_type,
         }
 
-    def storage(self, reference: Any) -> Tensor:
-        """Resolves a persistent id to a flat tensor over the whole storage."""
-        match reference:
-            case ("storage", _StorageClass(dtype), str(key), str(location), int(count)):
-                name = f"{self._root}data/{key}"
-            case _:
-                raise damaged("a reference to a storage is malformed")
-        if not _is_count(count):
-            raise damaged("a storage's length is negative or too large")
-        size = self._archive.size(name)
-        if size != count * dtype.itemsize:
-            raise damaged(f"{name!r} has {size} bytes, but should hold {count} of {dtype}")
-        if key not in self._storages:
-            self._storages[key] = self._read(name, size, location)
-        return _as_dtype(self._storages[key], dtype)
+    def _device_tensor(self, data: Any, dtype: Any, location: Any, requires_grad: Any) -> Tensor:
+        """Devices such as XLA's save a copy that is on the CPU."""
+        if not (isinstance(data, Tensor) and dtype is data.dtype and type(location) is str):
+            raise damaged("a tensor of another device is malformed")
+        moved = _as_dtype(self._placed(_C.storage_bytes(data), location), dtype)
+        return _tensor(moved, data.storage_offset(), data.shape, data.stride(), requires_grad, {})
 
-    def _read(self, name: str, size: int, location: str) -> Tensor:
-        data = _C.empty(size, dtype=_C.uint8, device="cpu")
-        # The NumPy view dies with this call; while one lives, ops on the storage can't be queued.
-        self._archive.read_into(name, memoryview(data.numpy()))
-        return self._placed(data, location)
-
-    def _placed(self, data: Tensor, location: str) -> Tensor:
+    def _destination(self, location: str) -> _C.device | None:
+        """None if a function of the user's decides."""
         target = self._map_location
         if callable(target):
-            moved = target(data, location)
-            if moved is not None:
-                if not isinstance(moved, Tensor) or moved.dtype != _C.uint8:
-                    raise TypeError("load: map_location must return the storage, moved, or None")
-                return moved
-            target = None
-        elif isinstance(target, Mapping):
+            return None
+        if isinstance(target, Mapping):
             target = target.get(location)
-        return data.to(_usable_device(location if target is None else target))
+        return _usable_device(location if target is None else target)
+
+    def _placed(self, data: Tensor, location: str) -> Tensor:
+        if (device := self._destination(location)) is not None:
+            return data.to(device)
+        moved = self._map_location(data, location)
+        if moved is None:
+            return data.to(_usable_device(location))
+        if not isinstance(moved, Tensor) or moved.dtype != _C.uint8:
+            raise TypeError("load: map_location must return the storage, moved, or None")
+        return moved
+
+
+# Runs a pickle, with or without the restrictions of `weights_only`.
+Unpickle = Callable[[bytes, TensorBuilder], Any]
 
 
 def _usable_device(location: Any) -> _C.device:
@@ -134,11 +136,19 @@ def _usable_device(location: Any) -> _C.device:
         device = _C.device(location)
     except RuntimeError:
         raise RuntimeError(f"load: unknown device {str(location)[:50]!r}; {advice}") from None
+    if device.type not in ("cpu", "cuda", "meta"):
+        raise RuntimeError(f"load: a tensor belongs on {device}, which is not available; {advice}")
     if device.type == "cuda" and (device.index or 0) >= (count := cuda.device_count()):
         raise RuntimeError(
             f"load: a tensor belongs on {device}, but there are {count} CUDA devices; {advice}"
         )
     return device
+
+
+def _layout(name: Any) -> layout:
+    if name != "torch.strided":
+        raise RuntimeError(f"load: the layout {str(name)[:50]!r} is not supported")
+    return strided
 
 
 def _size(values: Any) -> _C.Size:
@@ -172,6 +182,8 @@ def _tensor_as(
     if metadata is not None and (not isinstance(metadata, dict) or metadata):
         raise RuntimeError("load: lazily negated or conjugated tensors are not supported")
     flat = _as_dtype(_C.storage_bytes(storage), dtype)
+    if _is_count(offset):
+        offset += storage.storage_offset() * storage.itemsize // dtype.itemsize
     _check_geometry(offset, size, stride, flat.numel())
     if 0 in size:
         offset = min(offset, flat.numel())
@@ -192,6 +204,18 @@ def _tensor(
     return _tensor_as(storage, offset, size, stride, requires_grad, hooks, dtype, metadata)
 
 
+def _old_tensor(storage: Any, offset: Any, size: Any, stride: Any) -> Tensor:
+    return _tensor(storage, offset, size, stride, False, {})
+
+
+def _meta_tensor(dtype: Any, size: Any, stride: Any, requires_grad: Any) -> Tensor:
+    if not isinstance(dtype, _C.dtype):
+        raise damaged("a meta tensor lacks a dtype")
+    _check_geometry(0, size, stride, _INDEX_LIMIT)
+    made = empty_strided(size, stride, dtype=dtype, device="meta")
+    return made.requires_grad_() if requires_grad is True else made
+
+
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Parameter:
     parameter = Parameter(data, requires_grad is True)
     set_attributes(parameter, state)
@@ -199,7 +223,7 @@ def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> 
 
 
 def _from_type(rebuild: Any, kind: Any, args: Any, state: Any) -> Tensor:
-    if rebuild is not _tensor and rebuild is not _tensor_as:
+    if not any(rebuild is known for known in (_tensor, _tensor_as, _meta_tensor)):
         raise damaged("a tensor subclass is not built on a plain tensor")
     if not (isinstance(kind, type) and issubclass(kind, Tensor) and isinstance(args, tuple)):
         raise damaged("a tensor subclass is malformed")

@@ -24,6 +24,20 @@ def damaged(problem: str) -> RuntimeError:
     return RuntimeError(f"load: the checkpoint is damaged: {problem}")
 
 
+def fill(file: Any, target: memoryview) -> None:
+    """Reads exactly as many bytes as `target` has."""
+    while target:
+        if hasattr(file, "readinto"):
+            count = file.readinto(target[: layout.CHUNK])
+        else:
+            data = file.read(min(len(target), layout.CHUNK))
+            count = len(data)
+            target[:count] = data
+        if not count:
+            raise damaged("it is truncated: the file ended while it was being read")
+        target = target[count:]
+
+
 class _Record(NamedTuple):
     method: int
     crc: int
@@ -51,7 +65,6 @@ class ZipReader:
         self._base = file.tell()
         file.seek(0, io.SEEK_END)
         self.length = file.tell() - self._base
-        self._check_format()
         count, size, offset = self._find_directory()
         try:
             self._records = self._parse_directory(self._bytes_at(offset, size), count)
@@ -72,32 +85,8 @@ class ZipReader:
             raise damaged(f"it needs {size} bytes at offset {offset}, but has {self.length} in all")
         data = bytearray(size)
         self._file.seek(self._base + offset)
-        self._fill(memoryview(data))
+        fill(self._file, memoryview(data))
         return bytes(data)
-
-    def _fill(self, target: memoryview) -> None:
-        file: Any = self._file
-        while target:
-            if hasattr(file, "readinto"):
-                count = file.readinto(target)
-            else:
-                data = file.read(len(target))
-                count = len(data)
-                target[:count] = data
-            if not count:
-                raise damaged("the file ended while it was being read")
-            target = target[count:]
-
-    def _check_format(self) -> None:
-        if self.length <= 0:
-            raise EOFError("load: the file is empty, or its position is at the end")
-        start = self._bytes_at(0, min(4, self.length))
-        if start.startswith(b"\x80"):
-            raise RuntimeError(
-                "load: this is a bare pickle, not a checkpoint. Read it with pickle.load"
-            )
-        if start != layout.LOCAL_SIGNATURE:
-            raise RuntimeError(f"load: this is not a checkpoint: it starts with {start!r}")
 
     def _find_directory(self) -> tuple[int, int, int]:
         """Returns the number of entries, and the directory's size and offset."""
@@ -105,7 +94,10 @@ class ZipReader:
         tail = self._bytes_at(self.length - window, window)
         end = tail.rfind(layout.END_SIGNATURE, 0, max(0, window - layout.END.size + 4))
         if end < 0:
-            raise damaged(f"it is truncated: its {self.length} bytes end with no zip directory")
+            raise damaged(
+                f"it is truncated: its {self.length} bytes end with no zip directory. Its "
+                "download, copy or saving did not finish"
+            )
         count, size, offset = layout.END.unpack_from(tail, end)[4:7]
         locator = end - layout.LOCATOR64.size
         if locator >= 0 and tail.startswith(layout.LOCATOR64_SIGNATURE, locator):
@@ -169,6 +161,11 @@ class ZipReader:
             raise damaged(f"the record {name[:200]!r} is missing")
         return self._records[name].size
 
+    def offset_in_file(self, name: str) -> int | None:
+        """Where the record's bytes lie, unless they are compressed."""
+        is_stored = self._records[name].method == layout.STORED
+        return self._base + self._data_offsets[name] if is_stored else None
+
     def read(self, name: str, limit: int) -> bytes:
         if (size := self.size(name)) > limit:
             raise RuntimeError(
@@ -189,7 +186,7 @@ class ZipReader:
             self._file.seek(self._base + self._data_offsets[name])
             for start in range(0, record.size, layout.CHUNK):
                 piece = target[start : start + layout.CHUNK]
-                self._fill(piece)
+                fill(self._file, piece)
                 crc = zlib.crc32(piece, crc)
         if self._has_checksums and crc != record.crc:
             raise damaged(f"the checksum of {name!r} is {crc:08x}, but should be {record.crc:08x}")

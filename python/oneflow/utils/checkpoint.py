@@ -9,6 +9,7 @@ from typing import Any
 
 from oneflow import _C, cuda
 from oneflow._C import Tensor
+from oneflow._reachable import tensors_in
 from oneflow.amp import autocast
 from oneflow.utils._pytree import tree_leaves
 
@@ -27,13 +28,13 @@ def noop_context_fn() -> _Contexts:
     return contextlib.nullcontext(), contextlib.nullcontext()
 
 
-def _tensors_in(tree: Any) -> list[Tensor]:
+def _tensor_arguments(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
     """The GPU of each CUDA tensor among `args`, and the state of that GPU's generator."""
-    devices = [tensor.get_device() for tensor in _tensors_in(args) if tensor.is_cuda]
+    devices = [tensor.get_device() for tensor in _tensor_arguments(args) if tensor.is_cuda]
     return devices, [cuda.get_rng_state(device) for device in devices]
 
 
@@ -105,7 +106,7 @@ def checkpoint(
         with first:
             return function(*args, **kwargs)
 
-    inputs = _tensors_in((args, kwargs))
+    inputs = _tensor_arguments((args, kwargs))
     changeable = [tensor for tensor in inputs if not tensor.is_inference()]
     versions = [tensor._version for tensor in changeable]
     circumstances = _Circumstances(inputs, preserve_rng_state)
@@ -114,7 +115,7 @@ def checkpoint(
     def forward() -> list[Tensor]:
         with first:
             results.append(function(*args, **kwargs))
-        return _tensors_in(results)
+        return tensors_in(results)
 
     def again() -> list[Tensor]:
         if versions != [tensor._version for tensor in changeable]:
@@ -123,7 +124,7 @@ def checkpoint(
                 "cannot be run again"
             )
         with circumstances.restored(), second:
-            return _tensors_in(function(*args, **kwargs))
+            return tensors_in(function(*args, **kwargs))
 
     _C._checkpoint(forward, again)
     return results[0]
