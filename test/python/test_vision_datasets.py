@@ -137,7 +137,7 @@ DAMAGED = {
     "text": (b"<html>404</html>", OSError, "no known format"),
     "header only": (JPEG[:100] + b"\xff\xd9", OSError, ""),
     "cut short": (JPEG[:-200], OSError, "truncated"),
-    "hole": (JPEG[:700] + JPEG[-200:], OSError, "Corrupt JPEG data"),
+    "pointer": (b"version https://git-lfs.github.com/spec/v1\n", OSError, "git lfs pull"),
     "short png": (encoded(picture(90, 70), "PNG")[:900], OSError, "truncated"),
     "many scans": (with_many_scans(), OSError, "500 scans"),
     "huge": (claiming_size(60000), Image.DecompressionBombError, "178956970"),
@@ -154,8 +154,26 @@ def test_a_bad_image_is_named(tmp_path, name):
         dataset[0]
 
 
+HOLED = JPEG[:700] + JPEG[-200:]
+PROGRESSIVE = encoded(picture(90, 70), progressive=True)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [JPEG[:-12] + JPEG[-2:], PROGRESSIVE[:-12] + PROGRESSIVE[-2:], HOLED],
+    ids=["last block short", "last scan short", "hole"],
+)
+def test_a_jpeg_that_pillow_reads_is_read_for_every_crop(tmp_path, file):
+    write(tmp_path, {"worn.jpg": file})
+    whole = Image.open(io.BytesIO(file))
+    with pytest.warns(UserWarning, match="worn.jpg"):
+        for top in range(0, 61, 6):
+            ours = open_image(tmp_path / "worn.jpg").crop(top, top, 30, 10).to_pil()
+            assert difference(ours, whole.crop((top, top, top + 30, top + 10))).max() == 0
+
+
 def test_pillows_switches_apply(tmp_path, monkeypatch):
-    write(tmp_path, {name: DAMAGED[name][0] for name in ("hole", "cut short")} | {"whole": JPEG})
+    write(tmp_path, {"hole": HOLED, "cut short": DAMAGED["cut short"][0], "whole": JPEG})
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     for path in tmp_path.iterdir():
         expected = Image.open(io.BytesIO(path.read_bytes())).crop((5, 6, 85, 66))

@@ -8,6 +8,7 @@ decodes that region alone. `public` makes a PIL image of it before any code of t
 """
 
 import io
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from oneflow import _C
+from oneflow.serialization._foreign import HEAD_BYTES, describe
 
 Pixels = NDArray[np.uint8]  # [height, width, channels], with dense rows
 
@@ -27,6 +29,8 @@ def read_with_pillow(path: str, file: bytes) -> Image.Image:
         return Image.open(io.BytesIO(file)).convert("RGB")
     except UnidentifiedImageError:
         problem = "it is in no known format" if file else "the file is empty"
+        if file and (kind := describe(file[:HEAD_BYTES])):
+            problem += f". It is {kind}"
         raise UnidentifiedImageError(f"cannot read the image {path}: {problem}") from None
     except Image.DecompressionBombError as error:
         raise Image.DecompressionBombError(f"cannot read the image {path}: {error}") from None
@@ -46,10 +50,13 @@ class JpegRegion:
         try:
             return _C._jpeg_decode(self.file, self.left, self.top, *self.size)
         except RuntimeError as error:
-            if not ImageFile.LOAD_TRUNCATED_IMAGES:
-                raise OSError(f"cannot read the image {self.path}: {error}") from None
-        # The program has asked Pillow to make what it can of damaged files.
+            problem = str(error)
+        # To fail on damage that libjpeg reads past would end training at some random crop.
+        if not (problem.startswith("Corrupt JPEG data") or ImageFile.LOAD_TRUNCATED_IMAGES):
+            raise OSError(f"cannot read the image {self.path}: {problem}")
         whole = Raster(read_with_pillow(self.path, self.file))
+        if not ImageFile.LOAD_TRUNCATED_IMAGES:
+            warnings.warn(f"some pixels of {self.path} are lost: {problem}", stacklevel=1)
         return whole.crop(self.left, self.top, *self.size).pixels()
 
 

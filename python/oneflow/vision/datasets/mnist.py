@@ -12,6 +12,7 @@ import numpy as np
 
 from oneflow._C import Tensor
 from oneflow._creation import tensor
+from oneflow.serialization._foreign import HEAD_BYTES, describe
 from oneflow.vision._raster import image_of
 from oneflow.vision.datasets import _download
 from oneflow.vision.datasets.vision import Root, VisionDataset
@@ -34,7 +35,9 @@ def _read_idx(path: Path, rank: int) -> Tensor:
     except (OSError, EOFError, zlib.error, struct.error) as error:
         raise RuntimeError(f"{path} is damaged: {error}") from None
     if marker != 0x800 + rank or len(data) != math.prod(shape) or 0 in shape[1:]:
-        raise RuntimeError(f"{path} is damaged, or is not a {rank}-d IDX file of bytes")
+        kind = describe(packed[:HEAD_BYTES]) if file is raw else None
+        cause = f". It is {kind}" if kind else ""
+        raise RuntimeError(f"{path} is damaged, or is not a {rank}-d IDX file of bytes{cause}")
     return tensor(np.frombuffer(data, np.uint8).reshape(shape))
 
 
