@@ -134,7 +134,7 @@ def frombuffer(
 ) -> Tensor:
     """A vector over `count` elements of a buffer, or all, from the byte `offset` on.
 
-    It shares the memory, unless that is read-only or not aligned for the dtype.
+    It shares the memory as `from_numpy` does, unless that is not aligned for the dtype.
     """
     import numpy as np
 
@@ -184,8 +184,8 @@ def from_dlpack(
 ) -> Tensor:
     """A tensor that shares the memory of another framework's array, or of a DLPack capsule.
 
-    With `copy=None` it is a copy only if the array is read-only, misaligned, has a negative stride
-    or is not on `device`.
+    With `copy=None` it is a copy only if the array is small and read-only, misaligned, has a
+    negative stride or is not on `device`.
     """
     if hasattr(ext_tensor, "__dlpack__"):
         shared = _import_array(ext_tensor, device, copy is not False)

@@ -3,6 +3,7 @@
 import dataclasses
 import types
 
+import numpy as np
 import pytest
 import torch
 
@@ -85,3 +86,32 @@ def test_checkpoint_drops_activations_whatever_holds_the_result(name):
     (actual,) = flow.autograd.grad(unpack(checkpoint(function, x)).sum(), x)
     assert len(runs) == 2
     assert actual.tolist() == flow.autograd.grad(unpack(function(x)).sum(), x)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    "share",
+    [flow.from_numpy, flow.as_tensor, flow.asarray, lambda a: flow.frombuffer(a, dtype=flow.uint8)],
+)
+def test_a_read_only_memmap_is_shared_and_refuses_writes(share, tmp_path):
+    writable = np.memmap(tmp_path / "data", np.uint8, "w+", shape=9)
+    tensor = share(np.asarray(np.memmap(tmp_path / "data", np.uint8, "r"))[1:])
+    writable[1] = 7
+    assert (tensor + 1)[:2].tolist() == [8, 1]
+    for write in (tensor.zero_, lambda: tensor[2:].add_(1), lambda: flow.neg(tensor, out=tensor)):
+        with pytest.raises(RuntimeError, match="read-only"):
+            write()
+    for array in (tensor.numpy(), np.from_dlpack(tensor)):
+        assert array[0] == 7 and not array.flags.writeable
+    assert tensor.clone().add_(1)[0].item() == 8
+    flow.save(tensor, tmp_path / "saved.pt")
+    assert flow.load(tmp_path / "saved.pt").add_(1)[0].item() == 8
+
+
+@pytest.mark.parametrize("share", [flow.from_numpy, flow.from_dlpack])
+def test_a_large_read_only_array_is_shared(share):
+    row = np.zeros(4, np.float32)
+    tensor = share(np.broadcast_to(row, (1 << 26, 4)))
+    row[2] = 5
+    assert tensor[-1].tolist() == [0, 0, 5, 0]
+    with pytest.raises(RuntimeError, match="read-only"):
+        tensor[0].zero_()

@@ -199,8 +199,8 @@ def test_from_dlpack_copies_as_it_is_told():
     with pytest.raises(ValueError, match="needs a copy"):
         flow.from_dlpack(array, device="meta", copy=False)
     array.flags.writeable = False
-    with pytest.raises(BufferError, match="read-only"):
-        flow.from_dlpack(array, copy=False)
+    with pytest.raises(RuntimeError, match="read-only"):
+        flow.from_dlpack(array, copy=False).zero_()
     assert flow.from_dlpack(np.arange(6).reshape(2, 3)[::-1][:1]).tolist() == [[3, 4, 5]]
 
 

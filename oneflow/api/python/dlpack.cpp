@@ -7,6 +7,7 @@
 
 #include "oneflow/api/python/bindings.h"
 #include "oneflow/api/python/objects.h"
+#include "oneflow/api/python/read_only.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/tensor/memory.h"
@@ -42,6 +43,7 @@ struct Export {
     if constexpr (kVersioned<Managed>) {
       managed.version = {1, 0};
       managed.flags = copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0;
+      if (is_read_only(tensor)) managed.flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
     }
   }
 
@@ -105,8 +107,6 @@ Tensor from_capsule(py::handle capsule, bool may_copy) {
     if (managed->version.major != 1) refuse(concat("DLPack version ", managed->version.major));
     read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
-  if (read_only && !may_copy)
-    throw py::buffer_error("from_dlpack: a read-only array has to be copied, but copy=False");
   const DLTensor& described = managed->dl_tensor;
   const DType dtype = dtype_from(described.dtype);
   const Device device = device_from(described.device);
@@ -130,7 +130,8 @@ Tensor from_capsule(py::handle capsule, bool may_copy) {
     if (held->deleter != nullptr) into_python([held] { held->deleter(held); });
   });
   const Tensor tensor = borrow(address, shape, strides, dtype, device, lender);
-  return read_only ? ops::clone(tensor) : tensor;
+  if (!read_only) return tensor;
+  return may_copy && is_cheap_to_copy(tensor) ? ops::clone(tensor) : mark_read_only(tensor);
 }
 
 }  // namespace
@@ -138,6 +139,9 @@ Tensor from_capsule(py::handle capsule, bool may_copy) {
 void bind_dlpack(py::module_& module) {
   module.def("_to_dlpack", [](const Tensor& tensor, bool versioned, bool copied) {
     return op_body("to_dlpack", [&] {
+      // The old kind of capsule cannot say that its memory is read-only.
+      if (!versioned && is_read_only(tensor))
+        return to_capsule<DLManagedTensor>(ops::clone(tensor), true);
       return versioned ? to_capsule<DLManagedTensorVersioned>(tensor, copied)
                        : to_capsule<DLManagedTensor>(tensor, copied);
     });

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "oneflow/api/python/bindings.h"
+#include "oneflow/api/python/read_only.h"
 #include "oneflow/api/python/tensor_data.h"
 #include "oneflow/device/host_program.h"
 #include "oneflow/ops/copy.h"
@@ -62,6 +63,13 @@ class Buffer {
   Py_buffer view_{};
 };
 
+bool maps_a_file(py::handle array) {
+  auto owner = py::reinterpret_borrow<py::object>(array);
+  while (py::isinstance<py::array>(owner) || PyMemoryView_Check(owner.ptr()))
+    owner = owner.attr(PyMemoryView_Check(owner.ptr()) ? "obj" : "base");
+  return std::string_view(Py_TYPE(owner.ptr())->tp_name) == "mmap.mmap";
+}
+
 Tensor from_numpy(py::handle array) {
   OF_CHECK_AS(kType, py::isinstance<py::array>(array), "expected np.ndarray, but got ",
               Py_TYPE(array.ptr())->tp_name);
@@ -73,9 +81,10 @@ Tensor from_numpy(py::handle array) {
   OF_CHECK_AS(kValue, strides,
               "the array has a negative stride or is not aligned, which a tensor cannot share. "
               "Pass array.copy()");
-  // Writing to read-only memory could end the process.
-  if (buffer->view().readonly != 0) return copy_of_buffer(array);
-  return borrow(buffer->view().buf, buffer->shape(), *strides, dtype, Device{}, buffer);
+  Tensor tensor = borrow(buffer->view().buf, buffer->shape(), *strides, dtype, Device{}, buffer);
+  if (buffer->view().readonly == 0) return tensor;
+  if (is_cheap_to_copy(tensor) && !maps_a_file(array)) return copy_of_buffer(array);
+  return mark_read_only(std::move(tensor));
 }
 
 // Submits no instruction, so a thread may call it without disturbing the program's own sequence.
@@ -120,9 +129,11 @@ py::array to_numpy(const Tensor& given, bool force) {
     std::unique_ptr<MemoryLease>(static_cast<MemoryLease*>(held)).reset();
   });
   const void* address = lease.release()->address();
-  return {py::dtype(dtype_name(tensor.dtype())),
-          std::vector<py::ssize_t>(tensor.shape().begin(), tensor.shape().end()), strides, address,
-          owner};
+  py::array array(py::dtype(dtype_name(tensor.dtype())),
+                  std::vector<py::ssize_t>(tensor.shape().begin(), tensor.shape().end()), strides,
+                  address, owner);
+  if (is_read_only(tensor)) array.attr("setflags")(py::arg("write") = false);
+  return array;
 }
 
 }  // namespace
@@ -145,7 +156,10 @@ void bind_numpy(py::module_& module) {
   module.def(
       "from_numpy",
       [](py::handle array) { return op_body("from_numpy", [&] { return from_numpy(array); }); },
-      py::arg("ndarray"), "A tensor that shares the array's memory. A read-only array is copied.");
+      py::arg("ndarray"),
+      "A tensor that shares the array's memory. A read-only array is copied, unless it maps a file "
+      "or has 64 MiB; writing to the tensor is then an error.");
+  module.def("_is_read_only", is_read_only);
   module.def("_copy_of_array", [](py::handle array, bool pinned) {
     return op_body("DataLoader", [&] { return copy_of_array(array, pinned); });
   });

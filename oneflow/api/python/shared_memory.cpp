@@ -89,6 +89,7 @@ void share(const Tensor& tensor, const std::string& name, bool requested) {
     } else {
       move_away_from_outsiders(tensor, place);
     }
+    tensor.data().storage->read_only = false;
   }
   segment_of(tensor)->requested |= requested;
 }

@@ -99,7 +99,7 @@ def _rebuild(
 def _can_move(tensor: Tensor) -> bool:
     if tensor.device.type != "cpu" or tensor.numel() == 0:
         return False
-    return _has_room()
+    return not _C._is_read_only(tensor) and _has_room()
 
 
 def reduce_for_sending(given: Tensor) -> Any:
