@@ -59,7 +59,7 @@ def test_catching_a_later_error_of_another_cause_leaves_the_earlier(device):
         wait(device)
 
 
-@pytest.mark.parametrize("call", ["backward", "step", "scaled step", "synchronize"])
+@pytest.mark.parametrize("call", ["backward", "step", "scaled step", "synchronize", "save"])
 def test_an_error_that_is_not_read_is_raised_once_by_the_next(device, call):
     weight = flow.ones(4, device=device, requires_grad=True)
     optimizer, scaler = flow.optim.SGD([weight], 0.1), flow.amp.GradScaler(device)

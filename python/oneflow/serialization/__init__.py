@@ -69,6 +69,8 @@ def save(
 
     If `obj` holds global tensors, all ranks must call this, and `global_dst_rank` writes the file.
     """
+    # A failed step must not replace a good checkpoint.
+    _C._raise_late_errors()
     arguments = (obj, f, pickle_module, pickle_protocol, _use_new_zipfile_serialization)
     if global_dst_rank is None:
         _write(*arguments, [])
