@@ -1,4 +1,4 @@
-"""Downloading weights, into the cache folder that PyTorch uses."""
+"""Downloading weights into the cache folder that PyTorch uses, and loading models from a folder."""
 
 import contextlib
 import hashlib
@@ -6,10 +6,11 @@ import os
 import re
 import sys
 import urllib.request
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlparse
 
-from oneflow import serialization
+from oneflow import _hubconf, serialization
 from oneflow.serialization._atomic import atomic_write
 from oneflow.serialization._foreign import NotACheckpoint
 
@@ -123,3 +124,66 @@ def load_state_dict_from_url(
             with contextlib.suppress(FileNotFoundError):
                 os.remove(path)
         raise
+
+
+def _fetched_folder(repository: str, force_reload: bool) -> str:
+    """Where PyTorch has put "owner/name:ref". Code is never downloaded here."""
+    path, _, ref = repository.partition(":")
+    owner, _, name = path.partition("/")
+    for branch in [] if force_reload else [ref] if ref else ["main", "master"]:
+        folder = os.path.join(get_dir(), f"{owner}_{name}_{branch}".replace("/", "_"))
+        if os.path.isdir(folder):
+            return folder
+    raise NotImplementedError(
+        f"hub: downloading {repository} from GitHub is not supported. Clone it, and call "
+        "hub.load(FOLDER, MODEL, source='local')"
+    )
+
+
+def load(
+    repo_or_dir: str | os.PathLike[str],
+    model: str,
+    *args: Any,
+    source: str = "github",
+    trust_repo: bool | str | None = None,
+    force_reload: bool = False,
+    verbose: bool = True,
+    skip_validation: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Runs a repository's `hubconf.py`, and returns its `model(*args, **kwargs)`.
+
+    It is a folder if `source` is "local", and otherwise one that is in PyTorch's cache already.
+    `trust_repo`, `verbose` and `skip_validation` concern downloads, of which there are none.
+    """
+    if source.lower() not in ("github", "local"):
+        raise ValueError(f"hub.load: source must be 'github' or 'local', but is {source!r}")
+    folder = os.fspath(repo_or_dir)
+    if source.lower() == "github":
+        folder = _fetched_folder(folder, force_reload)
+    with _hubconf.imported(os.path.expanduser(folder)) as module:
+        return _hubconf.entry(module, model)(*args, **kwargs)
+
+
+def list(
+    github: str,
+    force_reload: bool = False,
+    skip_validation: bool = False,
+    trust_repo: bool | str | None = None,
+    verbose: bool = True,
+) -> Sequence[str]:
+    """The models of a repository that is in PyTorch's cache."""
+    with _hubconf.imported(_fetched_folder(github, force_reload)) as module:
+        return _hubconf.entry_names(module)
+
+
+def help(
+    github: str,
+    model: str,
+    force_reload: bool = False,
+    skip_validation: bool = False,
+    trust_repo: bool | str | None = None,
+) -> str | None:
+    """The docstring of one of them."""
+    with _hubconf.imported(_fetched_folder(github, force_reload)) as module:
+        return _hubconf.entry(module, model).__doc__
