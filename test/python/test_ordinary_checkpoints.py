@@ -50,6 +50,21 @@ def test_what_lies_beside_the_weights_loads(weights_only, options):
     assert type(version) is type(torch.__version__) and values == values_of(torch) and meta.is_meta
 
 
+@pytest.mark.parametrize("weights_only", [None, False])
+def test_a_dtype_that_no_tensor_can_have_may_be_mentioned(weights_only):
+    dtypes = [torch.complex64, torch.float8_e4m3fn, torch.uint16]
+    loaded = load(saved(dtypes), weights_only=weights_only)
+    assert torch.load(io.BytesIO(saved(loaded, flow))) == dtypes
+    with pytest.raises(pickle.UnpicklingError, match=r"uint16.*not supported"):
+        load(saved(torch.zeros(1, dtype=torch.uint16)), weights_only=weights_only)
+
+
+def test_pytorchs_classes_are_found_in_whichever_file_we_keep_them():
+    objects = [torch.distributions.Normal(torch.ones(1), 2.0), torch.arange(3).max(0)]
+    normal, largest = load(saved(objects), weights_only=False)
+    assert (normal.stddev.item(), largest.indices.item()) == (2, 2)
+
+
 @pytest.mark.parametrize("device", ["mps:0", "xpu:0", "npu:0"])
 def test_tensors_of_other_devices_need_map_location(device, monkeypatch):
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: device)

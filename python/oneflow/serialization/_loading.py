@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
 from typing import IO, Any
 
+import oneflow
 from oneflow.serialization import _modules
 from oneflow.serialization._foreign import HEAD_BYTES, not_a_checkpoint
 from oneflow.serialization._legacy import MAGIC, read_legacy
@@ -40,6 +42,11 @@ class _TrustingUnpickler(pickle.Unpickler):
         try:
             return _modules.find(module, name)
         except (ImportError, AttributeError):
+            if (value := _modules.absent_value(module, name)) is not None:
+                return value
+            if oneflow.mock_torch.is_enabled():
+                with contextlib.suppress(ImportError, AttributeError):
+                    return super().find_class(module, name)
             raise pickle.UnpicklingError(
                 f"load: the file uses {full_name}, which is not supported"
             ) from None

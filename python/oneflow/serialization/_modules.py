@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import operator
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +20,10 @@ _MOVED = {
     "oneflow.nn.modules.multihead_attention": "torch.nn.modules.activation",
     "oneflow.nn.modules.sync_batchnorm": "torch.nn.modules.batchnorm",
 }
+_WITH_INDICES = (
+    *("max", "min", "cummax", "cummin", "kthvalue"),
+    *("median", "mode", "nanmedian", "sort", "topk"),
+)
 _HOOKS = ("oneflow.nn.utils.spectral_norm", "oneflow.nn.utils.weight_norm")
 _NAMESPACES = {"nn.functional": nn.functional, "linalg": oneflow.linalg, "special": oneflow.special}
 
@@ -66,14 +71,31 @@ def find(module: str, name: str) -> Any:
         case "torch.nn.backends.thnn":
             # Before PyTorch 1.3, each module called this for its unused `_backend`.
             return type(None)
+        case "torch.return_types" if name in _WITH_INDICES:
+            return type(oneflow.empty(1, device="meta").max(0))
         case "torch.functional":
             return getattr(oneflow, name)
     if module in _MOVED.values() and hasattr(nn, name):
         return getattr(nn, name)
-    found = importlib.import_module("oneflow" + module.removeprefix("torch"))
-    for part in name.split("."):
-        found = getattr(found, part)
-    return found
+    # PyTorch has a file for each class where we may have one for many.
+    path = ["oneflow", *module.split(".")[1:]]
+    while True:
+        try:
+            return operator.attrgetter(name)(importlib.import_module(".".join(path)))
+        except (ImportError, AttributeError):
+            if len(path) <= 2:
+                raise
+            path.pop()
+
+
+def absent_value(module: str, name: str) -> Any:
+    """A dtype that no tensor has here, which a file may still mention. Otherwise None."""
+    if module != "torch":
+        return None
+    from oneflow.mock_torch import _catalog, _dtypes
+
+    kind, *_ = _catalog.entries("torch").get(name) or [None]
+    return _dtypes.absent_dtype(name) if kind == "dtype" else None
 
 
 def _default_arguments(kind: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any
 from oneflow.nn.parameter import Parameter
 from oneflow.serialization import _names as names
 from oneflow.serialization._allowed import allowed_by_name
-from oneflow.serialization._modules import upgrade
+from oneflow.serialization._modules import absent_value, upgrade
 from oneflow.serialization._tensors import TensorBuilder, set_attributes
 
 _WORK_PER_BYTE = 8
@@ -221,6 +221,8 @@ class SafeUnpickler:
 
             self._allowed[full_name] = TorchVersion
             return TorchVersion
+        if (value := absent_value(module, name)) is not None:
+            return value
         if module in ("torch", "torch._utils"):
             raise UnpicklingError(f"load: the file uses {full_name[:200]}, which is not supported")
         raise _refused(f"the file refers to {full_name[:200]}")

@@ -59,7 +59,7 @@ class _Pickler(pickle._Pickler):
             module, _, name = obj.name.rpartition(".")
             vars(self)["write"](pickle.GLOBAL + f"{module}\n{name}\n".encode())
         elif isinstance(obj, _C.dtype):
-            self.save(_Global(names.DTYPES[obj]))
+            self.save(_Global(names.DTYPES.get(obj) or str(obj)))
         elif isinstance(obj, type) and obj in _CLASS_NAMES:
             self.save(_Global(_CLASS_NAMES[obj]))
         elif isinstance(obj, type) and obj.__name__ == "TorchVersion":

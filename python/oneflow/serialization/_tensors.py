@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 from oneflow import _C
@@ -39,6 +40,11 @@ def _check_geometry(offset: Any, size: Any, stride: Any, available: int) -> None
             f"a tensor of size {list(size)}, stride {list(stride)} and offset {offset} reaches "
             f"outside its storage of {available} elements"
         )
+
+
+def _check_supported(dtype: _C.dtype) -> None:
+    if dtype not in names.DTYPES:
+        raise UnpicklingError(f"load: the file has a tensor of {dtype}, which is not supported")
 
 
 def _as_dtype(data: Tensor, dtype: _C.dtype) -> Tensor:
@@ -179,6 +185,7 @@ def _tensor_as(
     """`hooks` is a relic of the format: PyTorch always saves it empty."""
     if not isinstance(storage, Tensor) or not isinstance(dtype, _C.dtype):
         raise damaged("a tensor lacks a storage or a dtype")
+    _check_supported(dtype)
     if metadata is not None and (not isinstance(metadata, dict) or metadata):
         raise RuntimeError("load: lazily negated or conjugated tensors are not supported")
     flat = _as_dtype(_C.storage_bytes(storage), dtype)
@@ -211,6 +218,7 @@ def _old_tensor(storage: Any, offset: Any, size: Any, stride: Any) -> Tensor:
 def _meta_tensor(dtype: Any, size: Any, stride: Any, requires_grad: Any) -> Tensor:
     if not isinstance(dtype, _C.dtype):
         raise damaged("a meta tensor lacks a dtype")
+    _check_supported(dtype)
     _check_geometry(0, size, stride, _INDEX_LIMIT)
     made = empty_strided(size, stride, dtype=dtype, device="meta")
     return made.requires_grad_() if requires_grad is True else made

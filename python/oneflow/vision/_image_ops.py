@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from oneflow import _C
 from oneflow._C import Tensor
@@ -78,7 +78,7 @@ def _decode(op: str, formats: Sequence[str], data: Tensor, mode: int, upright: b
                 f"{op}: a PNG of 16 bits needs uint16, which is not supported. Read it with Pillow"
             )
         pixels = _pixels(image, _MODES[mode], upright)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         kind = describe(file[:HEAD_BYTES])
         cause = f". It is {kind}" if kind else ""
         raise RuntimeError(f"{op}: the file is no {' or '.join(formats)} image{cause}") from None
