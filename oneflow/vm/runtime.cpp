@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "oneflow/common/logging.h"
+#include "oneflow/device/caching_allocator.h"
 #include "oneflow/device/cpu/cpu_stream.h"
 #include "oneflow/device/direct_allocator.h"
 #include "oneflow/vm/waits.h"

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <map>
 #include <random>
 #include <set>
@@ -242,6 +243,34 @@ TEST(CachingAllocator, TheCacheStaysBoundedWhenSizesKeepGrowing) {
     allocator.free(allocator.allocate(bytes, nullptr), bytes);
   EXPECT_EQ(allocator.stats().peak_allocated, 200 * kMiB);
   EXPECT_LT(allocator.stats().peak_reserved, 3 * allocator.stats().peak_allocated);
+}
+
+TEST(HostAllocator, LiveBlocksKeepTheirValuesWhilePagesGoBack) {
+  HostAllocator allocator;
+  std::mt19937 random(0);
+  std::vector<std::pair<size_t*, size_t>> live;
+  const auto words_of = [](size_t bytes) {
+    return std::array{size_t{0}, bytes / 16, bytes / 8 - 1};
+  };
+  const auto free_one = [&] {
+    std::swap(live[random() % live.size()], live.back());
+    const auto [block, bytes] = live.back();
+    for (const size_t word : words_of(bytes)) ASSERT_EQ(block[word], bytes);
+    allocator.free(block, bytes);
+    live.pop_back();
+  };
+  for (int step = 0; step < 600; ++step) {
+    const size_t bytes = 40000 + random() % (step % 3 == 0 ? 12 * kMiB : kMiB);
+    auto* block = static_cast<size_t*>(allocator.allocate(bytes, nullptr));
+    for (const size_t word : words_of(bytes)) block[word] = bytes;
+    live.emplace_back(block, bytes);
+    while (step % 100 == 99 && live.size() > 10) free_one();
+    if (step % 3 == 0) free_one();
+    if (step % 170 == 0) allocator.empty_cache();
+  }
+  while (!live.empty()) free_one();
+  allocator.empty_cache();
+  EXPECT_EQ(allocator.stats().allocated + allocator.stats().reserved, 0U);
 }
 
 TEST(HostAllocator, AlignsSmallAndLargeBlocks) {
