@@ -38,14 +38,22 @@ Tensor kernel_form(const Tensor& tensor, bool transposed) {
   return kernel_form(clone(detach(tensor), MemoryFormat::kContiguous), transposed);
 }
 
-// The factors are in the kernel's form.
+// The result is alpha * (a @ b) + beta * addend. Only 16-bit floats need this of the kernel: they
+// would otherwise be rounded, and might overflow, between the steps.
+struct Scales {
+  float alpha = 1;
+  float beta = 1;
+};
+
+// The factors, and the bias or addend, are in the kernel's form.
 void submit(const Tensor& result, const Tensor& left, const Tensor& right, const Tensor& bias,
-            bool allow_tf32) {
+            bool allow_tf32, Scales scales = {}) {
   vm::Operand output = writes(result);
   output.shape = {left.size(0), left.size(1), right.size(2)};
   output.strides = contiguous_strides(output.shape);
   dispatch(result.device(), kernels::kMatmul,
-           kernels::MatmulAttrs{allow_tf32, settings().deterministic_libraries()},
+           kernels::MatmulAttrs{allow_tf32, settings().deterministic_libraries(), scales.alpha,
+                                scales.beta},
            {output, reads(left), reads(right), reads(bias)});
 }
 
@@ -56,9 +64,15 @@ struct Transposed {
   bool b = false;
 };
 
-// Both are matrices or both are batches of them.
+Tensor addend_gradient(const Tensor& grad, const Dims& shape, float beta) {
+  if (beta == 0) return zeros_on(grad, shape);
+  if (beta == 1) return grad;
+  return sum_to_size(grad.shape() == shape ? grad : to_dtype(grad, DType::kFloat32), shape) * beta;
+}
+
+// Both are matrices or both are batches of them. `bias` broadcasts to the result.
 Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
-               const Tensor& bias = {}) {
+               const Tensor& bias = {}, Scales scales = {}) {
   check_same_dtype_and_device(a, b);
   check_same_dtype_and_device(a, bias);
   const DType dtype = a.dtype();
@@ -81,32 +95,47 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
            b.shape());
 
   Tensor result = blank(shape.slice(3 - a.rank(), 3), dtype, a.device());
-  const Tensor offsets = bias.defined() ? contiguous(detach(bias)) : bias;
+  Tensor offsets;
+  if (bias.defined()) {
+    const bool is_row = bias.shape() == Dims{shape[2]} && scales.alpha == 1 && scales.beta == 1;
+    offsets = is_row ? contiguous(detach(bias)) : expand(detach(bias), result.shape());
+    if (!is_row && offsets.rank() == 2 && left.size(2) != 0) offsets = unsqueeze(offsets, 0);
+  }
   if (left.size(2) == 0) {
     launch_pointwise(result, PointwiseOp::copy, dtype, {bias.defined() ? Arg(offsets) : Arg(0)});
   } else {
-    submit(result, left, right, offsets, settings().matmul_allow_tf32);
+    submit(result, left, right, offsets, settings().matmul_allow_tf32, scales);
   }
 
   if (needs_grad(a, b, bias)) {
     const Tensor none;
+    const auto backward = [t = transposed, scales,
+                           bias_shape = bias.defined() ? bias.shape() : Dims{}](Backward& step) {
+      const Tensor& g = step.grad();
+      const auto scaled = [&](const Tensor& x, const Tensor& y, Transposed which) {
+        return product(x, y, which, {}, {scales.alpha});
+      };
+      if (step.wants(0)) {
+        const Tensor other = step.saved(1);
+        step.results[0] = t.a ? scaled(other, g, {t.b, true}) : scaled(g, other, {false, !t.b});
+      }
+      if (step.wants(1)) {
+        const Tensor other = step.saved(0);
+        step.results[1] = t.b ? scaled(g, other, {true, t.a}) : scaled(other, g, {!t.a, false});
+      }
+      if (step.wants(2)) step.results[2] = addend_gradient(g, bias_shape, scales.beta);
+    };
     record("MatmulBackward", {a, b, bias}, {result},
-           {needs_grad(b) ? a : none, needs_grad(a) ? b : none}, [t = transposed](Backward& step) {
-             const Tensor& g = step.grad();
-             if (step.wants(0)) {
-               const Tensor other = step.saved(1);
-               step.results[0] =
-                   t.a ? product(other, g, {t.b, true}) : product(g, other, {false, !t.b});
-             }
-             if (step.wants(1)) {
-               const Tensor other = step.saved(0);
-               step.results[1] =
-                   t.b ? product(g, other, {true, t.a}) : product(other, g, {!t.a, false});
-             }
-             step.results[2] = g;
-           });
+           {needs_grad(b) ? a : none, needs_grad(a) ? b : none}, backward);
   }
   return result;
+}
+
+// Nothing else can reach `result`, so what is returned need not behave as a view.
+Tensor reshaped_result(const Tensor& result, const Dims& shape) {
+  Tensor reshaped = view(result, shape);
+  reshaped->base = {};
+  return reshaped;
 }
 
 // Multiplies every row of `input`, of any rank, by one matrix.
@@ -116,10 +145,7 @@ Tensor rows_times(const Tensor& input, const Tensor& matrix, bool transposed, co
   const Tensor rows =
       product(reshape(input, {shape.product(), input.size(-1)}), matrix, {false, transposed}, bias);
   shape.push_back(rows.size(1));
-  Tensor result = view(rows, shape);
-  // Nothing else can reach `rows`, so the result need not behave as a view.
-  result->base = {};
-  return result;
+  return reshaped_result(rows, shape);
 }
 
 template <int kRankA, int kRankB>
@@ -141,6 +167,13 @@ Tensor add_product(const Tensor& input, const Tensor& a, const Tensor& b, Scalar
       beta.to_double() == 1 && alpha.to_double() == 1) {
     return product(a, b, {}, input);
   }
+  if (is_16bit_float(a.dtype()) && a.rank() == kRankA && b.rank() == kRankB && a.numel() > 0) {
+    const Scales scales{static_cast<float>(alpha.to_double()),
+                        static_cast<float>(beta.to_double())};
+    if (kRankB != 1) return product(a, b, {}, input, scales);
+    const Tensor column = unsqueeze(expand(input, {a.size(0)}), 1);
+    return reshaped_result(product(a, unsqueeze(b, 1), {}, column, scales), {a.size(0)});
+  }
   Tensor result = matmul_of_ranks<kRankA, kRankB>(a, b);
   // An empty sum stays 0, even if alpha is infinite.
   if (alpha.to_double() != 1 && a.numel() > 0) result = result * alpha;
@@ -158,9 +191,73 @@ Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& b
   if (weight.rank() == 2 && (!bias.defined() || bias.shape() == Dims{weight.size(0)})) {
     return rows_times(input, weight, true, bias);
   }
+  if (bias.defined() && is_16bit_float(input.dtype()) && bias.dtype() == input.dtype()) {
+    const Tensor matrix = weight.rank() == 2 ? weight : unsqueeze(weight, 0);
+    Dims shape = input.shape().slice(0, input.rank() - 1);
+    const int64_t rows = shape.product();
+    if (weight.rank() == 2) shape.push_back(weight.size(0));
+    const Tensor addend = reshape(expand(bias, shape), {rows, matrix.size(0)});
+    return reshaped_result(
+        product(reshape(input, {rows, input.size(-1)}), matrix, {false, true}, addend), shape);
+  }
   const Tensor result =
       weight.rank() == 2 ? rows_times(input, weight, true, {}) : matmul(input, weight);
   return bias.defined() ? add_(result, bias) : result;
+}
+
+// The product without repeating either factor. The dimensions of the batch along which only `a`
+// varies join its rows, and those along which only `b` does join its columns.
+Tensor folded_product(const Tensor& a, const Tensor& b, const Dims& batch) {
+  const int rank = batch.size();
+  const auto padded = [&](const Tensor& factor) {
+    Dims shape = factor.shape();
+    while (shape.size() < rank + 2) shape.insert(0, 1);
+    return view(factor, shape);
+  };
+  const Tensor left = padded(a);
+  const Tensor right = padded(b);
+  Dims shared;
+  Dims of_left;
+  Dims of_right;
+  for (int dim = 0; dim < rank; ++dim) {
+    if (left.size(dim) == right.size(dim)) {
+      shared.push_back(dim);
+    } else {
+      (right.size(dim) == 1 ? of_left : of_right).push_back(dim);
+    }
+  }
+  const auto joined = [](std::initializer_list<Dims> parts) {
+    Dims all;
+    for (const Dims& part : parts) all.append(part);
+    return all;
+  };
+  int64_t count = 1;
+  for (const int64_t dim : shared) count *= batch[dim];
+  const int64_t depth = a.size(-1);
+  const Tensor rows = reshape(permute(left, joined({shared, of_right, of_left, {rank, rank + 1}})),
+                              {count, -1, depth});
+  const Tensor columns = reshape(
+      permute(right, joined({shared, of_left, of_right, {rank + 1, rank}})), {count, -1, depth});
+
+  const Dims order = joined({shared, of_left, {rank}, of_right, {rank + 1}});
+  const Dims shape = joined({batch, {a.size(-2), b.size(-1)}});
+  Dims folded;
+  Dims places = order;
+  for (int i = 0; i < order.size(); ++i) {
+    folded.push_back(shape[order[i]]);
+    places[order[i]] = i;
+  }
+  return contiguous(permute(view(product(rows, columns, {false, true}), folded), places));
+}
+
+// How many elements repeating a factor over the batch takes: in a copy, unless it is one matrix,
+// and in its gradient. As a double, which cannot overflow.
+double repeated_elements(const Tensor& factor, const Dims& batch) {
+  const int64_t matrix = factor.size(-2) * factor.size(-1);
+  const double repeated = static_cast<double>(batch.product()) * static_cast<double>(matrix);
+  const bool is_free = repeated == static_cast<double>(factor.numel()) ||
+                       (factor.numel() == matrix && !needs_grad(factor));
+  return is_free ? 0 : repeated;
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
@@ -211,6 +308,12 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
     shape.append({rows, columns});
     return shape;
   };
+  if (const double repeated = repeated_elements(a, batch) + repeated_elements(b, batch);
+      repeated > 0 && a.size(-1) == b.size(-2) && a.numel() > 0 && b.numel() > 0) {
+    // Folding copies at most the factors and the result.
+    const int64_t copied = a.numel() + b.numel() + with_batch(a.size(-2), b.size(-1)).product();
+    if (repeated > static_cast<double>(copied)) return folded_product(a, b, batch);
+  }
   const auto stacked = [&](const Tensor& tensor) {
     const Dims shape = with_batch(tensor.size(-2), tensor.size(-1));
     return flatten(tensor.shape() == shape ? tensor : expand(tensor, shape), 0, -3);

@@ -3,6 +3,8 @@
 
 #include "oneflow/kernels/cpu/gemm.h"
 
+#include <oneapi/dnnl/dnnl.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -110,5 +112,18 @@ void gemm(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate)
 
 template void gemm(Matrix<double>, Matrix<double>, Matrix<double>, GemmSize, bool);
 template void gemm(Matrix<int64_t>, Matrix<int64_t>, Matrix<int64_t>, GemmSize, bool);
+
+// Unlike oneDNN's matmul primitive, its sgemm generates no code for each new shape.
+void scaled_gemm(Matrix<float> c, Matrix<float> a, Matrix<float> b, GemmSize size, float alpha,
+                 float beta) {
+  const bool a_by_rows = a.column_stride == 1 && a.row_stride >= size.k;
+  const bool b_by_rows = b.column_stride == 1 && b.row_stride >= size.n;
+  const dnnl_status_t status =
+      dnnl_sgemm(a_by_rows ? 'N' : 'T', b_by_rows ? 'N' : 'T', size.m, size.n, size.k, alpha,
+                 a.data, a_by_rows ? a.row_stride : a.column_stride, b.data,
+                 b_by_rows ? b.row_stride : b.column_stride, beta, c.data, c.row_stride);
+  OF_CHECK_AS(kOutOfMemory, status != dnnl_out_of_memory, "oneDNN ran out of memory");
+  OF_CHECK(status == dnnl_success, "oneDNN's sgemm failed with status ", static_cast<int>(status));
+}
 
 }  // namespace oneflow::kernels::cpu

@@ -29,5 +29,13 @@ struct GemmSize {
 // which oneDNN lacks, and the strides are arbitrary. It uses threads, unless called on one of them.
 template <class T>
 void gemm(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate);
+// The same through oneDNN, with factors for the product and for what c held. With a `beta` of 0, c
+// is not read. The rows of c are consecutive, and so are the rows or the columns of a and of b.
+void scaled_gemm(Matrix<float> c, Matrix<float> a, Matrix<float> b, GemmSize size, float alpha,
+                 float beta);
+inline void gemm(Matrix<float> c, Matrix<float> a, Matrix<float> b, GemmSize size,
+                 bool accumulate) {
+  scaled_gemm(c, a, b, size, 1, accumulate ? 1 : 0);
+}
 
 }  // namespace oneflow::kernels::cpu

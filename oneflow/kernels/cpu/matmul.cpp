@@ -1,80 +1,130 @@
 #include "oneflow/kernels/matmul.h"
 
-#include <oneapi/dnnl/dnnl.h>
+#include <algorithm>
 
 #include "oneflow/kernels/cpu/copy.h"
 #include "oneflow/kernels/cpu/gemm.h"
 #include "oneflow/kernels/cpu/parallel.h"
 #include "oneflow/kernels/cpu/simd.h"
+#include "oneflow/kernels/cpu/tile.h"
 
 namespace oneflow::kernels::cpu {
 namespace {
 
 template <class T>
-void multiply(Matrix<T> c, Matrix<T> a, Matrix<T> b, GemmSize size, bool accumulate) {
-  gemm(c, a, b, size, accumulate);
+Matrix<T> matrix_of(const vm::Operand& operand, int64_t index) {
+  const Dims& strides = operand.strides;
+  return {operand.as<T>() + index * strides[0], strides[1], strides[2]};
 }
 
-// Unlike oneDNN's matmul primitive, its sgemm generates no code for each new shape.
-template <>
-void multiply(Matrix<float> c, Matrix<float> a, Matrix<float> b, GemmSize size, bool accumulate) {
-  const bool a_by_rows = a.column_stride == 1 && a.row_stride >= size.k;
-  const bool b_by_rows = b.column_stride == 1 && b.row_stride >= size.n;
-  const dnnl_status_t status = dnnl_sgemm(
-      a_by_rows ? 'N' : 'T', b_by_rows ? 'N' : 'T', size.m, size.n, size.k, 1.0F, a.data,
-      a_by_rows ? a.row_stride : a.column_stride, b.data,
-      b_by_rows ? b.row_stride : b.column_stride, accumulate ? 1.0F : 0.0F, c.data, c.row_stride);
-  OF_CHECK_AS(kOutOfMemory, status != dnnl_out_of_memory, "oneDNN ran out of memory");
-  OF_CHECK(status == dnnl_success, "oneDNN's sgemm failed with status ", static_cast<int>(status));
-}
-
-template <class T>
-Matrix<T> matrix_of(const Staged& staged, int64_t index) {
-  const Dims& strides = staged.operand().strides;
-  return {staged.as<T>() + index * strides[0], strides[1], strides[2]};
-}
-
-// A matrix that the whole batch shares is widened once.
-Staged stage_factor(vm::KernelContext& ctx, vm::Operand factor) {
-  if (factor.strides[0] == 0) factor.shape[0] = 1;
-  if (factor.dtype == compute_dtype(factor.dtype)) return Staged::input(ctx, factor);
-  const int64_t rows = factor.shape[1];
-  const int64_t columns = factor.shape[2];
-  const int64_t batch_stride = factor.shape[0] == 1 ? 0 : rows * columns;
-  const Dims strides =
-      factor.strides[2] == 1 ? Dims{batch_stride, columns, 1} : Dims{batch_stride, 1, rows};
-  return Staged::input(ctx, factor, compute_dtype(factor.dtype), strides);
-}
-
-void matmul(vm::KernelContext& ctx) {
-  const Dims& shape = ctx.operands[0].shape;
-  const int64_t batch = shape[0];
-  const GemmSize size{shape[1], shape[2], ctx.operands[1].shape[2]};
-  const Staged output = Staged::output(ctx, ctx.operands[0]);
-  const Staged a = stage_factor(ctx, ctx.operands[1]);
-  const Staged b = stage_factor(ctx, ctx.operands[2]);
-
-  const bool has_bias = ctx.operands.size() > 3 && ctx.operands[3].present();
-  if (has_bias) {
-    vm::Operand bias = ctx.operands[3];
-    bias.shape = shape;
-    bias.strides = {0, 0, 1};
-    copy(output.operand(), bias);
-  }
+// The output and the factors have a compute type. The addend, which may be absent, has any.
+void multiply(const vm::Operand& output, const vm::Operand& a, const vm::Operand& b,
+              const vm::Operand& addend, const MatmulAttrs& attrs) {
+  const int64_t batch = output.shape[0];
+  const GemmSize size{output.shape[1], output.shape[2], a.shape[2]};
+  const bool adds = addend.present() && attrs.beta != 0;
+  if (adds) copy(output, addend);
   // Threads take whole matrices when those share out evenly enough or are too small to split.
   constexpr int64_t kSmallProduct = int64_t{1} << 18;
   const int64_t product = size.m * size.n * size.k;
   const int64_t threads = thread_count();
   const bool by_matrix = batch % threads == 0 || batch >= 4 * threads || product < kSmallProduct;
-  visit_compute_type(ctx.operands[0].dtype, [&]<class T>(T) {
+  visit_compute_type(output.dtype, [&]<class T>(T) {
     parallel_for(batch, by_matrix ? batch * product : 0, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const Matrix<T> c{output.as<T>() + i * size.m * size.n, size.n, 1};
-        multiply(c, matrix_of<T>(a, i), matrix_of<T>(b, i), size, has_bias);
+        if constexpr (std::is_same_v<T, float>) {
+          scaled_gemm(c, matrix_of<T>(a, i), matrix_of<T>(b, i), size, attrs.alpha,
+                      adds ? attrs.beta : 0);
+        } else {
+          gemm(c, matrix_of<T>(a, i), matrix_of<T>(b, i), size, adds);
+        }
       }
     });
   });
-  output.write_back();
+}
+
+// At most `most` elements along each axis, from `first` on.
+vm::Operand part_of(vm::Operand operand, const Dims& first, const Dims& most) {
+  for (int axis = 0; axis < operand.rank(); ++axis) {
+    operand.data = element_at(operand.data, operand.dtype, first[axis] * operand.strides[axis]);
+    operand.shape[axis] = std::min(most[axis], operand.shape[axis] - first[axis]);
+  }
+  return operand;
+}
+
+// Holds one part of a 16-bit operand after another in float32.
+class WideBuffer {
+ public:
+  WideBuffer(vm::KernelContext& ctx, int64_t count) : data_(scratch_array<float>(ctx, count)) {}
+
+  // Uninitialised and dense, with the same orientation.
+  vm::Operand like(vm::Operand part) const {
+    const int64_t rows = part.shape[1];
+    const int64_t columns = part.shape[2];
+    const int64_t batch_stride = part.shape[0] == 1 ? 0 : rows * columns;
+    part.strides =
+        part.strides[2] == 1 ? Dims{batch_stride, columns, 1} : Dims{batch_stride, 1, rows};
+    part.dtype = DType::kFloat32;
+    part.data = data_;
+    return part;
+  }
+
+  // A matrix that the whole batch shares is widened once.
+  vm::Operand widen(vm::Operand part) {
+    if (part.strides[0] == 0) part.shape[0] = 1;
+    vm::Operand wide = like(part);
+    if (part.data != held_.data || part.shape != held_.shape) copy(wide, part);
+    held_ = part;
+    return wide;
+  }
+
+ private:
+  float* data_;
+  vm::Operand held_;
+};
+
+// In parts of about 4M elements, but not so narrow that the product slows down.
+void multiply_in_float32(vm::KernelContext& ctx, const vm::Operand& addend) {
+  constexpr int64_t kPart = int64_t{1} << 22;
+  constexpr int64_t kNarrowest = 512;
+  const vm::Operand& output = ctx.operands[0];
+  const vm::Operand& a = ctx.operands[1];
+  const vm::Operand& b = ctx.operands[2];
+  const Dims& shape = output.shape;
+  const int64_t depth = a.shape[2];
+  const int64_t columns =
+      std::min(shape[2], std::clamp(kPart / depth, kNarrowest, kPart / kNarrowest));
+  const int64_t rows = std::min(shape[1], std::max(kPart / std::max(depth, columns), kNarrowest));
+  const int64_t largest = std::max({rows * depth, depth * columns, rows * columns});
+  const int64_t batch = std::clamp<int64_t>(kPart / largest, 1, shape[0]);
+  WideBuffer of_a(ctx, (a.strides[0] == 0 ? 1 : batch) * rows * depth);
+  WideBuffer of_b(ctx, (b.strides[0] == 0 ? 1 : batch) * depth * columns);
+  const WideBuffer of_output(ctx, batch * rows * columns);
+  const Dims most{batch, rows, columns};
+  for (int64_t matrix = 0; matrix < shape[0]; matrix += batch) {
+    for (int64_t column = 0; column < shape[2]; column += columns) {
+      for (int64_t row = 0; row < shape[1]; row += rows) {
+        const vm::Operand part = part_of(output, {matrix, row, column}, most);
+        const vm::Operand wide = of_output.like(part);
+        multiply(wide, of_a.widen(part_of(a, {matrix, row, 0}, {batch, rows, depth})),
+                 of_b.widen(part_of(b, {matrix, 0, column}, {batch, depth, columns})),
+                 part_of(addend, {matrix, row, column}, most), ctx.attrs<MatmulAttrs>());
+        copy(part, wide);
+      }
+    }
+  }
+}
+
+void matmul(vm::KernelContext& ctx) {
+  const vm::Operand& output = ctx.operands[0];
+  vm::Operand addend = ctx.operands.size() > 3 ? ctx.operands[3] : vm::Operand{};
+  if (addend.rank() == 1) {
+    addend.shape = output.shape;
+    addend.strides = {0, 0, 1};
+  }
+  if (is_16bit_float(output.dtype)) return multiply_in_float32(ctx, addend);
+  multiply(output, ctx.operands[1], ctx.operands[2], addend, ctx.attrs<MatmulAttrs>());
 }
 
 const vm::KernelRegistration kRegistration{DeviceType::kCpu, kMatmul, matmul};

@@ -90,13 +90,6 @@ Preference describe_preference(const MatmulProblem& problem) {
   return preference;
 }
 
-const void* factor(DType dtype, bool one) {
-  static constexpr float kFloats[] = {0, 1};
-  static constexpr double kDoubles[] = {0, 1};
-  if (dtype == DType::kFloat64) return &kDoubles[one ? 1 : 0];
-  return &kFloats[one ? 1 : 0];
-}
-
 }  // namespace
 
 struct Cublas::Description {
@@ -153,11 +146,18 @@ void Cublas::execute(const Description& product, const MatmulAlgorithm& algorith
                      const MatmulAddresses& addresses, void* workspace) const {
   const MatmulProblem& problem = product.problem;
   if (problem.has_bias()) set(product.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.bias);
-  check(cublasLtMatmul(handle_, product.operation.get(), factor(problem.dtype, true),
-                       addresses.left, product.left.get(), addresses.right, product.right.get(),
-                       factor(problem.dtype, problem.accumulate), addresses.result,
-                       product.result.get(), addresses.result, product.result.get(),
-                       &algorithm.algo, workspace, algorithm.workspaceSize, stream_.handle()));
+  // The library reads them during the call, in the type that it computes in.
+  const float floats[] = {addresses.alpha, problem.accumulate ? addresses.beta : 0};
+  const double doubles[] = {floats[0], floats[1]};
+  const auto factor = [&](int which) -> const void* {
+    if (problem.dtype == DType::kFloat64) return &doubles[which];
+    return &floats[which];
+  };
+  check(cublasLtMatmul(handle_, product.operation.get(), factor(0), addresses.left,
+                       product.left.get(), addresses.right, product.right.get(), factor(1),
+                       addresses.result, product.result.get(), addresses.result,
+                       product.result.get(), &algorithm.algo, workspace, algorithm.workspaceSize,
+                       stream_.handle()));
 }
 
 }  // namespace oneflow::cuda

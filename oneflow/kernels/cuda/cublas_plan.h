@@ -46,6 +46,9 @@ struct MatmulAddresses {
   const void* left;
   const void* right;
   const void* bias;
+  // The factors of the product and, if the problem accumulates, of what the result holds.
+  float alpha = 1;
+  float beta = 1;
 };
 
 using MatmulAlgorithm = cublasLtMatmulHeuristicResult_t;

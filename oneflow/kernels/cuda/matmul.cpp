@@ -147,7 +147,7 @@ void multiply(vm::KernelContext& context, const Product& product) {
                         .bias_alignment = 0,
                         .dtype = output.dtype,
                         .tf32 = output.dtype == DType::kFloat32 && attrs.allow_tf32,
-                        .accumulate = product.accumulate,
+                        .accumulate = product.beta != 0,
                         .deterministic = attrs.deterministic};
   Multiplier& multiplier = stream_of(context).local<Multiplier>();
 
@@ -164,20 +164,29 @@ void multiply(vm::KernelContext& context, const Product& product) {
     problem.bias_alignment = 0;
     problem.accumulate = true;
   }
-  OF_CHECK(multiplier.multiply(context, problem, {output.data, b.data, a.data, nullptr}),
+  const float beta = product.bias.present() ? 1 : product.beta;
+  OF_CHECK(multiplier.multiply(context, problem,
+                               {output.data, b.data, a.data, nullptr, attrs.alpha, beta}),
            "cuBLASLt cannot multiply ", a.shape, " by ", b.shape, " in ", output.dtype);
 }
 
 void matmul(vm::KernelContext& context) {
   const auto operands = context.operands;
   OF_ASSERT(is_floating(operands[0].dtype));
+  vm::Operand bias = operands.size() > 3 ? operands[3] : vm::Operand{};
+  float beta = 0;
+  if (bias.rank() == 3) {
+    beta = context.attrs<kernels::MatmulAttrs>().beta;
+    if (beta != 0) copy_elements(context, operands[0], bias);
+    bias = {};
+  }
   const int64_t batch = operands[0].shape[0];
   for (int64_t first = 0; first < batch; first += kLargestBatch) {
     const int64_t count = std::min(kLargestBatch, batch - first);
     multiply_aligned(
         context,
         {batch_slice(operands[0], first, count), batch_slice(operands[1], first, count),
-         batch_slice(operands[2], first, count), operands.size() > 3 ? operands[3] : vm::Operand{}},
+         batch_slice(operands[2], first, count), bias, beta},
         multiply);
   }
 }

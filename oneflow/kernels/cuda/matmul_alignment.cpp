@@ -75,19 +75,19 @@ vm::Operand cut_end(vm::Operand& operand, int axis) {
 
 // The lines of all three matrices start at aligned addresses.
 void multiply_in_parts(vm::KernelContext& context, Product product, Multiply multiply) {
-  auto& [output, a, b, bias, accumulate] = product;
+  auto& [output, a, b, bias, beta] = product;
   const int width = pack_width(output.dtype);
   if (output.shape[kColumns] % width != 0) {
-    multiply(context, {cut_end(output, kColumns), a, cut_end(b, kColumns), cut_end(bias, 0)});
+    multiply(context, {cut_end(output, kColumns), a, cut_end(b, kColumns), cut_end(bias, 0), beta});
   }
   if (output.shape[kRows] % width != 0 && output.shape[kRows] > width && inner_axis(a) == kRows) {
-    multiply(context, {cut_end(output, kRows), cut_end(a, kRows), b, bias});
+    multiply(context, {cut_end(output, kRows), cut_end(a, kRows), b, bias, beta});
   }
   if (a.shape[kColumns] % width != 0 && (inner_axis(a) == kColumns || inner_axis(b) == kRows)) {
     // The few last terms go first, so that the sum of the many is rounded only once.
-    multiply(context, {output, cut_end(a, kColumns), cut_end(b, kRows), bias});
+    multiply(context, {output, cut_end(a, kColumns), cut_end(b, kRows), bias, beta});
     bias = {};
-    accumulate = true;
+    beta = 1;
   }
   multiply(context, product);
 }
@@ -114,8 +114,11 @@ void multiply_aligned(vm::KernelContext& context, Product product, Multiply mult
   for (int64_t first = 0; first < rows; first += step) {
     const int64_t count = std::min(step, rows - first);
     const vm::Operand band = slice(staged, kRows, 0, count);
+    if (product.beta != 0) copy_lines(context, band, slice(output, kRows, first, count));
     multiply_in_parts(
-        context, {band, slice(product.a, kRows, first, count), product.b, product.bias}, multiply);
+        context,
+        {band, slice(product.a, kRows, first, count), product.b, product.bias, product.beta},
+        multiply);
     copy_lines(context, slice(output, kRows, first, count), band);
   }
 }

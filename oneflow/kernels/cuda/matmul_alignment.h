@@ -14,8 +14,8 @@ struct Product {
   vm::Operand a;
   vm::Operand b;
   vm::Operand bias;
-  // Adds to what the output holds. There is then no bias.
-  bool accumulate = false;
+  // Unless it is 0, adds so many times what the output holds. There is then no bias.
+  float beta = 0;
 };
 
 using Multiply = void (*)(vm::KernelContext&, const Product&);
