@@ -27,11 +27,13 @@ class Draws {
 
  private:
   struct Start {
-    GeneratorRef generator;
-    uint64_t seed;
-    uint64_t offset;
-    std::optional<Placement> shared_over;
+    GeneratorUse use;
+    Generator state;
+    // It is a copy of a generator that the step seeds itself, and that no run moves.
+    bool is_copy = false;
   };
+  void add_start(const GeneratorRef& generator, const Generator& state);
+  void adopt_tape(Step& step, const GeneratorRef& generator);
   int find(const Generator& generator, const std::optional<Placement>& shared_over = {}) const;
 
   std::vector<Start> starts_;

@@ -4,8 +4,8 @@
 #include <optional>
 #include <set>
 
+#include "oneflow/graph/draw_source.h"
 #include "oneflow/graph/validation.h"
-#include "oneflow/kernels/philox.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/parallel/global_tensor.h"
 #include "oneflow/parallel/shared_draw.h"
@@ -45,7 +45,7 @@ class Program::Run {
   Program& program_;
   Recording& recording_;
   std::vector<vm::StorageRef> storages_;
-  std::vector<std::pair<uint64_t, uint64_t>> random_starts_;  // seeds and offsets
+  std::vector<DrawSource> draw_sources_;
   // Inputs that the step changes, each with the copy that it works on.
   std::vector<std::pair<Tensor, Tensor>> copied_inputs_;
   std::vector<const Update*>::const_iterator next_update_;
@@ -133,10 +133,9 @@ Tensor Program::Run::tensor_of(const Step& step, size_t operand) {
 void Program::Run::launch(const Step& step) {
   if (step.generator == kNone)
     return dispatch(step.device, step.role, *step.kernel, step.attributes, operands_of(step));
-  auto draw = step.attributes.as<random::Draw>();
-  draw.seed += random_starts_[step.generator].first;
-  draw.offset += random_starts_[step.generator].second;
-  dispatch(step.device, *step.kernel, draw, operands_of(step));
+  DrawSource& source = draw_sources_[step.generator];
+  if (step.kernel->id != kTakeTape.id) return source.draw(step, operands_of(step));
+  ops::copy_(tensor_of(step, 0), source.tape(step));
 }
 
 void Program::Run::communicate(const Step& step) {
@@ -192,11 +191,15 @@ void Program::Run::submit(const Step& step) {
 }
 
 Program::Results Program::Run::submit_steps() {
-  for (const auto& [generator, draws, shared_over] : recording_.generators) {
-    random_starts_.push_back(shared_over ? parallel::state_on_first_rank(*shared_over, *generator)
-                                         : std::pair(generator->seed, generator->offset));
+  draw_sources_.reserve(recording_.generators.size());
+  for (const GeneratorUse& use : recording_.generators) {
+    draw_sources_.emplace_back(
+        use, use.shared_over ? parallel::generator_on_first_rank(*use.shared_over, *use.generator)
+                             : *use.generator);
   }
-  for (const GeneratorUse& use : recording_.generators) use.generator->offset += use.draws;
+  for (const GeneratorUse& use : recording_.generators) {
+    if (use.draws != 0) *use.generator = DrawSource(use, *use.generator).at(use.draws);
+  }
   {
     // Late errors name the op, and the line that called it when the step was recorded.
     std::optional<vm::OpScope> scope;
@@ -251,7 +254,11 @@ Program::Program(Recording recording, const std::string& name, int rank)
 }
 
 bool Program::is_current() const {
+  const auto keeps_its_kind = [](const GeneratorUse& use) {
+    return !use.has_twister || *use.has_twister == (use.generator->twister != nullptr);
+  };
   return std::ranges::all_of(recording_.watches, &Watch::is_unchanged) &&
+         std::ranges::all_of(recording_.generators, keeps_its_kind) &&
          std::ranges::none_of(lasting_slots_,
                               [&](int id) { return recording_.slots[id].storage.expired(); });
 }

@@ -7,6 +7,7 @@
 #include "oneflow/kernels/pointwise.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/parallel/global_tensor.h"
+#include "oneflow/tensor/tape.h"
 #include "oneflow/vm/instruction.h"
 
 namespace oneflow::graph {
@@ -255,7 +256,7 @@ bool Recorder::on_launch(Device device, StreamRole role, const vm::KernelSpec& k
   launch.step.attributes = attributes;
   launch.step.device = device;
   launch.step.role = role;
-  if (kernel.id == kernels::kRandom.id) {
+  if (kernel.id == kernels::kRandom.id || kernel.id == kTakeTape.id) {
     draws_.adopt(launch.step);
   } else if (can_run_now(launch)) {
     return false;

@@ -3,6 +3,7 @@
 // A step as the recorder leaves it: the plan's contents, with the objects of this process that they
 // stand for.
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,7 +50,8 @@ struct Step {
   vm::Attributes attributes;
   Device device;
   StreamRole role = StreamRole::kCompute;
-  // For a random kernel: its seed and offset then count from the generator's at the start.
+  // For a random kernel or a tape: its seed and offset then count from the generator's at the
+  // start.
   int generator = kNone;
   std::shared_ptr<const Exchange> exchange;
   std::string text;  // of an update, an output or a note
@@ -65,6 +67,10 @@ struct GeneratorUse {
   uint64_t draws = 0;
   // If set, the draws count from where this placement's first rank has the generator.
   std::optional<Placement> shared_over;
+  // If the step draws from it: whether it had a twister, which decides what the ops submit.
+  std::optional<bool> has_twister;
+  // How many normal values a twister gives in pairs, by the offset at which they start.
+  std::map<uint64_t, uint64_t> normals;
 };
 
 // A parameter or buffer, as it was when the step was recorded.

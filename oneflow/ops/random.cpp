@@ -4,9 +4,10 @@
 #include <cmath>
 
 #include "oneflow/common/meta_device.h"
-#include "oneflow/kernels/generate.h"
+#include "oneflow/kernels/index.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/draw.h"
 #include "oneflow/ops/index.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
@@ -16,51 +17,19 @@
 #include "oneflow/ops/sort.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
-#include "oneflow/tensor/tracer.h"
 
 namespace oneflow::ops {
 namespace {
 
-using random::Distribution;
-using random::Draw;
 using MaybeDType = std::optional<DType>;
 using MaybeDevice = std::optional<Device>;
 using MaybeFormat = std::optional<MemoryFormat>;
 
-// The bits of the significand, or of the positive values of an integer.
-int precision_of(DType dtype) {
-  constexpr int kBits[kDTypeCount] = {1, 8, 7, 15, 31, 63, 11, 8, 24, 53};
-  return kBits[static_cast<int>(dtype)];
-}
-
-thread_local random::Window window{};
-
-Draw real_draw(Distribution distribution, double a, double b) {
-  return {0, 0, distribution, 0, a, b, 0, 0, {}};
-}
-
-Draw integer_draw(int64_t low, uint64_t range) {
-  return {0, 0, Distribution::kInteger, 0, 0, 0, low, range, {}};
-}
-
-Tensor draw_into(const Tensor& target, Draw draw, const GeneratorRef& given) {
-  const Device device = target.device();
-  if (device == kMetaDevice) return target;
-  Generator& generator = given != nullptr ? *given : *default_generator(device);
-  OF_CHECK(generator.device.type == device.type, "expected a '", device.type_name(),
-           "' generator, but got one for '", generator.device.type_name(), "'");
-  // The kernel writes elements in their logical order, and knows nothing of gradients.
-  if (!target.is_contiguous() || needs_grad(target)) {
-    return copy_(target, draw_into(blank(target.shape(), target.dtype(), device), draw, given));
-  }
-  if (Tracer* tracer = current_tracer()) tracer->on_generator(given);
-  draw.seed = generator.seed;
-  draw.offset = generator.offset++;
-  draw.window = window;
-  draw.precision = precision_of(target.dtype());
-  begin_in_place(target, false);
-  dispatch(device, kernels::kRandom, draw, {writes(target)});
-  return target;
+// For noise that goes with each element of `like`. A twister draws in the order of its memory.
+Tensor blank_noise(const Tensor& like, DType dtype, const GeneratorRef& generator) {
+  return like.device() == kMetaDevice || follows_twister(like.device(), generator)
+             ? blank_like(like, dtype)
+             : blank(like.shape(), dtype, like.device());
 }
 
 // Waits for the values.
@@ -73,13 +42,13 @@ Tensor uniform_(const Tensor& target, double from, double to, const GeneratorRef
   };
   OF_CHECK(from <= to && holds(from) && holds(to) && holds(to - from), "cannot draw ",
            target.dtype(), " values from the range [", from, ", ", to, ")");
-  return draw_into(target, real_draw(Distribution::kUniform, from, to), generator);
+  return draw_uniform(target, from, to, generator);
 }
 
 Tensor normal_(const Tensor& target, double mean, double deviation, const GeneratorRef& generator) {
   check_floating(target);
   OF_CHECK(deviation >= 0, "the standard deviation must not be negative, but is ", deviation);
-  return draw_into(target, real_draw(Distribution::kNormal, mean, deviation), generator);
+  return draw_normal(target, mean, deviation, generator);
 }
 
 Tensor bernoulli_(const Tensor& target, const Arg& probability, const GeneratorRef& generator) {
@@ -88,12 +57,33 @@ Tensor bernoulli_(const Tensor& target, const Arg& probability, const GeneratorR
     OF_CHECK(holds_everywhere(pw::logical_and(pw::ge(probability, 0), pw::le(probability, 1))),
              "every probability must be from 0 to 1");
     const DType dtype = math_dtype(probability.tensor.dtype());
-    const Tensor noise = uniform_(blank(target.shape(), dtype, target.device()), 0, 1, generator);
+    const Tensor noise = uniform_(blank_noise(target, dtype, generator), 0, 1, generator);
     return copy_(target, pw::lt(noise, probability));
   }
   const double p = probability.scalar.to_double();
   OF_CHECK(p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
-  return draw_into(target, real_draw(Distribution::kBernoulli, p, 0), generator);
+  return draw_bernoulli(target, p, generator);
+}
+
+// Draws in [from, to) that floats with gaps between their whole numbers cannot round out of it.
+void keep_rounding_inside(int64_t& from, int64_t& to, DType dtype) {
+  const auto rounded = [&](int64_t value) -> long double {
+    return Scalar(value).rounded_to(dtype).to_double();
+  };
+  const auto gap_at = [&](int64_t value) {
+    const uint64_t size = value < 0 ? -static_cast<uint64_t>(value) : value;
+    return int64_t{1} << (std::bit_width(size) - precision_of(dtype));
+  };
+  const int64_t asked_from = from;
+  const int64_t asked_to = to;
+  if (rounded(from + 1) < from) {
+    from = static_cast<int64_t>(rounded(from + 1) + gap_at(from + 1));
+  } else if (rounded(from) < from) {
+    ++from;
+  }
+  if (rounded(to - 1) >= to) to = static_cast<int64_t>(rounded(to - 1) - gap_at(to - 1));
+  OF_CHECK(from < to, dtype, " has too few whole numbers in the range [", asked_from, ", ",
+           asked_to, "). Use a wider dtype");
 }
 
 // Without `to`, draws up to the last whole number before which the dtype has no gaps.
@@ -109,20 +99,26 @@ Tensor random_(const Tensor& target, int64_t from, std::optional<int64_t> to,
     };
     OF_CHECK(holds(from) && holds(*to - 1), "the range [", from, ", ", *to,
              ") is out of bounds for ", dtype);
+    if (is_floating(dtype)) keep_rounding_inside(from, *to, dtype);
   } else {
     OF_CHECK(from < 0 || static_cast<uint64_t>(from) < limit, "the lower bound ", from,
              " is out of bounds for ", dtype);
   }
-  const uint64_t end = to ? static_cast<uint64_t>(*to) : limit;
-  return draw_into(target, integer_draw(from, end - static_cast<uint64_t>(from)), generator);
+  const uint64_t range = (to ? static_cast<uint64_t>(*to) : limit) - static_cast<uint64_t>(from);
+  constexpr uint64_t kLeastWideRange = uint64_t{1} << 28;
+  return draw_integers(target, from, range, range == 0 || range >= kLeastWideRange, generator);
+}
+
+Tensor random_below_(const Tensor& target, std::optional<int64_t> to,
+                     const GeneratorRef& generator) {
+  if (to || target.dtype() != DType::kInt32) return random_(target, 0, to, generator);
+  return draw_integers(target, 0, uint64_t{1} << precision_of(DType::kInt32), false, generator);
 }
 
 Tensor exponential_(const Tensor& target, double rate, const GeneratorRef& generator) {
   check_floating(target);
   OF_CHECK(rate > 0, "the rate must be positive, but is ", rate);
-  const Tensor noise =
-      uniform_(blank(target.shape(), math_dtype(target.dtype()), target.device()), 0, 1, generator);
-  return copy_(target, pw::log1p(-noise) / -rate);
+  return draw_exponential(target, rate, generator);
 }
 
 Tensor blank_float(const Dims& shape, MaybeDType dtype, MaybeDevice device) {
@@ -153,15 +149,14 @@ Tensor randint_like(const Tensor& like, int64_t low, int64_t high, const Generat
   return random_(blank_following(like, dtype, device, format), low, high, generator);
 }
 
-// Sorting 64-bit keys: two are equal too rarely to bias the order.
 Tensor randperm(int64_t count, const GeneratorRef& generator, MaybeDType dtype,
                 MaybeDevice device) {
-  const Tensor keys = draw_into(blank({count}, DType::kInt64, resolve_device(device)),
-                                integer_draw(0, 0), generator);
+  check_shape({count});
   const DType type = dtype.value_or(DType::kInt64);
-  OF_CHECK(count == 0 || Scalar(count - 1).rounded_to(type).to_int() == count - 1, type,
-           " cannot count up to ", count - 1);
-  return to_dtype(sort(keys, 0, false).indices, type);
+  const bool counts = is_floating(type) ? count - 1 <= int64_t{1} << precision_of(type)
+                                        : Scalar(count - 1).rounded_to(type).to_int() == count - 1;
+  OF_CHECK(count == 0 || counts, type, " cannot count up to ", count - 1);
+  return to_dtype(draw_permutation(count, resolve_device(device), generator), type);
 }
 
 Tensor normal(const Arg& mean, const Arg& deviation, const GeneratorRef& generator) {
@@ -171,7 +166,7 @@ Tensor normal(const Arg& mean, const Arg& deviation, const GeneratorRef& generat
                                  : deviation.scalar.to_double() >= 0,
            "the standard deviation must not be negative");
   const GradMode no_grad(false);
-  const Tensor center = mean + deviation * 0;
+  const Tensor center = contiguous(mean + deviation * 0);
   return center + normal_(blank_like(center, center.dtype()), 0, 1, generator) * deviation;
 }
 
@@ -191,6 +186,18 @@ Tensor draw_with_replacement(const Tensor& weights, const Dims& shape,
   return passed;
 }
 
+// Each category arrives after an exponential time with its weight as the rate.
+Tensor draw_without_replacement(const Tensor& weights, int64_t count,
+                                const GeneratorRef& generator) {
+  const Tensor noise = exponential_(blank_like(weights, weights.dtype()), 1, generator);
+  const Tensor times = pw::where(pw::gt(weights, 0), noise / weights, INFINITY);
+  if (count > 1)
+    return clone(narrow(sort(times, -1, false).indices, -1, 0, count), MemoryFormat::kContiguous);
+  const Tensor categories = positions_up_to(weights.size(-1), weights.device());
+  const Tensor is_first = pw::eq(times, amin(times, Dims{-1}, true));
+  return amin(pw::where(is_first, categories, weights.size(-1) - 1), Dims{-1}, true);
+}
+
 Tensor multinomial(const Tensor& input, int64_t count, bool replacement,
                    const GeneratorRef& generator) {
   OF_CHECK(is_floating(input.dtype()) && (input.rank() == 1 || input.rank() == 2),
@@ -202,16 +209,25 @@ Tensor multinomial(const Tensor& input, int64_t count, bool replacement,
            replacement ? "" : " without replacement");
   const Tensor weights = to_dtype(detach(input), DType::kFloat64);
   const Tensor totals = sum(weights, Dims{-1}, true);
-  OF_CHECK(holds_everywhere(pw::logical_and(
-               pw::logical_and(pw::isfinite(totals), pw::gt(totals, 0)), pw::ge(weights, 0))),
-           "the weights must be finite and not negative, and each row needs a positive one");
+  const Tensor is_valid = all(pw::logical_and(
+      pw::logical_and(pw::isfinite(totals), pw::gt(totals, 0)), pw::ge(weights, 0)));
+  static constexpr vm::IndexRange kValid{
+      1, false, "the weights must be finite and not negative, and each row needs a positive one"};
+  const bool waits = input.device().is_cpu();
+  OF_CHECK(!waits || item(is_valid).to_bool(), kValid.complaint);
   Dims shape = input.shape();
   shape.back() = count;
-  if (replacement) return draw_with_replacement(weights / totals, shape, generator);
-  // Each category arrives after an exponential time with its weight as the rate.
-  const Tensor noise = exponential_(blank_like(weights, weights.dtype()), 1, generator);
-  const Tensor times = pw::where(pw::gt(weights, 0), noise / (weights / totals), INFINITY);
-  return clone(narrow(sort(times, -1, false).indices, -1, 0, count), MemoryFormat::kContiguous);
+  // PyTorch makes a single draw the second way.
+  const Tensor drawn = replacement && (count > 1 || !follows_twister(input.device(), generator))
+                           ? draw_with_replacement(weights / totals, shape, generator)
+                           : draw_without_replacement(weights / totals, count, generator);
+  if (waits) return drawn;
+  // Generating text must not wait for each token's weights. Adding the checked 0 makes bad ones a
+  // late error of the result.
+  const Tensor zero = blank({}, DType::kInt64, input.device());
+  const Tensor is_bad = to_dtype(pw::logical_not(is_valid), DType::kInt64);
+  dispatch(input.device(), kernels::kCheckIndex, kValid, {writes(zero), reads(is_bad)});
+  return drawn + zero;
 }
 
 #define OF_OPTIONS "generator=None, dtype=None, device=None"
@@ -254,7 +270,8 @@ const OpTable table{
     def(
         "bernoulli(input, p=None, *, generator=None)", kBoth,
         [](const Tensor& input, std::optional<double> p, const GeneratorRef& generator) {
-          return bernoulli_(blank_like(input, input.dtype()), p ? Arg(*p) : Arg(input), generator);
+          return bernoulli_(blank(input.shape(), input.dtype(), input.device()),
+                            p ? Arg(*p) : Arg(input), generator);
         },
         "Ones with the probabilities in `input`, or with probability p, and else zeros."),
     def("multinomial(input, num_samples, replacement=False, *, generator=None)", kBoth, multinomial,
@@ -267,11 +284,7 @@ const OpTable table{
         "Fills with ones, with probability p, and else zeros."),
     def("exponential_(input, lambd=1.0, *, generator=None)", kMethod, exponential_,
         "Fills with exponential values of the given rate."),
-    def(
-        "random_(input, to=None, *, generator=None)", kMethod,
-        [](const Tensor& target, std::optional<int64_t> to, const GeneratorRef& generator) {
-          return random_(target, 0, to, generator);
-        },
+    def("random_(input, to=None, *, generator=None)", kMethod, random_below_,
         "Fills with uniform whole numbers in [a, to)."),
     def("random_(input, a, to, *, generator=None)", kMethod, random_, ""),
     def("dropout(input, p=0.5, training=True, inplace=False)", kHidden, dropout,
@@ -280,11 +293,11 @@ const OpTable table{
 
 }  // namespace
 
-DrawWindow::DrawWindow(int64_t first, int64_t run, int64_t stride) {
-  window = {first, run, stride};
+Tensor dropout_mask(const Tensor& input, double p) {
+  const Tensor keep = blank_noise(input, DType::kBool, nullptr);
+  if (p == 1 && follows_twister(input.device(), nullptr)) return fill_(keep, false);
+  return draw_bernoulli(keep, 1 - p, nullptr);
 }
-
-DrawWindow::~DrawWindow() { window = {}; }
 
 Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
   OF_CHECK_AS(kValue, p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);
@@ -292,8 +305,7 @@ Tensor dropout(const Tensor& input, double p, bool training, bool in_place) {
   if (p == 1 && !is_floating(input.dtype()))
     return in_place ? fill_(input, 0) : full(input.shape(), 0, input.dtype(), input.device());
   check_floating(input);
-  const Tensor keep =
-      bernoulli_(blank(input.shape(), DType::kBool, input.device()), 1 - p, nullptr);
+  const Tensor keep = dropout_mask(input, p);
   const double scale = p == 1 ? 0 : 1 / (1 - p);
   if (in_place) return pointwise_into(input, PointwiseOp::masked_scale, {input, keep, scale});
   return pw::masked_scale(input, keep, scale);

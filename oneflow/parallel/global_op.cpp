@@ -140,7 +140,12 @@ Value call_global(const ops::OpDef& def, Value* values) {
     if (std::optional<Value> result = rule.replace(call)) return std::move(*result);
   }
   const std::shared_ptr<const Plan> plan = plan_for(call);
-  return plan->reads_values ? run_everywhere(call, *plan) : run_planned(call, *plan);
+  // Ranks stay in step on a twister only if each takes all the words of a draw.
+  const bool draws_on_cpu =
+      call.op.takes_generator &&
+      spread_of(call.at(plan->operands[0])).placement.type() == DeviceType::kCpu;
+  return plan->reads_values || draws_on_cpu ? run_everywhere(call, *plan)
+                                            : run_planned(call, *plan);
 }
 
 Tensor invoke(const char* start, std::initializer_list<Value> arguments) {

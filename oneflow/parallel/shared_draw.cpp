@@ -2,45 +2,57 @@
 
 #include "oneflow/common/error.h"
 #include "oneflow/parallel/world.h"
+#include "oneflow/tensor/generator_state.h"
+#include "oneflow/tensor/tape.h"
 #include "oneflow/tensor/tracer.h"
 
 namespace oneflow::parallel {
 
-std::pair<uint64_t, uint64_t> state_on_first_rank(Placement placement, const Generator& generator,
-                                                  const std::string& label) {
-  std::pair<uint64_t, uint64_t> state;
-  std::istringstream(hear_first(placement, label, concat(generator.seed, ' ', generator.offset))) >>
-      state.first >> state.second;
-  return state;
+Generator generator_on_first_rank(Placement placement, Generator& generator,
+                                  const std::string& label) {
+  Generator first = generator;
+  restore_state(first, hear_first(placement, label, save_state(generator)));
+  return first;
 }
 
 SharedDraw::SharedDraw(const char* op, const Dims& shape, Placement placement,
-                       const GeneratorRef& generator, uint64_t stream)
+                       const GeneratorRef& generator, std::optional<uint64_t> stream)
     : generator_(generator != nullptr ? generator
                                       : default_generator(own_device(placement.type()))),
-      own_seed_(generator_->seed),
-      own_offset_(generator_->offset),
-      first_offset_(own_offset_) {
-  if (own_index(placement) < 0) return;
-  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  uint64_t seed = own_seed_;
-  if (Tracer* tracer = current_tracer()) {
+      own_(*generator_),
+      first_(own_) {
+  Tracer* tracer = current_tracer();
+  if (tracer == nullptr && own_.twister != nullptr) {
+    settled_twister(own_);
+    first_ = own_;
+  }
+  if (own_index(placement) >= 0 && tracer != nullptr) {
     // The ranks hear from the first each time that the recorded step runs.
     tracer->on_shared_draws(generator_, &placement);
-  } else {
-    std::tie(seed, first_offset_) =
-        state_on_first_rank(placement, *generator_,
-                            concat("the random op ", op, " for a global tensor of shape ", shape));
+  } else if (own_index(placement) >= 0) {
+    first_ = generator_on_first_rank(
+        placement, own_, concat("the random op ", op, " for a global tensor of shape ", shape));
   }
-  generator_->seed = seed + stream * kGoldenRatio;
-  generator_->offset = first_offset_;
+  *generator_ = first_;
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  if (stream && first_.twister != nullptr) branch_.emplace(*stream + 1);
+  if (stream && first_.twister == nullptr) generator_->seed += *stream * kGoldenRatio;
 }
 
 SharedDraw::~SharedDraw() {
   if (Tracer* tracer = current_tracer()) tracer->on_shared_draws(generator_, nullptr);
-  // A rank without a shard has drawn nothing, and an op takes one offset.
-  generator_->offset = own_offset_ + std::max<uint64_t>(generator_->offset - first_offset_, 1);
-  generator_->seed = own_seed_;
+  uint64_t distance =
+      generator_->offset - first_.offset + (generator_->words_taken - first_.words_taken);
+  if (own_.twister != nullptr && first_.twister != nullptr && !branch_ &&
+      *own_.twister == *first_.twister) {
+    generator_->seed = own_.seed;
+    return;
+  }
+  // A rank without a shard has drawn nothing.
+  if (distance == 0 && own_.twister == nullptr) distance = 1;
+  if (distance == 0 && branch_) distance = TapeRequest::kBranchWords;
+  *generator_ = own_;
+  generator_->offset += distance;
 }
 
 }  // namespace oneflow::parallel

@@ -1,8 +1,10 @@
 #include "oneflow/tensor/generator.h"
-#include "oneflow/tensor/tracer.h"
 
 #include <array>
 #include <random>
+
+#include "oneflow/kernels/twister.h"
+#include "oneflow/tensor/tracer.h"
 
 namespace oneflow {
 namespace {
@@ -19,8 +21,11 @@ Generator::Generator(Device generator_device) : device(generator_device) {
 void Generator::manual_seed(uint64_t new_seed) {
   if (Tracer* tracer = current_tracer()) tracer->on_seed(*this);
   seed = new_seed;
-  // One seed must not give the GPU the numbers that it gave the CPU.
+  // The offsets below 2^63 are those of the CPU's Philox states.
   offset = device.is_cpu() ? 0 : uint64_t{1} << 63;
+  if (device.is_cpu())
+    twister =
+        std::make_shared<random::Twister>(random::Twister::seeded(static_cast<uint32_t>(seed)));
 }
 
 const GeneratorRef& default_generator(Device device) {

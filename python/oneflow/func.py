@@ -76,9 +76,9 @@ def _for_each_leaf(dims: Any, tree: Any) -> list[int | None]:
     return [dim for key in keys for dim in _for_each_leaf(dims[key], tree[key])]
 
 
-def _random_state() -> list[int]:
+def _random_state() -> list[bytes]:
     gpus = range(_C._cuda_device_count() if _C._cuda_is_initialized() else 0)
-    return [_C._default_generator(_C.device(name))._offset for name in ("cpu", *gpus)]
+    return [_C._default_generator(_C.device(name))._save() for name in ("cpu", *gpus)]
 
 
 def vmap(

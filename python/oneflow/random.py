@@ -9,8 +9,6 @@ from oneflow import _C
 from oneflow._C import Generator, Tensor
 from oneflow._creation import tensor
 
-_WORD_BYTES = 8
-
 
 def checked_seed(seed: int) -> int:
     """The seed as an unsigned 64-bit number."""
@@ -21,7 +19,7 @@ def checked_seed(seed: int) -> int:
 
 
 class _GeneratorMethods:
-    """Added to the native class, which holds only the seed and the count of draws."""
+    """Added to the native class, which holds the state."""
 
     def manual_seed(self: Generator, seed: int) -> Generator:  # type: ignore[misc]
         """Restarts the generator from `seed`."""
@@ -37,22 +35,14 @@ class _GeneratorMethods:
         return self._seed
 
     def get_state(self: Generator) -> Tensor:  # type: ignore[misc]
-        """The state, as 16 bytes: the seed and the count of draws, both little-endian."""
-        data = b"".join(word.to_bytes(_WORD_BYTES, "little") for word in (self._seed, self._offset))
-        return tensor(memoryview(data), device="cpu")
+        """The state, as bytes. On the CPU, PyTorch's `set_state` takes it too."""
+        return tensor(memoryview(self._save()), device="cpu")
 
     def set_state(self: Generator, new_state: Tensor) -> Generator:  # type: ignore[misc]
-        """Goes back to a state that `get_state` gave."""
+        """Goes back to a state that `get_state` gave, here or in PyTorch on the CPU."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not _C.uint8:
             raise TypeError("a generator's state is a uint8 tensor")
-        if new_state.shape != (2 * _WORD_BYTES,):
-            raise RuntimeError(
-                f"a generator's state has {2 * _WORD_BYTES} bytes, not {new_state.numel()}. "
-                "PyTorch's CPU generator is of another kind, so its state cannot be used"
-            )
-        data = bytes(new_state.tolist())
-        self._seed = int.from_bytes(data[:_WORD_BYTES], "little")
-        self._offset = int.from_bytes(data[_WORD_BYTES:], "little")
+        self._restore(new_state.cpu().contiguous())
         return self
 
     def __reduce__(self: Generator) -> tuple[object, ...]:  # type: ignore[misc]

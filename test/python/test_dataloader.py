@@ -131,9 +131,10 @@ def test_the_shuffle_depends_on_the_seed_and_not_on_the_workers():
 
     first, second = epochs()
     assert first != second
-    assert (
-        epochs(num_workers=2) == epochs(num_workers=1, persistent_workers=True) == [first, second]
-    )
+    assert epochs(num_workers=2) == [first, second]
+    # As in PyTorch, workers that stay draw no seed before their second epoch.
+    staying = epochs(num_workers=1, persistent_workers=True)
+    assert staying == epochs(num_workers=2, persistent_workers=True) and staying[0] == first
 
 
 @pytest.mark.parametrize("persistent", [False, True])

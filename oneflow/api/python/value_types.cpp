@@ -10,6 +10,8 @@
 #include "oneflow/common/device_names.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/default_device.h"
+#include "oneflow/tensor/generator_state.h"
+#include "oneflow/tensor/memory.h"
 
 namespace oneflow::python {
 namespace {
@@ -129,8 +131,14 @@ void bind_generator(py::module_& module) {
            }),
            py::arg("device") = "cpu")
       .def_readonly("device", &Generator::device)
-      .def_readwrite("_seed", &Generator::seed)
-      .def_readwrite("_offset", &Generator::offset)
+      .def_readonly("_seed", &Generator::seed)
+      .def("_save", [](Generator& generator) { return py::bytes(save_state(generator)); })
+      .def("_restore",
+           [](Generator& generator, const Tensor& state) {
+             restore_state(generator, {static_cast<const char*>(wait_for_value(state)),
+                                       static_cast<size_t>(state.numel())});
+           })
+      .def("_restore", restore_state)
       .def("_reseed", &Generator::manual_seed);
   module.def("_default_generator",
              [](Device device) { return default_generator(ops::resolve_device(usable(device))); });

@@ -68,8 +68,8 @@ OF_VECTORISED void draw_groups(T* values, random::Draw draw, int64_t first_block
 }
 
 template <class T>
-OF_VECTORISED void replace(T* values, int64_t count, T unwanted, T replacement) {
-  for (int64_t i = 0; i < count; ++i) values[i] = values[i] == unwanted ? replacement : values[i];
+OF_VECTORISED void replace_from(T* values, int64_t count, T bound, T replacement) {
+  for (int64_t i = 0; i < count; ++i) values[i] = values[i] >= bound ? replacement : values[i];
 }
 
 // Keeps the upper bound out of a uniform sample even once it has been rounded to `dtype`.
@@ -80,8 +80,8 @@ void exclude_bound(T* values, int64_t count, const random::Draw& draw, DType dty
     convert(rounded.bytes, dtype, values, kDTypeOf<T>, count);
     convert(values, kDTypeOf<T>, rounded.bytes, dtype, count);
   }
-  replace(values, count, static_cast<T>(Scalar(draw.b).rounded_to(dtype).to_double()),
-          static_cast<T>(draw.a));
+  replace_from(values, count, static_cast<T>(Scalar(draw.b).rounded_to(dtype).to_double()),
+               static_cast<T>(draw.a));
 }
 
 // A run need not start where a Philox block does, so it is drawn aside.

@@ -3,6 +3,7 @@
 
 #include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
+#include "oneflow/ops/draw.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/random.h"
 #include "oneflow/parallel/boxing.h"
@@ -37,7 +38,11 @@ Tensor make(const Call& call, const std::optional<Dims>& shape, Device device) {
 Tensor draw_part(const Call& call, const Dims& shape, Region& part, Device device) {
   int cut = shape.size() - 1;
   while (cut >= 0 && part.shape[cut] == shape[cut]) --cut;
-  if (cut < 0 || part.shape.product() == 0) return make(call, part.shape, device);
+  if (cut < 0) return make(call, part.shape, device);
+  if (part.shape.product() == 0) {
+    const ops::DrawWindow window(shape.product(), 0, 1, 1);
+    return make(call, part.shape, device);
+  }
   const Dims strides = contiguous_strides(shape);
   int64_t first = 0;
   for (int dim = 0; dim <= cut; ++dim) {
@@ -47,8 +52,13 @@ Tensor draw_part(const Call& call, const Dims& shape, Region& part, Device devic
     }
     first += part.start[dim] * strides[dim];
   }
-  const ops::DrawWindow window(first, part.shape[cut] * strides[cut], shape[cut] * strides[cut]);
+  const ops::DrawWindow window(shape.product(), first, part.shape[cut] * strides[cut],
+                               shape[cut] * strides[cut]);
   return make(call, part.shape, device);
+}
+
+bool is_on_twister(Placement placement, const GeneratorRef& generator) {
+  return placement.type() == DeviceType::kCpu && ops::follows_twister({}, generator);
 }
 
 Tensor create(const Call& call, const Spread& spread) {
@@ -57,18 +67,23 @@ Tensor create(const Call& call, const Spread& spread) {
   check_spread(logical.shape(), spread);
   const Description description{logical.shape(), logical.dtype(), spread};
   std::optional<SharedDraw> draw;
+  bool on_twister = false;
   if (call.op.takes_generator) {
-    const auto* generator = call.get<GeneratorRef>("generator");
-    draw.emplace(call.op.name, logical.shape(), spread.placement,
-                 generator != nullptr ? *generator : nullptr);
+    const auto* given = call.get<GeneratorRef>("generator");
+    const GeneratorRef generator = given != nullptr ? *given : nullptr;
+    draw.emplace(call.op.name, logical.shape(), spread.placement, generator);
+    on_twister = is_on_twister(spread.placement, generator);
   }
+  // A twister draws in the order of memory, which a window cannot follow.
+  const bool makes_whole =
+      (!call.has("size") && !call.has("input")) || (on_twister && !logical.is_contiguous());
 
   Tensor shard;
   if (const int index = own_index(spread.placement); index >= 0) {
     const Region part = region_of(logical.shape(), spread, index);
     const Device device = own_device(spread.placement.type());
     Region made = part;
-    if (!call.has("size") && !call.has("input")) {
+    if (makes_whole) {
       made = {Dims::filled(logical.rank(), 0), logical.shape()};
       shard = make(call, std::nullopt, device);
     } else {
@@ -77,6 +92,10 @@ Tensor create(const Call& call, const Spread& spread) {
     }
     if (made.shape != part.shape) shard = ops::clone(window(shard, made, part));
     if (!is_first_along(spread, kPartialSum, index)) ops::fill_(shard, 0);
+  } else if (on_twister) {
+    // Only to move the generator as far as the other ranks do.
+    Region none{{0}, {0}};
+    makes_whole ? make(call, std::nullopt, {}) : draw_part(call, {logical.numel()}, none, {});
   }
   if (is_observed()) report({false, call.op.name, {}, {&description, 1}});
   return make_global(shard, description, logical.strides(), 0);
@@ -112,6 +131,12 @@ std::optional<Value> fill_at_random(const Call& call) {
 }
 
 std::optional<Value> drop_out(const Call& call) {
+  static const ops::OpDef kMask = ops::def(
+      "dropout_mask(input, p, generator)", 0,
+      [](const Tensor& input, double p, const GeneratorRef& /*generator*/) {
+        return ops::dropout_mask(input, p);
+      },
+      "");
   static const ops::OpDef kFresh = ops::def(
       "masked_scale(input, keep, scale)", 0,
       [](const Tensor& input, const Tensor& keep, double scale) {
@@ -127,8 +152,11 @@ std::optional<Value> drop_out(const Call& call) {
   const Tensor& input = call.first();
   const double p = call.number("p").to_double();
   if (plan_for(call)->same_as[0] == 0) return input;
-  const Tensor flags = make_global({}, {input.shape(), DType::kBool, spread_of(input)});
-  const Tensor keep = invoke("bernoulli(", {flags, Scalar(1 - p)});
+  const bool follows_memory = is_on_twister(spread_of(input).placement, nullptr);
+  const Tensor like =
+      follows_memory ? input : make_global({}, {input.shape(), DType::kBool, spread_of(input)});
+  Value arguments[] = {like, Scalar(p), {}};
+  const Tensor keep = create({op_of(kMask), arguments}, spread_of(input).without(kPartialSum));
   Value values[] = {input, keep, Scalar(p == 1 ? 0 : 1 / (1 - p))};
   return call_global(call.flag("inplace") ? kInPlace : kFresh, values);
 }

@@ -6,7 +6,9 @@ import math
 
 from oneflow import _C
 from oneflow._C import Generator, Tensor
+from oneflow._types import finfo
 
+_FAR_OUT = 3.5  # in standard deviations
 _GAINS = {
     **dict.fromkeys(("linear", "sigmoid", "conv1d", "conv2d", "conv3d"), 1.0),
     **dict.fromkeys(("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), 1.0),
@@ -86,23 +88,37 @@ def normal_(
     return tensor
 
 
-def _propose(
-    like: Tensor, low: float, high: float, generator: Generator | None
-) -> tuple[Tensor, Tensor]:
-    """One round of rejection sampling of a standard normal within [low, high]."""
-    dtype = _C.float64 if like.dtype == _C.float64 else _C.float32
-    values = _C.empty(like.shape, dtype=dtype, device=like.device)
-    if math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.5:
-        normal_(values, generator=generator)
-        return values, (values >= low) & (values <= high)
-    # Normal draws would mostly miss, so thin out uniform ones instead. Beyond `reach` the density
-    # is under e^-20 of its peak, and proposing there would only waste rounds.
+def _wide_like(like: Tensor) -> Tensor:
+    return _C.empty_like(like, dtype=_C.float64 if like.dtype == _C.float64 else _C.float32)
+
+
+def _by_inversion(like: Tensor, low: float, high: float, generator: Generator | None) -> Tensor:
+    """Standard normal values within [low, high], as the quantiles of uniform draws."""
+    values = _wide_like(like)
+    uniform_(values, math.erf(low / math.sqrt(2)), math.erf(high / math.sqrt(2)), generator)
+    # The quantile of -1 is infinite, and would become the lower bound however far out that lies.
+    values.clamp_(min=finfo(values.dtype).eps / 2 - 1)
+    return values.erfinv().mul_(math.sqrt(2))
+
+
+def _by_rejection(like: Tensor, low: float, high: float, generator: Generator | None) -> Tensor:
+    """The same for an interval so far out that few floats lie between its ends' probabilities."""
     peak = min(max(0.0, low), high)
+    # Beyond `reach` the density is under e^-20 of its peak, and proposing there would waste rounds.
     reach = math.sqrt(peak**2 + 40)
-    # Offsets from the peak keep their precision however far out the interval lies.
-    offsets = uniform_(values, max(low, -reach) - peak, min(high, reach) - peak, generator)
-    density = (offsets * (offsets / 2 + peak)).neg().exp()
-    return offsets + peak, uniform_(_C.empty_like(values), generator=generator) < density
+
+    def propose() -> tuple[Tensor, Tensor]:
+        # Offsets from the peak keep their precision however far out the interval lies.
+        ends = max(low, -reach) - peak, min(high, reach) - peak
+        offsets = uniform_(_wide_like(like), *ends, generator)
+        density = (offsets * (offsets / 2 + peak)).neg().exp()
+        return offsets + peak, uniform_(_wide_like(like), generator=generator) < density
+
+    values, accepted = propose()
+    while not accepted.all():
+        retry, fits = propose()
+        values, accepted = _C.where(accepted, values, retry), accepted | fits
+    return values
 
 
 def trunc_normal_(
@@ -122,10 +138,8 @@ def trunc_normal_(
     if tensor.numel() == 0:
         return tensor
     low, high = (a - mean) / std, (b - mean) / std
-    values, accepted = _propose(tensor, low, high, generator)
-    while not accepted.all():
-        retry, fits = _propose(tensor, low, high, generator)
-        values, accepted = _C.where(accepted, values, retry), accepted | fits
+    draw = _by_rejection if low > _FAR_OUT or high < -_FAR_OUT else _by_inversion
+    values = draw(tensor, low, high, generator)
     tensor.detach().copy_(values.mul_(std).add_(mean).clamp_(a, b))
     return tensor
 
@@ -205,12 +219,10 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.numel() == 0:
         return tensor
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    tall = _C.empty(
-        (max(rows, columns), min(rows, columns)), dtype=_C.float64, device=tensor.device
-    )
-    q, r = numpy.linalg.qr(normal_(tall, generator=generator).cpu().numpy())
+    drawn = normal_(tensor.new_empty(rows, columns), generator=generator).double().cpu().numpy()
+    q, r = numpy.linalg.qr(drawn if rows >= columns else drawn.T)
     # QR is unique only up to signs; fixing them makes every orthogonal matrix equally likely.
-    q *= gain * numpy.sign(r.diagonal())
+    q *= numpy.copysign(1, r.diagonal()) * gain
     tensor.detach().copy_(_C.from_numpy(q if rows >= columns else q.T).reshape(tensor.shape))
     return tensor
 
@@ -220,9 +232,13 @@ def sparse_(
 ) -> Tensor:
     """Draws a normal matrix, then zeroes a random fraction `sparsity` of each column."""
     _check_rank("sparse_", tensor, 2, 2)
-    keys = uniform_(_C.empty(tensor.shape, device=tensor.device), generator=generator)
-    dropped = keys.argsort(dim=0) < math.ceil(sparsity * tensor.shape[0])
-    normal_(tensor, 0.0, std, generator).detach().masked_fill_(dropped, 0)
+    rows, columns = tensor.shape
+    values = normal_(tensor, 0.0, std, generator).detach()
+    # The places are drawn on the host, as in PyTorch, unless the generator is a GPU's.
+    device = "cpu" if generator is None else generator.device
+    orders = [_C.randperm(rows, generator=generator, device=device) for _ in range(columns)]
+    if orders:
+        values.scatter_(0, _C.stack(orders, 1)[: math.ceil(sparsity * rows)].to(tensor.device), 0)
     return tensor
 
 

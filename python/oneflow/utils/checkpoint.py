@@ -62,12 +62,12 @@ class _Circumstances:
             for kind in {device.type for device in devices}
         ]
 
-    def _random_states(self) -> list[tuple[int, int]]:
-        return [(generator._seed, generator._offset) for generator in self._generators]
+    def _random_states(self) -> list[bytes]:
+        return [generator._save() for generator in self._generators]
 
-    def _set_random_states(self, states: list[tuple[int, int]]) -> None:
+    def _set_random_states(self, states: list[bytes]) -> None:
         for generator, state in zip(self._generators, states, strict=True):
-            generator._seed, generator._offset = state
+            generator._restore(state)
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:

@@ -142,6 +142,32 @@ def a_seed_gives_the_one_process_values_under_every_sbp(me):
 
 
 @case
+def draws_beside_a_tensor_keep_every_rank_in_step(me):
+    def draws(x):
+        dropout = flow.nn.functional.dropout
+        drawn = [dropout(x), dropout(x.T), flow.randn_like(x), flow.randn_like(x.T)]
+        return [*drawn, flow.normal(x, 2.0), x.clone().exponential_(), flow.bernoulli(x, 0.5)]
+
+    ones = np.ones((7, 5))
+    flow.manual_seed(0)
+    expected, following = draws(me.tensor(ones)), flow.randn(3, device=me.device)
+    for placement in placements(me):
+        for sbp in every_sbp(placement, 2):
+            x = spread(me, ones, placement, sbp)
+            flow.manual_seed(0)
+            with naming(placement, sbp):
+                for made, local in zip(draws(x), expected, strict=True):
+                    np.testing.assert_allclose(made.numpy(), local.cpu().numpy(), atol=1e-9)
+                assert flow.equal(flow.randn(3, device=me.device), following)
+                # Each shard drops for itself here, yet all ranks move on alike.
+                flow.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+                flow.distributed.all_gather_object(
+                    after := [None] * me.size, flow.rand(2, device=me.device).tolist()
+                )
+                assert after == after[:1] * me.size
+
+
+@case
 def replicas_agree_however_the_ranks_are_seeded(me):
     flow.manual_seed(0)
     expected = flow.randn(6, device=me.device)

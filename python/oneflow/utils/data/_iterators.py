@@ -97,7 +97,6 @@ class WorkerIterator(Iterator[Any]):
             worker, reply = self._take()
             if isinstance(reply, Packed) and reply.slab is not None:
                 worker.slabs.give_back(reply.slab)
-        draw_seed(loader.generator)  # as new workers would, so that the shuffle is the same
         self._epoch += 1
         self._begin(loader)
 

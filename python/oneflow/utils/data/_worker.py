@@ -71,11 +71,12 @@ def _keep_freed_memory() -> None:
         mallopt(trim_threshold, 1 << 30)
 
 
-def _seed_everything(seed: int) -> None:
+def _seed_everything(seed: int, worker: int) -> None:
     random.seed(seed)
     manual_seed(seed)
     # Hashed, because NumPy's global generator is of the same kind as `random`'s.
-    np.random.seed(np.random.SeedSequence(seed).generate_state(4))
+    high, low = divmod(seed - worker, 1 << 32)
+    np.random.seed(np.random.SeedSequence([worker, low, high, 0]).generate_state(4))
 
 
 class _Inbox:
@@ -145,7 +146,7 @@ def run_worker(
     gc.freeze()  # a collection would touch, and so copy, every object inherited from the parent
     _keep_freed_memory()
     _C.set_num_threads(1)
-    _seed_everything(info.seed)
+    _seed_everything(info.seed, info.id)
     place = f"DataLoader worker process {info.id}"
     endpoint.setblocking(True)
     channel, slabs = Channel(endpoint), SlabWriter()

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from oneflow import _C
 from oneflow._C import Generator, Tensor
 from oneflow._creation import as_tensor
@@ -22,8 +20,14 @@ def check_count(name: str, value: object) -> None:
         raise ValueError(f"{name} should be a positive integer, but got {name}={value!r}")
 
 
+def _device_of(generator: Generator | None) -> _C.device:
+    return _C.device("cpu") if generator is None else generator.device
+
+
 def draw_seed(generator: Generator | None) -> int:
-    return int(_C.randint(0, 1 << 62, (), generator=generator).item())
+    return int(
+        _C.empty((), dtype=_C.int64, device=_device_of(generator)).random_(generator=generator)
+    )
 
 
 def _numbers(indices: Tensor) -> Iterator[int]:
@@ -79,13 +83,18 @@ class RandomSampler(Sampler[int]):
         size, wanted = len(self.data_source), self.num_samples
         if wanted and not size:
             raise ValueError(f"cannot draw {wanted} samples from an empty dataset")
-        while wanted:
-            if self.replacement:
-                drawn = _C.randint(size, (min(wanted, _CHUNK),), generator=generator)
-            else:
-                drawn = _C.randperm(size, generator=generator)[:wanted]
-            wanted -= len(drawn)
-            yield from _numbers(drawn)
+        device = generator.device
+        if self.replacement:
+            # The loop may draw from a given generator too, between PyTorch's chunks of 32.
+            chunk = _CHUNK if self.generator is None else 32
+            for start in range(0, wanted, chunk):
+                shape = (min(wanted - start, chunk),)
+                yield from _numbers(_C.randint(size, shape, generator=generator, device=device))
+        elif size:
+            # As in PyTorch, the last permutation is drawn even if none of it is needed.
+            for start in range(0, wanted + (self.generator is not None), size):
+                order = _C.randperm(size, generator=generator, device=device)
+                yield from _numbers(order[: wanted - start])
 
     def __len__(self) -> int:
         return self.num_samples
@@ -127,21 +136,11 @@ class WeightedRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        weights = self.weights.numpy(force=True)
-        if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-            raise RuntimeError("the weights must be finite, not negative, and not all zero")
-        random = np.random.default_rng(draw_seed(self.generator))
-        if self.replacement:
-            drawn = random.choice(len(weights), self.num_samples, p=weights / weights.sum())
-        elif self.num_samples > len(weights):
-            raise RuntimeError(
-                f"cannot draw {self.num_samples} of {len(weights)} samples without replacement"
+        yield from _numbers(
+            _C.multinomial(
+                self.weights, self.num_samples, self.replacement, generator=self.generator
             )
-        else:
-            # A race: each index arrives after an exponential time whose rate is its weight.
-            rates = weights / random.exponential(size=len(weights))
-            drawn = np.argsort(-rates)[: self.num_samples]
-        yield from _numbers(_C.from_numpy(drawn))
+        )
 
     def __len__(self) -> int:
         return self.num_samples
