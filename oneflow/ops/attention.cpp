@@ -1,5 +1,6 @@
 #include "oneflow/ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -59,23 +60,31 @@ Tensor causal_mask(const Attention& a) {
                 unsqueeze(positions_up_to(a.query.size(-2), device), 1));
 }
 
-// Turns the mask into the bias. A query that may see no key gives zeros, so it is let see them all
-// and its result is dropped. Returns which queries are kept.
-Tensor set_bias(Attention& a, const Tensor& mask, const Dims& scores) {
+// The key or the value in math_dtype(), with a head for each of the query's.
+Tensor widened_per_head(const Attention& a, const Tensor& tensor) {
+  Tensor wide = to_dtype(tensor, math_dtype(tensor.dtype()));
+  if (!a.grouped || tensor.size(-3) == a.query.size(-3)) return wide;
+  Dims shape = tensor.shape();
+  shape.insert(tensor.rank() - 2, a.query.size(-3) / tensor.size(-3));
+  return flatten(expand(unsqueeze(wide, -3), shape), -4, -3);
+}
+
+// The softmax of the scores, in math_dtype() and before dropout.
+Tensor attention_weights(const Attention& a) {
+  const Tensor query = widened_per_head(a, a.query) * a.scale;
+  Tensor scores = matmul(query, transpose(widened_per_head(a, a.key), -1, -2));
+  if (a.causal) scores = pw::where(causal_mask(a), scores, kMasked);
+  if (a.bias.defined()) scores = scores + a.bias;
+  return softmax(scores, -1);
+}
+
+void check_mask(const Attention& a, const Tensor& mask, const Dims& scores) {
   check_same_device(a.query, mask);
   const DType dtype = a.query.dtype();
   OF_CHECK(mask.dtype() == DType::kBool || mask.dtype() == DType::kFloat32 || mask.dtype() == dtype,
            "attn_mask must be bool, float32 or the query's ", dtype, ", but is ", mask.dtype());
   OF_CHECK(broadcast_shapes(mask.shape(), scores) == scores, "attn_mask has shape ", mask.shape(),
            ", which does not broadcast to that of the scores, ", scores);
-  if (scores.product() == 0) return {};
-  Tensor bias =
-      mask.dtype() == DType::kBool ? pw::where(mask, zeros_on(a.query, {}), kMasked) : mask;
-  if (bias.rank() == 0) bias = unsqueeze(bias, 0);
-  if (std::exchange(a.causal, false)) bias = pw::where(causal_mask(a), bias, kMasked);
-  Tensor kept = pw::ne(amax(detach(bias), Dims{-1}, true), kMasked);
-  a.bias = pw::where(kept, bias, 0);
-  return kept;
 }
 
 // cuDNN compiles a kernel for each new length, and generating text makes one at every token. Small
@@ -118,7 +127,13 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   Attention a{query, key, value, {}, 1, dropout_p, causal, grouped};
   const Dims scores = check_arguments(a);
   a.scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
-  const Tensor kept = mask.defined() ? set_bias(a, mask, scores) : Tensor();
+  if (mask.defined()) check_mask(a, mask, scores);
+  if (settings().flash_attention || settings().efficient_attention) {
+    Tensor result = tiled_attention(a, mask, scores);
+    if (result.defined()) return result;
+  }
+  const Tensor kept =
+      mask.defined() && scores.product() != 0 ? set_attention_bias(a, mask) : Tensor();
   const Tensor result = attend(a, scores);
   return kept.defined() ? result * kept : result;
 }
@@ -133,20 +148,61 @@ const OpTable table{
 
 }  // namespace
 
-Tensor widened_per_head(const Attention& a, const Tensor& tensor) {
-  Tensor wide = to_dtype(tensor, math_dtype(tensor.dtype()));
-  if (!a.grouped || tensor.size(-3) == a.query.size(-3)) return wide;
-  Dims shape = tensor.shape();
-  shape.insert(tensor.rank() - 2, a.query.size(-3) / tensor.size(-3));
-  return flatten(expand(unsqueeze(wide, -3), shape), -4, -3);
+Tensor set_attention_bias(Attention& a, const Tensor& mask) {
+  Tensor bias =
+      mask.dtype() == DType::kBool ? pw::where(mask, zeros_on(a.query, {}), kMasked) : mask;
+  if (bias.rank() == 0) bias = unsqueeze(bias, 0);
+  if (std::exchange(a.causal, false)) bias = pw::where(causal_mask(a), bias, kMasked);
+  Tensor kept = pw::ne(amax(detach(bias), Dims{-1}, true), kMasked);
+  a.bias = pw::where(kept, bias, 0);
+  return kept;
 }
 
-Tensor attention_weights(const Attention& a) {
-  const Tensor query = widened_per_head(a, a.query) * a.scale;
-  Tensor scores = matmul(query, transpose(widened_per_head(a, a.key), -1, -2));
-  if (a.causal) scores = pw::where(causal_mask(a), scores, kMasked);
-  if (a.bias.defined()) scores = scores + a.bias;
-  return softmax(scores, -1);
+AttentionInputs blank_attention_gradients(const AttentionInputs& inputs) {
+  const Tensor& query = inputs[0];
+  const auto offset = [](const Tensor& tensor) { return tensor.data().offset; };
+  std::array offsets{offset(inputs[0]), offset(inputs[1]), offset(inputs[2])};
+  std::ranges::sort(offsets);
+  Dims shape = query.shape();
+  Dims strides = query.strides();
+  shape.push_back(3);
+  strides.push_back(offsets[1] - offsets[0]);
+  const bool packed = std::ranges::all_of(inputs,
+                                          [&](const Tensor& input) {
+                                            return input.shares_storage(query) &&
+                                                   input.shape() == query.shape() &&
+                                                   input.strides() == query.strides();
+                                          }) &&
+                      offsets[2] - offsets[1] == strides.back() && is_dense(shape, strides);
+
+  const Tensor whole = packed ? blank({shape.product()}, query.dtype(), query.device()) : Tensor();
+  AttentionInputs grads;
+  std::ranges::transform(inputs, grads.begin(), [&](const Tensor& input) {
+    if (packed) return alias(whole, input.shape(), input.strides(), offset(input) - offsets[0]);
+    return blank(input.shape(), attention_result_strides(input, input.shape()), input.dtype(),
+                 input.device());
+  });
+  return grads;
+}
+
+AttentionInputs composed_attention_gradients(const Attention& a, const Tensor& given,
+                                             const Tensor& kept) {
+  const auto flipped = [](const Tensor& tensor) { return transpose(tensor, 2, 3); };
+  const auto dropped = [&](const Tensor& tensor) {
+    return kept.defined() ? pw::masked_scale(tensor, kept, 1 / (1 - a.dropout)) : tensor;
+  };
+  const auto summed_by_group = [&](const Tensor& grad) {
+    return sum(reshape(grad, {grad.size(0), a.key.size(1), -1, grad.size(2), grad.size(3)}),
+               Dims{2});
+  };
+  const Tensor grad = widened_per_head(a, given);
+  const Tensor weights = attention_weights(a);
+  const Tensor to_weights = dropped(matmul(grad, flipped(widened_per_head(a, a.value))));
+  const Tensor to_scores =
+      weights * (to_weights - sum(to_weights * weights, Dims{3}, true)) * a.scale;
+  return {matmul(to_scores, widened_per_head(a, a.key)),
+          summed_by_group(matmul(flipped(to_scores), widened_per_head(a, a.query))),
+          summed_by_group(matmul(flipped(dropped(weights)), grad))};
 }
 
 Dims attention_result_strides(const Tensor& query, const Dims& shape) {

@@ -1,12 +1,9 @@
-#include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "oneflow/kernels/attention.h"
 #include "oneflow/ops/attention.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
-#include "oneflow/ops/matmul.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/random.h"
 #include "oneflow/ops/recording.h"
@@ -20,7 +17,7 @@ namespace {
 
 using kernels::AttentionAttrs;
 using O = kernels::AttentionOperand;
-using Inputs = std::array<Tensor, 3>;
+using Inputs = AttentionInputs;
 
 // In elements: 16 bytes.
 constexpr int64_t kPack = 8;
@@ -71,35 +68,6 @@ Tensor finite_bias(const Attention& a) {
   return contiguous(expand(bias, {-1, -1, a.query.size(2), a.key.size(2)}));
 }
 
-// Where the inputs are the three parts of one projection, so are their gradients, and the backward
-// pass of the split then has nothing to copy.
-Inputs blank_gradients(const Inputs& inputs) {
-  const Tensor& query = inputs[0];
-  const auto offset = [](const Tensor& tensor) { return tensor.data().offset; };
-  std::array offsets{offset(inputs[0]), offset(inputs[1]), offset(inputs[2])};
-  std::ranges::sort(offsets);
-  Dims shape = query.shape();
-  Dims strides = query.strides();
-  shape.push_back(3);
-  strides.push_back(offsets[1] - offsets[0]);
-  const bool packed = std::ranges::all_of(inputs,
-                                          [&](const Tensor& input) {
-                                            return input.shares_storage(query) &&
-                                                   input.shape() == query.shape() &&
-                                                   input.strides() == query.strides();
-                                          }) &&
-                      offsets[2] - offsets[1] == strides.back() && is_dense(shape, strides);
-
-  const Tensor whole = packed ? blank({shape.product()}, query.dtype(), query.device()) : Tensor();
-  Inputs grads;
-  std::ranges::transform(inputs, grads.begin(), [&](const Tensor& input) {
-    if (packed) return alias(whole, input.shape(), input.strides(), offset(input) - offsets[0]);
-    return blank(input.shape(), attention_result_strides(input, input.shape()), input.dtype(),
-                 input.device());
-  });
-  return grads;
-}
-
 // `tensors` are the forward kernel's operands.
 Operands backward_operands(const TensorList& tensors, const Tensor& grad, const Inputs& grads) {
   Operands operands;
@@ -120,7 +88,7 @@ Inputs flash_gradients(TensorList tensors, const Tensor& given, const AttentionA
   const Tensor grad = same_order(given.shape(), given.strides(), strides)
                           ? given
                           : clone_with_strides(given, strides);
-  Inputs grads = blank_gradients(inputs_among(tensors));
+  Inputs grads = blank_attention_gradients(inputs_among(tensors));
   dispatch(grad.device(), kernels::kAttentionGrad, attrs, backward_operands(tensors, grad, grads));
   return grads;
 }
@@ -132,19 +100,7 @@ Inputs composed_gradients(const TensorList& tensors, const Tensor& given,
                     tensors[O::kValue], tensors[O::kBias],
                     attrs.scale,        0,
                     attrs.causal,       true};
-  const auto flipped = [](const Tensor& tensor) { return transpose(tensor, 2, 3); };
-  const auto summed_by_group = [&](const Tensor& grad) {
-    return sum(reshape(grad, {grad.size(0), a.key.size(1), -1, grad.size(2), grad.size(3)}),
-               Dims{2});
-  };
-  const Tensor grad = widened_per_head(a, given);
-  const Tensor weights = attention_weights(a);
-  const Tensor to_weights = matmul(grad, flipped(widened_per_head(a, a.value)));
-  const Tensor to_scores =
-      weights * (to_weights - sum(to_weights * weights, Dims{3}, true)) * a.scale;
-  return {matmul(to_scores, widened_per_head(a, a.key)),
-          summed_by_group(matmul(flipped(to_scores), widened_per_head(a, a.query))),
-          summed_by_group(matmul(flipped(weights), grad))};
+  return composed_attention_gradients(a, given, {});
 }
 
 void backward(Backward& step, const AttentionAttrs& attrs) {
@@ -201,7 +157,8 @@ Tensor flash_attention(const Attention& a, std::string& refusal) {
   refusal = kernels::attention_refusal(device, attrs, operands);
   if (refusal.empty() && tracked) {
     refusal = kernels::attention_refusal(
-        device, attrs, backward_operands(tensors, result, blank_gradients(inputs_among(tensors))));
+        device, attrs,
+        backward_operands(tensors, result, blank_attention_gradients(inputs_among(tensors))));
   }
   if (!refusal.empty()) return {};
 

@@ -1,0 +1,163 @@
+#include "oneflow/kernels/tiled_attention.h"
+
+#include "oneflow/ops/attention.h"
+#include "oneflow/ops/copy.h"
+#include "oneflow/ops/draw.h"
+#include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/random.h"
+#include "oneflow/ops/recording.h"
+#include "oneflow/ops/settings.h"
+#include "oneflow/ops/view.h"
+#include "oneflow/tensor/dispatch.h"
+
+namespace oneflow::ops {
+namespace {
+
+using kernels::TiledAttentionAttrs;
+using O = kernels::TiledAttentionOperand;
+
+// The dropout of the CPU's kernels follows a twister. The meta device draws nothing.
+bool has_tiled_kernels(const Attention& a) {
+  const Device device = a.query.device();
+  return device.is_cpu() && (a.dropout == 0 || follows_twister(device, nullptr));
+}
+
+int64_t heads_of(const Tensor& tensor) { return tensor.rank() > 2 ? tensor.size(-3) : 1; }
+
+Tensor expanded(const Tensor& tensor, const Dims& shape) {
+  return tensor.shape() == shape ? tensor : expand(tensor, shape);
+}
+
+// As [batch, heads, rows, columns], where the batch stands for all the dimensions of `outer`.
+Tensor with_4_dimensions(Tensor tensor, const Dims& outer, const Dims& inner) {
+  if (outer.size() > 1 && tensor.rank() > 3) {
+    // Flattening may copy, so the last three are expanded afterwards.
+    Dims shape = outer;
+    shape.append({tensor.size(-3), tensor.size(-2), tensor.size(-1)});
+    tensor = flatten(expanded(tensor, shape), 0, -4);
+  }
+  return expanded(tensor, {outer.product(), inner[0], inner[1], inner[2]});
+}
+
+Tensor with_whole_rows(const Tensor& tensor) {
+  return tensor.size(-1) == 1 || tensor.strides().back() == 1 ? tensor : contiguous(tensor);
+}
+
+Dims scores_of(const TensorList& tensors) {
+  Dims shape = tensors[O::kQuery].shape();
+  shape.back() = tensors[O::kKey].size(2);
+  return shape;
+}
+
+AttentionInputs tiled_gradients(TensorList tensors, const Tensor& given,
+                                const TiledAttentionAttrs& attrs) {
+  // Hooks on saved tensors may have changed their strides.
+  for (const int k : {O::kOutput, O::kQuery, O::kKey, O::kValue})
+    tensors[k] = with_whole_rows(tensors[k]);
+  tensors[O::kLogSumExp] = contiguous(tensors[O::kLogSumExp]);
+  const Tensor grad = with_whole_rows(given);
+  AttentionInputs grads =
+      blank_attention_gradients({tensors[O::kQuery], tensors[O::kKey], tensors[O::kValue]});
+  Operands operands;
+  for (const Tensor& tensor : tensors) operands.push_back(reads(tensor));
+  operands.push_back(reads(grad));
+  for (const Tensor& tensor : grads) operands.push_back(writes(tensor));
+  dispatch(grad.device(), kernels::kTiledAttentionGrad, attrs, std::move(operands));
+  return grads;
+}
+
+AttentionInputs differentiable_gradients(const TensorList& tensors, const Tensor& given,
+                                         const TiledAttentionAttrs& attrs) {
+  Attention a{tensors[O::kQuery], tensors[O::kKey], tensors[O::kValue], {},
+              attrs.scale,        attrs.dropout,    attrs.causal,       true};
+  const Tensor& mask = tensors[O::kMask];
+  const Tensor grad = mask.defined() ? given * set_attention_bias(a, mask) : given;
+  Tensor kept;
+  if (attrs.dropout > 0) {
+    kept = blank(scores_of(tensors), DType::kBool, given.device());
+    dispatch(given.device(), kernels::kTiledAttentionKept, attrs,
+             {writes(kept), reads(tensors[O::kSeed])});
+  }
+  return composed_attention_gradients(a, grad, kept);
+}
+
+void backward(Backward& step, const TiledAttentionAttrs& attrs) {
+  TensorList tensors;
+  for (size_t k = 0; k < O::kForwardCount; ++k) tensors.push_back(step.saved(k));
+  const AttentionInputs grads = grad_enabled()
+                                    ? differentiable_gradients(tensors, step.grad(), attrs)
+                                    : tiled_gradients(tensors, step.grad(), attrs);
+  step.results.assign(grads.begin(), grads.end());
+}
+
+// PyTorch's fused kernels take only such problems. Of the others it does not save the result, which
+// programs may therefore change in place.
+bool may_save_result(const Attention& a) {
+  const auto agree = [&](const Tensor& other) {
+    return other.rank() == 4 && other.size(0) == a.query.size(0) &&
+           (a.grouped || other.size(1) == a.query.size(1)) && other.size(3) == a.query.size(3) &&
+           other.strides().back() == 1;
+  };
+  return a.query.rank() == 4 && agree(a.query) && agree(a.key) && agree(a.value) &&
+         (a.dropout == 0 || !a.query.device().is_cpu());
+}
+
+}  // namespace
+
+Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& scores) {
+  const Dims batch = scores.slice(0, scores.size() - 2);
+  const int64_t key_heads = std::max(heads_of(a.key), heads_of(a.value));
+  const auto fits = [&](const Tensor& tensor) {
+    Dims own = tensor.shape().slice(0, tensor.rank() - 2);
+    if (a.grouped) own.back() = 1;
+    return tensor.numel() != 0 && broadcast_shapes(own, batch) == batch &&
+           (heads_of(tensor) == key_heads || heads_of(tensor) == 1);
+  };
+  if (!has_tiled_kernels(a) || a.dropout == 1 || needs_grad(mask) || scores.product() == 0 ||
+      !fits(a.key) || !fits(a.value)) {
+    return {};
+  }
+
+  const Dims outer = batch.slice(0, std::max(batch.size() - 1, 0));
+  const int64_t heads = batch.size() > 0 ? batch.back() : 1;
+  const auto as_operand = [&](const Tensor& tensor, int64_t its_heads) {
+    return with_4_dimensions(with_whole_rows(tensor), outer,
+                             {its_heads, tensor.size(-2), tensor.size(-1)});
+  };
+  TensorList tensors(O::kForwardCount);
+  const Tensor& query = tensors[O::kQuery] = as_operand(a.query, heads);
+  tensors[O::kKey] = as_operand(a.key, key_heads);
+  tensors[O::kValue] = as_operand(a.value, key_heads);
+  if (mask.defined())
+    tensors[O::kMask] = with_4_dimensions(mask, outer, scores_of(tensors).slice(1, 4));
+  const Device device = query.device();
+  if (a.dropout > 0) {
+    tensors[O::kSeed] =
+        device.is_cpu() ? bernoulli_tape(scores.product()) : random_seeds({1}, device);
+  }
+  const bool tracked = needs_grad(a.query, a.key, a.value);
+  Dims shape = query.shape();
+  shape.back() = 2;
+  if (tracked) tensors[O::kLogSumExp] = blank(shape, math_dtype(query.dtype()), device);
+  shape.back() = a.value.size(-1);
+  const bool follows_query = scores.size() == 4 && a.query.rank() == 4;
+  const Tensor& result = tensors[O::kOutput] = blank(
+      shape, follows_query ? attention_result_strides(a.query, shape) : contiguous_strides(shape),
+      query.dtype(), device);
+
+  const TiledAttentionAttrs attrs{a.scale, a.dropout, a.causal,
+                                  settings().deterministic_libraries()};
+  Operands operands{writes(result), writes(tensors[O::kLogSumExp])};
+  for (size_t k = O::kQuery; k < O::kForwardCount; ++k) operands.push_back(reads(tensors[k]));
+  dispatch(device, kernels::kTiledAttention, attrs, std::move(operands));
+  if (tracked) {
+    record("TiledAttentionBackward", TensorSpan(&tensors[O::kQuery], 3), {result}, tensors,
+           [attrs](Backward& step) { backward(step, attrs); });
+  }
+  Dims wanted = scores;
+  wanted.back() = shape.back();
+  const Tensor shaped = wanted == shape ? result : view(result, wanted);
+  return tracked && !may_save_result(a) ? clone(shaped) : shaped;
+}
+
+}  // namespace oneflow::ops
