@@ -110,9 +110,10 @@ void Reducer::prepare(bool synchronize) {
 
 void Reducer::watch(const TensorList& outputs) {
   if (!expects_pass_) return;
-  const auto call = [weak = weak_from_this()](TensorList& /*grads*/,
-                                              const TensorList& /*context*/) {
-    if (const std::shared_ptr<Reducer> alive = weak.lock()) alive->on_output_gradient();
+  // The graph keeps this alive, because the wrapper may be dropped before backward.
+  const auto call = [self = shared_from_this()](TensorList& /*grads*/,
+                                                const TensorList& /*context*/) {
+    self->on_output_gradient();
   };
   for (const Tensor& output : outputs) {
     if (const std::shared_ptr<Node>& node = ops::grad_fn(output))

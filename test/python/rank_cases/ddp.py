@@ -358,6 +358,17 @@ def a_module_can_be_wrapped_again(me):
 
 
 @case
+def the_wrapper_may_be_dropped_before_backward(me):
+    module, alone = make(me), make(me)
+    for step in range(2):
+        loss = loss_of(me, DDP(module), me.rank, step)
+        loss.backward()
+        for rank in me.everyone:
+            (loss_of(me, alone, rank, step) / me.size).backward()
+        assert_close(grads(module), grads(alone))
+
+
+@case
 def a_module_can_be_converted_after_wrapping(me):
     model = DDP(make(me).float())
     model(flow.ones(2, 3, device=me.device)).sum().backward()
