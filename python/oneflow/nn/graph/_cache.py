@@ -9,6 +9,7 @@ from oneflow import _C
 from oneflow._C import Tensor
 from oneflow.nn.graph import _agreement
 from oneflow.nn.graph._attributes import Guard, Place, Snapshot
+from oneflow.nn.graph._reads import Reads
 from oneflow.nn.graph._signature import Frame
 from oneflow.nn.graph._step import Step, Subject, record
 from oneflow.nn.graph.plan import Plan
@@ -23,6 +24,7 @@ _RECORDINGS_BEFORE_WARNING = 2 * MAX_PLANS
 class _Entry:
     key: object
     guard: Guard
+    reads: Reads
     step: Step
     # Counts the recordings in a row that left state behind, and so were good for one call only.
     unsettled: int
@@ -41,7 +43,7 @@ class PlanCache:
 
     def _find(self, key: object) -> _Entry | None:
         for place, entry in enumerate(self._entries):
-            if entry.key == key and entry.guard.holds():
+            if entry.key == key and entry.guard.holds() and entry.reads.hold():
                 self._entries.insert(0, self._entries.pop(place))
                 return entry
         return None
@@ -72,10 +74,11 @@ class PlanCache:
             )
         left_before = previous.step.survivors if previous and unsettled else None
         is_global = any(tensor.is_global for tensor in [*inputs, *subject.state()])
-        snapshot = Snapshot(owners)
+        snapshot, reads = Snapshot(owners), Reads(owners)
         try:
             with _agreement.sharing_errors(is_global):
-                step = record(subject, inputs, arguments)
+                with reads.watching():
+                    step = record(subject, inputs, arguments)
                 changed = snapshot.changed_by_build()
             is_settled = _is_settled(step, left_before)
             if is_global or step.is_global:
@@ -87,7 +90,8 @@ class PlanCache:
         self._changed_by_build |= changed
         if previous:
             self._entries.remove(previous)
-        self._entries.insert(0, _Entry(key, Guard(owners, self._changed_by_build), step, unsettled))
+        guard = Guard(owners, self._changed_by_build)
+        self._entries.insert(0, _Entry(key, guard, reads, step, unsettled))
         del self._entries[MAX_PLANS:]
         self._recordings_in_a_row += 1
         if self._recordings_in_a_row == _RECORDINGS_BEFORE_WARNING:
