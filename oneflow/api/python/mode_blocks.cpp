@@ -9,6 +9,7 @@
 
 #include "oneflow/api/python/mode_blocks.h"
 
+#include <array>
 #include <memory>
 
 #include "oneflow/api/python/errors.h"
@@ -99,23 +100,48 @@ void begin_grad_block(py::handle block, py::handle mode) {
       checked(PyCapsule_New(start.release(), nullptr, HeadStart::drop));
 }
 
+// These go without pybind11's dispatch, which would take longer than all else that they do.
+PyObject* enter(PyObject* /*module*/, PyObject* block) {
+  return slot_body(nullptr, [&] {
+    open_block(block);
+    return Py_NewRef(Py_None);
+  });
+}
+
+PyObject* enter_as_self(PyObject* module, PyObject* block) {
+  const auto entered = py::reinterpret_steal<py::object>(enter(module, block));
+  return entered ? Py_NewRef(block) : nullptr;
+}
+
+PyObject* leave(PyObject* /*module*/, PyObject* arguments) {
+  return slot_body(nullptr, [&] {
+    OF_CHECK_AS(kType, PyTuple_GET_SIZE(arguments) > 0, "__exit__ needs its block");
+    close_block(PyTuple_GET_ITEM(arguments, 0));
+    return Py_NewRef(Py_None);
+  });
+}
+
+PyObject* switch_grad(PyObject* /*module*/, PyObject* enabled) {
+  return PyBool_FromLong(static_cast<long>(set_grad_enabled(enabled == Py_True)));
+}
+
 }  // namespace
 
 void bind_mode_blocks(py::module_& module) {
-  const auto add_method = [&](const char* name, auto function, auto... arguments) {
-    const py::cpp_function plain(function, py::name(name), arguments...);
-    module.attr(name) = checked(PyInstanceMethod_New(plain.ptr()));
+  const auto add_method = [&](const char* name, py::handle function) {
+    module.attr(name) = checked(PyInstanceMethod_New(function.ptr()));
   };
-  add_method("_open_block", [](py::handle block) { into_python([&] { open_block(block); }); });
-  add_method("_open_block_as_self", [](py::object block) {
-    into_python([&] { open_block(block); });
-    return block;
-  });
-  add_method("_close_block", [](py::handle block, const py::args& /*error*/) {
-    into_python([&] { close_block(block); });
-  });
-  add_method("_begin_grad_block", begin_grad_block, py::arg("self"), py::arg("mode"));
+  static std::array<PyMethodDef, 3> methods{
+      {{"_open_block", enter, METH_O, nullptr},
+       {"_open_block_as_self", enter_as_self, METH_O, nullptr},
+       {"_close_block", leave, METH_VARARGS, nullptr}}};
+  for (PyMethodDef& method : methods)
+    add_method(method.ml_name, checked(PyCFunction_New(&method, nullptr)));
+  add_method("_begin_grad_block", py::cpp_function(begin_grad_block, py::name("set_grad_enabled"),
+                                                   py::arg("self"), py::arg("mode")));
 
+  static PyMethodDef switcher{"_switch_grad", switch_grad, METH_O, nullptr};
+  module.attr(switcher.ml_name) = checked(PyCFunction_New(&switcher, nullptr));
   module.def("_switch_inference", [](std::pair<bool, bool> modes) {
     return std::pair(set_inference_enabled(modes.first), set_grad_enabled(modes.second));
   });

@@ -30,7 +30,7 @@ class _GradMode:
     """A context manager and a decorator. api/python/mode_blocks.cpp says why it is native."""
 
     _setting: Any
-    _switch: Any = staticmethod(_C._set_grad_enabled)
+    _switch: Any = staticmethod(_C._switch_grad)
     __enter__ = _C._open_block
     __exit__ = _C._close_block
 
