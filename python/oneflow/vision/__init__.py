@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from oneflow.vision import models
 
 if TYPE_CHECKING:
-    from oneflow.vision import datasets, io, transforms, utils
+    from oneflow.vision import datasets, io, ops, transforms, utils
 
-__all__ = ["datasets", "io", "models", "transforms", "utils"]
+__all__ = ["datasets", "io", "models", "ops", "transforms", "utils"]
 
 
 def __getattr__(name: str) -> Any:
