@@ -1,8 +1,13 @@
 """This process's place in its job, as its launcher describes it. Nothing here connects."""
 
-from oneflow import _job
+from oneflow import _C, _job
 
-__all__ = ["get_local_rank", "get_node_size", "get_rank", "get_world_size"]
+__all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]
+
+
+def all_device_placement(device_type: str) -> _C.placement:
+    """Another name for `placement.all`."""
+    return _C.placement.all(device_type)
 
 
 def get_rank() -> int:

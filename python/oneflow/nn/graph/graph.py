@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from oneflow import _C
+from oneflow import _C, env
 from oneflow.amp import GradScaler
 from oneflow.nn.graph._cache import PlanCache
 from oneflow.nn.graph._signature import form_of, switches, take_apart
@@ -30,7 +30,7 @@ class Graph:
     """
 
     # The plans watch `__dict__`. From inside it, they would keep a dropped graph's tensors alive.
-    __slots__ = ("__dict__", "__plans", "__weakref__")
+    __slots__ = ("__dict__", "__plans", "__verbosity", "__weakref__")
 
     config: GraphConfig
 
@@ -39,6 +39,7 @@ class Graph:
         self.__training = Training()
         self.__zero = Zero()
         self.__plans = PlanCache()
+        self.__verbosity: int | None = None
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         """The step's ops. Its tensors have shapes, but no values yet."""
@@ -82,6 +83,17 @@ class Graph:
             )
         self.__training.scaler = grad_scaler
 
+    def debug(
+        self, v_level: int = 0, *, ranks: int | list[int] | None = None, mode: bool = True
+    ) -> None:
+        """Prints each plan as it is recorded: one line at level 0, and above that all its steps.
+
+        Rank 0 prints, unless `ranks` names others, or is -1 for all.
+        """
+        chosen = ranks if isinstance(ranks, list) else [ranks or 0]
+        prints = mode and v_level >= 0 and (-1 in chosen or env.get_rank() in chosen)
+        self.__verbosity = v_level if prints else None
+
     @property
     def name(self) -> str:
         return type(self).__name__
@@ -114,6 +126,9 @@ class Graph:
             modules = self.__all_modules()
             subject = Subject(self.name, self.build, modules, self.config, training, self.__zero)
             step = self.__plans.record(key, subject, self.__owners(subject), inputs, arguments)
+            if self.__verbosity is not None:
+                plan = Plan(step.program.plan())
+                print(plan if self.__verbosity else repr(plan))
         return step.run(inputs, training)
 
     def __children(self) -> Iterator[tuple[str, Module]]:
