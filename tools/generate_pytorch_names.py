@@ -24,6 +24,11 @@ from torch.utils._config_module import ConfigModule
 CATALOG = Path(__file__).resolve().parents[1] / "python/oneflow/mock_torch/pytorch_names.zip"
 # Programs, PyTorch's own tests, generated patterns and copies of other projects.
 LEFT_OUT = re.compile(r"__main__|testing\._internal|\.examples?\b|_patterns\.|vendor|\.lib\.")
+# Where PyTorch defines the classes that oneflow has too.
+SHARED = re.compile(
+    r"torch(\.(_C|amp|autograd|cuda|distributed\.distributed_c10d|distributions|nn|optim|profiler"
+    r"|storage|utils\.(data|_pytree|tensorboard))\b|$)"
+)
 LITERALS = (bool, int, float, str, type(None))
 
 Place = tuple[str, str]
@@ -88,6 +93,19 @@ def dtype_facts(dtype: torch.dtype) -> dict[str, Any]:
     return facts
 
 
+def attributes(cls: type) -> dict[str, Any]:
+    """Its own methods and named constants."""
+    found = {}
+    for name, value in sorted(vars(cls).items()):
+        if name.isupper():
+            found[name] = literal(("", name), value) if type(value) in LITERALS else ["object"]
+        elif inspect.isfunction(getattr(value, "__func__", value)) or inspect.ismethoddescriptor(
+            value
+        ):
+            found[name] = ["function"]
+    return {name: entry for name, entry in found.items() if not name.startswith("__")}
+
+
 class Survey:
     def __init__(self) -> None:
         self.modules = {
@@ -134,7 +152,7 @@ class Survey:
             return ["exception", exported, base.__name__]
         known = (base for base in value.__mro__[1:] if is_ours(base.__module__))
         bases = [".".join(self.home(base)) for base in known if id(base) in self.places]
-        return ["class", exported, bases]
+        return ["class", exported, bases, attributes(value) if SHARED.match(place[0]) else {}]
 
     def exports(self, value: Any) -> list[Place]:
         """Where users are meant to find it, as opposed to the modules that merely use it."""
@@ -156,10 +174,13 @@ def main() -> None:
     parts: dict[str, list[str]] = defaultdict(list)
     for module, values in survey.modules.items():
         entries = {name: survey.entry((module, name), value) for name, value in values.items()}
+        if module == "torch":
+            # Libraries name a tensor's properties too, and most of its members are inherited.
+            names = (name for name in dir(torch.Tensor) if not name.startswith("__"))
+            kinds = {name: callable(getattr(torch.Tensor, name)) for name in names}
+            entries["Tensor"][3] = {n: ["function" if k else "object"] for n, k in kinds.items()}
         text = json.dumps(entries, separators=(",", ":"))
         parts[".".join(module.split(".")[:2])].append(f"{module} {text}\n")
-    methods = {name: ["object"] for name in dir(torch.Tensor) if not name.startswith("__")}
-    parts["Tensor"] = [f"Tensor {json.dumps(methods)}\n"]
     with zipfile.ZipFile(CATALOG, "w") as archive:
         for part, lines in parts.items():
             # A ZipInfo has a fixed date, so the same PyTorch gives the same file.

@@ -81,6 +81,7 @@ def test_a_name_can_be_mentioned_in_every_way(mocked):
         assert Options().strategy is ShardingStrategy.FULL_SHARD is not ShardingStrategy.NO_SHARD
         assert issubclass(Mode, TorchDispatchMode) and not issubclass(TorchDispatchMode, Mode)
         assert not isinstance(torch.ones(1), DTensor | state_dict.StateDictOptions)
+        assert torch.distributed.Backend.MPI == "mpi"
         assert DTensor is torch.distributed._tensor.DTensor
         assert len({torch.ops.aten.add.Tensor, torch.Tensor.to_sparse, torch.complex128}) == 3
         assert isinstance(torch.uint16, torch.dtype) and torch.iinfo(torch.uint16).max == 65535
@@ -120,6 +121,8 @@ def test_using_a_name_raises_at_once_with_advice(mocked):
             ("FULL_SHARD.value", lambda: ShardingStrategy.FULL_SHARD.value + 1),
             ("_GLIBCXX_USE_CXX11_ABI", lambda: bool(torch._C._GLIBCXX_USE_CXX11_ABI)),
             ("export.*eagerly", lambda: torch.export.export(torch.nn.ReLU(), ())),
+            ("Tensor.to_mkldnn", torch.ones(1).to_mkldnn),
+            ("Module.ipu", torch.nn.ReLU().ipu),
             ("complex128", lambda: torch.ones(1, dtype=torch.complex128)),
         ]:
             with pytest.raises(NotImplementedError, match=text):
@@ -250,6 +253,7 @@ def test_marks_for_absent_tools_leave_the_code_as_it_is(mocked):
         torch._inductor.config.triton.cudagraphs = True
         assert not (torch.xpu.is_available() or torch.xpu.device_count())
         assert not (torch.onnx.is_in_onnx_export() or torch.fx._symbolic_trace.is_fx_tracing())
+        assert not torch._C._are_functorch_transforms_active()
         assert torch.distributed.is_backend_available("gloo")
 
     mocked(program)

@@ -35,6 +35,7 @@ def test_using_an_absent_device_is_refused(place):
     ):
         with pytest.raises(RuntimeError, match=f"'{place}' is not available"):
             use()
+    assert not flow.is_autocast_enabled(flow.device(place).type)
     assert flow.ones(1).device == flow.device("cpu")
 
 

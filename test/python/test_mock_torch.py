@@ -238,3 +238,63 @@ def test_a_custom_op_uses_its_registered_gradient(python):
         print(y.item(), x.grad.item())
     """
     assert python(*MOCK, "main.py", source=source).stdout == "5.0 -5.0\n"
+
+
+def test_a_library_of_python_operators_picks_the_kernel_for_the_device(python):
+    source = """
+        import pytest, torch
+
+        library = torch.library.Library("mine", "DEF")
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2)
+        torch.library.define("mine::half", "(Tensor x) -> Tensor")
+        torch.library.impl("mine::half", "cpu")(lambda x: x / 2)
+
+        x = torch.ones(1, requires_grad=True)
+        torch.ops.mine.twice(x).backward()
+        print(x.grad.item(), torch.ops.mine.half.default(x).item())
+        with pytest.raises(NotImplementedError, match="does not run on meta"):
+            torch.ops.mine.half(x.to("meta"))
+        with pytest.raises(NotImplementedError, match="aten::add"):
+            torch.library.Library("aten", "IMPL").impl("add", max, "CPU")
+    """
+    assert python(*MOCK, "main.py", source=source).stdout == "2.0 0.5\n"
+
+
+def test_a_library_can_teach_the_default_collation_its_classes(python):
+    source = """
+        import fractions, torch
+        from torch.utils.data._utils.collate import default_collate_fn_map
+
+        default_collate_fn_map[fractions.Fraction] = lambda batch, collate_fn_map: sum(batch)
+        samples = [{"share": fractions.Fraction(1, n), "n": n} for n in (2, 3)]
+        print(*torch.utils.data.DataLoader(samples, 2))
+    """
+    printed = "{'share': Fraction(5, 6), 'n': tensor([2, 3])}\n"
+    assert python(*MOCK, "main.py", source=source).stdout == printed
+
+
+def test_accelerate_can_start_ranks_through_the_launchers_functions(python, tmp_path):
+    (tmp_path / "rank.py").write_text("import os, sys; sys.exit(int(os.environ['RANK']) * 3)")
+    source = """
+        from torch.distributed import run
+        run.run(run.get_args_parser().parse_args(["--nproc-per-node", "2", "rank.py", "--flag"]))
+    """
+    python(*MOCK, "main.py", source=source, status=3)
+
+
+def test_torchvision_reads_images_and_suppresses_boxes(python):
+    source = """
+        import torch, torchvision
+        image = torch.arange(48, dtype=torch.uint8).view(3, 4, 4)
+        torchvision.io.write_png(image, "image.png")
+        assert torchvision.io.decode_image("image.png").equal(image)
+        boxes = torch.tensor([[0.0, 0, 3, 3], [0, 0, 3, 2]])
+        assert torchvision.ops.nms(boxes, torch.tensor([0.1, 0.2]), 0.5).tolist() == [1]
+        maps = image[None].float()
+        assert torchvision.ops.roi_pool(maps, [boxes], 1)[:, 0].flatten().tolist() == [15, 11]
+        layer = torchvision.ops.DeformConv2d(3, 2, 3)
+        plain = torch.conv2d(maps, layer.weight, layer.bias)
+        assert layer(maps, torch.zeros(1, 18, 2, 2)).allclose(plain, atol=1e-4)
+    """
+    python(*MOCK, "main.py", source=source)

@@ -4,8 +4,8 @@ from oneflow import _C
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
-    """Whether autocast is on for "cuda" or "cpu"."""
-    return _C._autocast_enabled(device_type)
+    """Whether autocast is on for "cuda" or "cpu". It never is for another kind of device."""
+    return _C.device(device_type).type in ("cpu", "cuda") and _C._autocast_enabled(device_type)
 
 
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:

@@ -122,7 +122,7 @@ def _is_ancestor_in_pytorch(cls: Absent, subclass: type) -> Any:
     if "_absent_path" in vars(cls):
         for base in subclass.__mro__:
             match _catalog.entries(str(base.__module__)).get(base.__name__):
-                case ["class", _, ancestors] if cls._absent_path in ancestors:
+                case ["class", _, ancestors, _] if cls._absent_path in ancestors:
                     return True
     return NotImplemented
 
@@ -150,14 +150,14 @@ def exception(path: str, builtin: str) -> type:
     return type(name, (getattr(builtins, builtin),), {"__module__": module})
 
 
-class AbsentMethod:
-    """An attribute that PyTorch's Tensor has. Libraries name these as the keys of their tables."""
+class AbsentMember:
+    """An attribute that a class has in PyTorch, and not here."""
 
-    def __init__(self, name: str) -> None:
-        self._path = f"torch.Tensor.{name}"
+    def __init__(self, path: str, kind: str) -> None:
+        self._path, self._kind = path, kind
 
-    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Absent:
-        if tensor is not None:
-            raise AttributeError(explain(self._path))
+    def __get__(self, instance: object, owner: type | None = None) -> Absent:
         refuse_probe(self._path, sys._getframe(1))
-        return stand_in(self._path, "function")
+        if instance is not None and self._kind != "function":
+            raise AttributeError(explain(self._path))
+        return stand_in(self._path, self._kind)

@@ -4,7 +4,8 @@ The archive has a member for each subpackage of `torch`, so that a program reads
 it mentions. Each line there is a module's name, and a JSON object from its names to entries:
 
     ["function", exports]               `exports` are the paths of its public aliases
-    ["class", exports, bases]           `bases` are the paths of its ancestors within PyTorch
+    ["class", exports, bases, members]  `bases` are the paths of its ancestors within PyTorch, and
+                                        `members` has the entries of its methods and constants
     ["exception", exports, builtin]     `builtin` names its nearest ancestor in Python
     ["alias", module, name]             the entry is there
     ["python", module, name]            something from the standard library
@@ -12,8 +13,6 @@ it mentions. Each line there is a module's name, and a JSON object from its name
     ["constant", value]
     ["dtype", attributes]
     ["object"]                          anything else
-
-The attributes of `torch.Tensor` are listed as those of a module "Tensor".
 """
 
 from __future__ import annotations

@@ -7,10 +7,17 @@ from types import FunctionType, ModuleType
 
 import oneflow
 from oneflow import _types
-from oneflow.mock_torch import _catalog, _names, _pickles
+from oneflow.mock_torch import _absent, _catalog, _names, _pickles
 from oneflow.mock_torch._supplied import SUPPLIED
 
 _NAMED = (type, FunctionType, type(oneflow.add))
+
+
+def _complete(cls: type, members: dict[str, _catalog.Entry]) -> None:
+    for name in members.keys() - dir(cls):
+        kind, *value = members[name]
+        path = f"{cls.__module__}.{cls.__name__}.{name}"
+        setattr(cls, name, value[0] if kind == "constant" else _absent.AbsentMember(path, kind))
 
 
 def _rename(value: object, known_as: str, name: str) -> None:
@@ -28,6 +35,7 @@ def _rename(value: object, known_as: str, name: str) -> None:
         if isinstance(value, type):
             # `inspect` and `typing` expect a class's module to have been imported.
             importlib.import_module(home)
+            _complete(value, entry[3] if entry[0] == "class" else {})
 
 
 def rename_members(module: ModuleType, known_as: str) -> None:

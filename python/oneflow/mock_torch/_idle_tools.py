@@ -15,7 +15,7 @@ from oneflow.mock_torch._absent import Absent
 from oneflow.mock_torch._library import CustomOp
 
 _TOOLS = re.compile(
-    r"""torch\.( _?export | _decomp | _dynamo | _functorch | _inductor | _jit_internal | _logging
+    r"""torch\.( _?export | _decomp | _dynamo | _inductor | _jit_internal | _logging
     | _subclasses | compiler | distributed\.tensor | fx | jit | onnx | utils\.flop_counter )\b""",
     re.VERBOSE,
 )
@@ -27,6 +27,13 @@ _MARKS = re.compile(
 )
 _JIT_SWITCHES = re.compile(r"torch\._C\._(jit_set|jit_override|set_graph_executor|log_api_usage)")
 _STATES = re.compile(r"_?is_(\w+_)?(compiling|tracing|exporting|export|fake|supported)(_|$)")
+# Questions about machinery that never runs here, wherever PyTorch defines them.
+_QUESTION = re.compile(r"_?(is|are|in)_")
+_MACHINERY = re.compile(
+    r"""_C\._functorch | functorch_ | (dispatch|function|infra|fake)_mode | functional_tensor
+    | traceable | _tracing | capturing""",
+    re.VERBOSE,
+)
 _PRESENCE = re.compile(r"_?is_(\w+_)?available$|has_triton$")
 _BACK_END_STATES = re.compile(r"_?is_(built|compiled|initialized|in_bad_fork|\w+_supported)$")
 _BACK_ENDS = re.compile(r"torch\.(mps|mtia|xpu|backends\.(?!cuda|cudnn|cpu))")
@@ -58,6 +65,7 @@ def find(module: str, name: str) -> Callable[..., Any] | None:
     if (
         _PRESENCE.match(name)
         or (is_tool and _STATES.match(name))
+        or (_QUESTION.match(name) and _MACHINERY.search(f"{module}.{name}"))
         or (is_back_end and _BACK_END_STATES.match(name))
     ):
         return _answer(False)

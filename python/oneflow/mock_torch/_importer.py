@@ -133,8 +133,6 @@ class _Torch(Loader):
         _equip(module, "torch")
         _adopt_loaded_modules()
         _identity.call_ourselves_torch()
-        for name in _catalog.entries("Tensor").keys() - dir(oneflow.Tensor):
-            setattr(oneflow.Tensor, name, _absent.AbsentMethod(name))
 
 
 class TorchImporter:

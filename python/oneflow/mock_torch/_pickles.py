@@ -12,6 +12,7 @@ from oneflow import Tensor, storage
 from oneflow.nn import Module, Parameter
 from oneflow.nn.modules._members import Members
 from oneflow.serialization._modules import pytorch_state
+from oneflow.serialization._saving import write_checkpoint
 
 # One class of ours stands for the results of all these.
 WITH_INDICES = "max min cummax cummin kthvalue median mode nanmedian sort topk"
@@ -45,7 +46,7 @@ def _reduce_tensor(self: Tensor, protocol: Any) -> Any:
     if type(self) is Parameter:
         return _rebuild_parameter_with_state, (plain, self.requires_grad, OrderedDict(), vars(self))
     # PyTorch's own pickles hold a checkpoint of each storage, which this function loads.
-    oneflow.save(plain.requires_grad_(self.requires_grad), file := io.BytesIO())
+    write_checkpoint(plain.requires_grad_(self.requires_grad), file := io.BytesIO(), 2)
     load, arguments = storage._load_from_bytes, (file.getvalue(),)
     cls = Tensor if type(self) is oneflow.nn.Buffer else type(self)
     if cls is Tensor and not vars(self):

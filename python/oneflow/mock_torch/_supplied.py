@@ -14,6 +14,7 @@ from oneflow.mock_torch._version import VERSION, TorchVersion
 from oneflow.nn import functional
 from oneflow.nn.modules._conversion import parse_to
 from oneflow.serialization import _tensors
+from oneflow.utils.data import _collate
 
 
 def _unchanged(target: Any) -> Any:
@@ -117,6 +118,7 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     },
     "torch.backends.mha": {"get_fastpath_enabled": _false, "set_fastpath_enabled": _no_effect},
     "torch.backends.mkldnn": {"enabled": False},
+    "torch.backends.openmp": {"is_available": lambda: True},
     "torch.distributed": {"is_backend_available": _is_backend_available},
     "torch.distributed.constants": {"default_pg_timeout": timedelta(minutes=30)},
     "torch.distributed.distributed_c10d": {"_get_default_group": _default_group},
@@ -124,6 +126,11 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     "torch.distributed.elastic.multiprocessing.errors": {"record": _unchanged},
     "torch.distributed.run": {"get_args_parser": _torchrun.get_args_parser, "run": _torchrun.run},
     "torch.library": {
+        "Library": _library.Library,
+        "define": _library.define,
+        "impl": _library.impl,
+        "register_kernel": _library.impl,
+        "impl_abstract": _library.register_fake,
         "custom_op": _library.custom_op,
         "register_autograd": _library.register_autograd,
         "register_fake": _library.register_fake,
@@ -131,6 +138,11 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.return_types": dict.fromkeys(_pickles.WITH_INDICES.split(), _pickles.VALUES_INDICES),
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils.data._utils.collate": {
+        "collate": _collate.collate,
+        "collate_tensor_fn": _collate.collate_tensor_fn,
+        "default_collate_fn_map": _collate.default_collate_fn_map,
+    },
     "torch.utils.flop_counter": {"FlopCounterMode": _FlopCounter},
     "torch.version": {"__version__": VERSION, "cuda": _cuda_version()}
     | dict.fromkeys(("hip", "rocm", "xpu")),

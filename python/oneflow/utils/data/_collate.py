@@ -54,7 +54,7 @@ def _stack_arrays(batch: Sequence[NDArray[Any]]) -> Tensor:
     return _C.from_numpy(stacked)
 
 
-def _collate_tensors(batch: Sequence[Any]) -> Tensor:
+def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     first = batch[0]
     if not all(isinstance(sample, Tensor) for sample in batch):
         raise TypeError("default_collate: a field is a tensor in some samples and not in others")
@@ -69,14 +69,32 @@ def _collate_tensors(batch: Sequence[Any]) -> Tensor:
     return stacked if stacked.dtype is first.dtype else stacked.view(first.dtype)
 
 
-def _collate_arrays(batch: Sequence[Any]) -> Tensor:
+def _collate_arrays(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     dtype = batch[0].dtype
     if dtype.kind not in _NUMERIC_KINDS:
         raise TypeError(f"default_collate: cannot make a tensor of arrays of type {dtype}")
     if not all(isinstance(sample, np.ndarray) and sample.dtype == dtype for sample in batch):
-        return _collate_tensors([as_tensor(sample) for sample in batch])
+        return collate_tensor_fn([as_tensor(sample) for sample in batch])
     _check_shapes(batch)
     return _stack_arrays(batch)
+
+
+def _collate_numbers(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
+    return tensor(batch, dtype=_C.float64 if isinstance(batch[0], float) else None)
+
+
+def _collate_strings(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Sequence[Any]:
+    return batch
+
+
+# What `default_collate` does with each class of sample. Libraries add their own classes.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: collate_tensor_fn,
+    np.ndarray: _collate_arrays,
+    **dict.fromkeys((float, int, (np.number, np.bool_)), _collate_numbers),
+    str: _collate_strings,
+    bytes: _collate_strings,
+}
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -84,19 +102,21 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
     Strings are left as a sequence. Python's floats become float64.
     """
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return _collate_tensors(batch)
-    if isinstance(first, np.ndarray):
-        return _collate_arrays(batch)
-    if isinstance(first, float):
-        return tensor(batch, dtype=_C.float64)
-    if isinstance(first, int | np.number | np.bool_):
-        return tensor(batch)
-    if isinstance(first, str | bytes):
-        return batch
+    return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def collate(
+    batch: Sequence[Any], *, collate_fn_map: Mapping[Any, Callable[..., Any]] | None = None
+) -> Any:
+    """Applies the function for the samples' class, or else goes into mappings and sequences."""
+    first, table = batch[0], collate_fn_map or {}
+    fitting = (function for kind, function in table.items() if isinstance(first, kind))
+    if function := table.get(type(first)) or next(fitting, None):
+        return function(batch, collate_fn_map=table)
     if isinstance(first, Mapping):
-        fields = {key: default_collate([sample[key] for sample in batch]) for key in first}
+        fields = {
+            key: collate([sample[key] for sample in batch], collate_fn_map=table) for key in first
+        }
         return mapping_like(first, fields)
     if is_sequence(first):
         if len(lengths := {len(sample) for sample in batch}) > 1:
@@ -104,7 +124,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
                 "default_collate: the sequences in a batch must be of equal size, but have the "
                 f"lengths {sorted(lengths)}. Pad them, or give the loader a collate_fn"
             )
-        return sequence_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
+        columns = zip(*batch, strict=True)
+        return sequence_like(first, [collate(field, collate_fn_map=table) for field in columns])
     raise TypeError(
         "default_collate: a batch must contain tensors, NumPy arrays, numbers, strings, mappings "
         f"or sequences, but found {type(first)}. Convert it in the dataset, as ToTensor does for "
