@@ -94,7 +94,7 @@ def _attention(
 ) -> Any:
     masks = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": is_causal}
     result = layer(x, source, source, need_weights=False, **masks)[0]
-    drops = layer.training and getattr(layer, "dropout", 0) and result.is_cpu
+    drops = layer.training and getattr(layer, "dropout", 0) != 0 and result.is_cpu
     if drops and getattr(layer, "batch_first", False) and result.ndim == 3:
         # The CPU's dropout draws in the order of memory, where PyTorch has the positions first.
         return result.transpose(0, 1).contiguous().transpose(0, 1)
