@@ -31,7 +31,7 @@ file(GLOB device_sources CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/oneflow/kernels/cuda/device/*.cuh
   ${PROJECT_SOURCE_DIR}/oneflow/kernels/*_math.h
   ${PROJECT_SOURCE_DIR}/oneflow/kernels/philox.h
-  ${PROJECT_SOURCE_DIR}/oneflow/kernels/recurrent_operands.h)
+  ${PROJECT_SOURCE_DIR}/oneflow/kernels/*_operands.h)
 set(embedded_sources ${PROJECT_BINARY_DIR}/generated/embedded_sources.cpp)
 add_custom_command(
   OUTPUT ${embedded_sources}

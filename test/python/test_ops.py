@@ -117,6 +117,7 @@ NOT_IN_THE_TABLE = {
     *("_recurrent_scan", "_recurrent_scan_gradient", "_resample"),
     "grouped_mm",  # it has test_grouped_mm.py
     *("_reduce_bags", "_scan", "_scatter_reduce", "_index_at_rank", "_require"),
+    *("_grid_sample", "_grid_sample_gradient"),
 }
 
 

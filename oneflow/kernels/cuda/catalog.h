@@ -9,6 +9,7 @@
 #include "oneflow/kernels/cuda/device/depthwise.cuh"
 #include "oneflow/kernels/cuda/device/embedding.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
+#include "oneflow/kernels/cuda/device/grid_sample.cuh"
 #include "oneflow/kernels/cuda/device/index.cuh"
 #include "oneflow/kernels/cuda/device/layer_norm.cuh"
 #include "oneflow/kernels/cuda/device/optimizer.cuh"
@@ -59,6 +60,10 @@ inline constexpr KernelTemplate<ArangeParams, DType> kArange{"generate.cuh", "ar
 // Arguments: the output's dtype, the samples' dtype, random::Distribution, whether it has a window.
 inline constexpr KernelTemplate<RandomParams, DType, DType, int, int> kRandom{"generate.cuh",
                                                                               "fill_random"};
+
+// Arguments: dtype, the number of spatial axes, grid::Mode, whether it is the gradient.
+inline constexpr KernelTemplate<GridSampleParams, DType, int, int, bool> kGridSample{
+    "grid_sample.cuh", "grid_sample"};
 
 inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};

@@ -9,9 +9,10 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._determinism import are_deterministic_algorithms_enabled
 from oneflow._ops._composing import in_blocks, rounded_once
 from oneflow._ops._forms import is_autocast, whole, widened
-from oneflow.autograd import Function
+from oneflow.autograd import Function, enable_grad, grad
 from oneflow.nn._resize import cubic_weight
 
 _Sizes = int | Sequence[int]
@@ -60,6 +61,59 @@ def _taps(
     ]
 
 
+def _composed_sample(
+    input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
+) -> Tensor:
+    sizes = input.shape[2:]
+
+    def formula(pixels: Tensor, points: Tensor) -> Tensor:
+        pixels = pixels.squeeze(2)
+        axes = [
+            _taps(values, size, mode, padding_mode, align_corners)
+            for values, size in zip(points.unbind(-1)[::-1], sizes, strict=True)
+        ]
+        total = None
+        for (index, inside, weight), *others in itertools.product(*axes):
+            for size, tap in zip(sizes[1:], others, strict=True):
+                index, inside, weight = index * size + tap[0], inside & tap[1], weight * tap[2]
+            values = pixels.gather(2, index.expand(-1, pixels.shape[1], -1))
+            term = _C.where(inside, values, 0) * weight
+            total = term if total is None else total + term
+        assert total is not None
+        return total
+
+    tensors = input.flatten(2).unsqueeze(2), grid.flatten(1, -2).unsqueeze(1)
+    return in_blocks(formula, *tensors, whole=[-1], cost=4).unflatten(2, grid.shape[1:-1])
+
+
+class GridSample(Function):
+    """The composition serves where the gradient's kernel cannot: to be differentiated again, and
+    to add in a fixed order on a GPU.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, grid: Tensor, *options: Any) -> Tensor:
+        ctx.options = options
+        ctx.save_for_backward(input, grid)
+        return _C._grid_sample(input, grid, *options)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        (input, grid), wanted = ctx.saved_tensors, ctx.needs_input_grad[:2]
+        higher = _C.is_grad_enabled()
+        if higher or (input.is_cuda and are_deterministic_algorithms_enabled()):
+            with enable_grad():
+                # One input may have been computed from the other. Its view has not.
+                input, grid = input.view_as(input), grid.view_as(grid)
+                result = _composed_sample(input, grid, *ctx.options)
+            sources = list(itertools.compress((input, grid), wanted))
+            found: Any = grad(result, sources, grads, create_graph=higher)
+        else:
+            found = _C._grid_sample_gradient(grads[0], input, grid, *ctx.options, *wanted)
+        results = iter(found)
+        return *(next(results) if wants else None for wants in wanted), None, None, None
+
+
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -91,24 +145,8 @@ def grid_sample(
     if input.dtype != grid.dtype or not input.is_floating_point():
         raise RuntimeError(f"grid_sample: cannot read {input.dtype} with a {grid.dtype} grid")
 
-    def formula(pixels: Tensor, points: Tensor) -> Tensor:
-        pixels = pixels.squeeze(2)
-        axes = [
-            _taps(values, size, mode, padding_mode, bool(align_corners))
-            for values, size in zip(points.unbind(-1)[::-1], sizes, strict=True)
-        ]
-        total = None
-        for (index, inside, weight), *others in itertools.product(*axes):
-            for size, tap in zip(sizes[1:], others, strict=True):
-                index, inside, weight = index * size + tap[0], inside & tap[1], weight * tap[2]
-            values = pixels.gather(2, index.expand(-1, pixels.shape[1], -1))
-            term = _C.where(inside, values, 0) * weight
-            total = term if total is None else total + term
-        assert total is not None
-        return total
-
-    tensors = input.flatten(2).unsqueeze(2), grid.flatten(1, -2).unsqueeze(1)
-    return in_blocks(formula, *tensors, whole=[-1], cost=4).unflatten(2, grid.shape[1:-1])
+    result: Tensor = GridSample.apply(input, grid, mode, padding_mode, bool(align_corners))
+    return result
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:

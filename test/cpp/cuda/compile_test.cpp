@@ -197,6 +197,12 @@ TEST(CudaCompile, Bags) {
                    catalog::kReduceBags.code(kFloat32, true)});
 }
 
+TEST(CudaCompile, GridSample) {
+  expect_compiles({catalog::kGridSample.code(kFloat16, 2, 2, false),
+                   catalog::kGridSample.code(kFloat32, 2, 4, true),
+                   catalog::kGridSample.code(kFloat64, 3, 1, true)});
+}
+
 TEST(CudaCompile, RareScansAndScatters) {
   using enum kernels::ReduceOp;
   expect_compiles({catalog::kScan.code(kFloat16, static_cast<int>(kMin) + 1),
