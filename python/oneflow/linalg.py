@@ -9,7 +9,7 @@ from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
 from oneflow._ops._composing import rounded_once
-from oneflow._ops._forms import with_out, without_autocast
+from oneflow._ops._forms import float_on_cpu, with_out, without_autocast
 from oneflow._ops.decompositions import _reflectors as _reflectors
 from oneflow._ops.decompositions import (
     cholesky,
@@ -95,7 +95,9 @@ def matrix_norm(
         values = svdvals(A.to(dtype or A.dtype).movedim(tuple(dim), (-2, -1)))
         is_sum = ord == "nuc" or (ord == 2 and values.shape[-1] == 0)
         result = values.sum(-1) if is_sum else values[..., 0 if ord == 2 else -1]
-        return result[..., None, None].movedim((-2, -1), tuple(dim)) if keepdim else result
+        if keepdim:
+            result = result[..., None, None].movedim((-2, -1), tuple(dim))
+        return result.contiguous()
     if isinstance(ord, str):
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     sums = vector_norm(A, 1, dim[0] if abs(ord) == 1 else dim[1], True, dtype=dtype)
@@ -136,6 +138,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 
 @with_out
+@float_on_cpu
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """The `p`-norm of each matrix times that of its inverse. The default is the 2-norm."""
     if p in (None, 2, -2):

@@ -76,6 +76,28 @@ def test_long_lines(name, shape, dim, device):
     assert_as_pytorch(function, np.random.default_rng(0).normal(0, 30, shape), device=device)
 
 
+@pytest.mark.parametrize("name", ["inv", "cholesky", "svdvals", "eigvalsh", "cond"])
+def test_the_cpus_autocast_decomposes_in_float32(name):
+    with flow.autocast("cpu"):
+        assert getattr(flow.linalg, name)(flow.eye(2).bfloat16()).dtype == flow.float32
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("mode", "rank"), [("bilinear", 2), ("bilinear", 3), ("nearest", 3), ("bicubic", 2)]
+)
+def test_many_points_read_each_pixel(mode, rank, padding, device):
+    def function(library, images, grid):
+        return library.nn.functional.grid_sample(images, grid, mode, padding, rank == 3)
+
+    rng = np.random.default_rng(0)
+    images, grid = (
+        rng.normal(size=(2, 3, *(4, 5, 6)[:rank])),
+        rng.normal(size=(2, *(9, 31, 2)[:rank], rank)),
+    )
+    assert_as_pytorch(function, images, grid, device=device)
+
+
 def test_running_extremes_are_contiguous(device):
     values, indices = flow.tensor([[1, 5], [3, 2], [3, 9]], device=device).cummax(0)
     assert values.view(-1).tolist() == [1, 5, 3, 5, 3, 9]

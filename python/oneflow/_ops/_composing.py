@@ -233,13 +233,15 @@ def in_blocks(
     cost: int | None = None,
     reduction: str = "none",
     dtype: _C.dtype | None = None,
+    recompute: bool = True,
 ) -> Tensor:
     """`rounded_once`, for a formula that treats alike all the positions that the tensors broadcast
     to, except along the dimensions in `whole`, where they need not broadcast.
 
     Its results have the other dimensions in their places. `cost` is how many elements a position
     counts as; by default, as many as lie along `whole`. The "sum" or "mean" of the one result may
-    be returned in its place.
+    be returned in its place. A formula that saves little is faster without `recompute`: a call that
+    needs a gradient is then cut only if it has 16-bit floats.
     """
     bound = cost or 1
     shape = None
@@ -248,7 +250,10 @@ def in_blocks(
             bound, shape = bound * tensor.numel(), other
     cut = None
     if bound > _PER_THREAD:
-        cut = _cut([t for t in tensors if t is not None], whole, cost)
+        present = [t for t in tensors if t is not None]
+        tracked = _C.is_grad_enabled() and any(t.requires_grad for t in present)
+        if recompute or not tracked or _is_narrow(present):
+            cut = _cut(present, whole, cost)
     if cut is None:
         return rounded_once(_reduced(formula, reduction), *tensors, dtype=dtype)
     if dtype is None and _is_narrow(tensors):

@@ -133,6 +133,21 @@ def is_autocast(input: Tensor) -> bool:
     return device != "meta" and _C._autocast_enabled(device)
 
 
+def float_on_cpu(op: _Op) -> _Op:
+    """For an op whose tensors autocast turns into float32 on the CPU."""
+
+    def cast_value(value: Any) -> Any:
+        return _C._autocast_float(value) if isinstance(value, Tensor) and value.is_cpu else value
+
+    @functools.wraps(op)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not _C._autocast_enabled("cpu"):
+            return op(*args, **kwargs)
+        return op(*map(cast_value, args), **{k: cast_value(v) for k, v in kwargs.items()})
+
+    return cast(_Op, call)
+
+
 def without_autocast(input: Tensor) -> AbstractContextManager[object]:
     """A region for the parts of an op that has done its own casts."""
     return autocast(input.device.type, enabled=False) if is_autocast(input) else nullcontext()

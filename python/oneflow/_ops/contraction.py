@@ -14,6 +14,7 @@ from oneflow._ops._forms import (
     add_alias,
     as_floating,
     axis_of,
+    float_on_cpu,
     method,
     method_and_in_place,
     with_out,
@@ -200,6 +201,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method
+@float_on_cpu
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
@@ -227,6 +229,9 @@ def row_lengths(rows: Tensor, p: float) -> Tensor:
     """Their `p`-norms. A `p` that float32 does not hold is as good as infinite."""
     if rows.shape[-1] == 0:
         return rows.sum(-1)
+    if p == 0:
+        # Unlike in a norm, a NaN is not counted but passed on.
+        return rows.abs().ceil().clamp(max=1).sum(-1)
     return rows.norm(math.inf if p > finfo(_C.float32).max else p, -1)
 
 

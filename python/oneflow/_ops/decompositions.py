@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops._composing import in_blocks, rounded_once
-from oneflow._ops._forms import is_autocast, whole, widened, with_out, without_autocast
+from oneflow._ops._forms import float_on_cpu, is_autocast, whole, widened, with_out
 from oneflow._ops.shapes import diag_embed
 from oneflow._ops.solvers import LinAlgError, _check, _cutoff, _on_host, inv, solve_triangular
 from oneflow.autograd import Function
@@ -51,6 +51,7 @@ class _Cholesky(Function):
 
 
 @with_out
+@float_on_cpu
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L for which L @ L.mT is A, or with `upper` its transpose."""
     _check("cholesky", A, square=True)
@@ -77,6 +78,7 @@ def _first_bad_minor(matrix: Tensor) -> int:
 
 
 @with_out
+@float_on_cpu
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Attempt:
     """As `cholesky`, but `info` is the order of a minor that is not positive definite, or 0."""
     info = _C.zeros(A.shape[:-2], dtype=_C.int32, device=A.device)
@@ -181,6 +183,7 @@ class _Eigh(Function):
 
 
 @with_out
+@float_on_cpu
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
     _check("eigh", A, square=True)
@@ -232,6 +235,7 @@ class _Svd(Function):
 
 
 @with_out
+@float_on_cpu
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SingularTriple:
     """Orthonormal U and Vh and falling S, with U @ diag(S) @ Vh equal to A. `driver` is a hint."""
     _check("svd", A, square=False)
@@ -245,6 +249,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
 
 
 @with_out
+@float_on_cpu
 def matrix_rank(
     A: Tensor, tol: Any = None, hermitian: bool = False, *, atol: Any = None, rtol: Any = None
 ) -> Tensor:
@@ -283,6 +288,7 @@ class _Qr(Function):
 
 
 @with_out
+@float_on_cpu
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
     """Orthonormal Q and upper triangular R whose product is A. The mode "r" leaves Q empty."""
     _check("qr", A, square=False)
@@ -299,17 +305,20 @@ def _reflectors(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @with_out
+@float_on_cpu
 def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """The first columns of a product of reflections, whose vectors lie below A's diagonal."""
     _check("householder_product", A, square=False)
     if tau.shape[:-1] != A.shape[:-2] or not A.shape[-2] >= A.shape[-1] >= tau.shape[-1]:
         raise RuntimeError(f"householder_product: {list(tau.shape)} does not fit {list(A.shape)}")
-    V = (A.tril(-1) + _identity(A))[..., : tau.shape[-1]]
-    with without_autocast(A):
+
+    def formula(A: Tensor, scales: Tensor) -> Tensor:
         # Schreiber and Van Loan: the product is I - V T V', with a triangle T that solves this.
-        steps = (V.mT @ V * tau.unsqueeze(-1)).triu(1)
-        top = V[..., : A.shape[-1], :].mT * tau.unsqueeze(-1)
+        V = (A.tril(-1) + _identity(A))[..., : scales.shape[-2]]
+        steps, top = (V.mT @ V * scales).triu(1), V[..., : A.shape[-1], :].mT * scales
         return _identity(A) - V @ solve_triangular(steps, top, upper=True, unitriangular=True)
+
+    return in_blocks(formula, A.contiguous(), tau.unsqueeze(-1), whole=[-2, -1])
 
 
 @with_out

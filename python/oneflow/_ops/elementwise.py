@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
@@ -74,11 +74,11 @@ def erfinv(input: Tensor) -> Tensor:
     )
 
 
-def _of_two(formula: Formula, input: Tensor, other: Tensor, cost: int = 1) -> Tensor:
+def _of_two(formula: Formula, input: Tensor, other: Tensor, **options: Any) -> Tensor:
     dtype = floating_result_type(input, other)
     wide = _C.promote_types(dtype, _C.float32)
     pair = (x if x.dtype is dtype else x.to(wide) for x in (input, other))
-    return in_blocks(formula, *pair, cost=cost, dtype=dtype)
+    return in_blocks(formula, *pair, dtype=dtype, **options)
 
 
 def _log_of_sum(a: Tensor, b: Tensor, log_base: float = 1) -> Tensor:
@@ -91,7 +91,7 @@ def _log_of_sum(a: Tensor, b: Tensor, log_base: float = 1) -> Tensor:
 @method
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(exp(input) + exp(other)), without overflow."""
-    return _of_two(_log_of_sum, input, other)
+    return _of_two(_log_of_sum, input, other, recompute=False)
 
 
 @method_and_in_place
@@ -135,7 +135,7 @@ def hypot(input: Tensor, other: Tensor) -> Tensor:
         a, b = a / scale, b / scale
         return _C.where(a.isinf() | b.isinf(), math.inf, (a * a + b * b).sqrt() * scale)
 
-    return _of_two(formula, input, other, 2)
+    return _of_two(formula, input, other, cost=2)
 
 
 @method
@@ -213,7 +213,7 @@ def sinc(input: Tensor) -> Tensor:
 @method
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """log2(2 ** input + 2 ** other), without overflow."""
-    return _of_two(lambda a, b: _log_of_sum(a, b, math.log(2)), input, other)
+    return _of_two(lambda a, b: _log_of_sum(a, b, math.log(2)), input, other, recompute=False)
 
 
 @method_and_in_place

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops import decompositions, solvers
-from oneflow._ops._forms import method, method_only
+from oneflow._ops._forms import float_on_cpu, method, method_only
 
 _MOST_TURNS = 1000
 
@@ -19,6 +20,7 @@ def inverse(input: Tensor) -> Tensor:
 
 
 @method_only
+@float_on_cpu
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`."""
     return solvers.pinv(input, rcond)
@@ -30,6 +32,7 @@ class TriangularSolution(NamedTuple):
 
 
 @method
+@float_on_cpu
 def triangular_solve(
     input: Tensor,
     A: Tensor,
@@ -40,7 +43,9 @@ def triangular_solve(
     """`linalg.solve_triangular`, with the right-hand side first. It also returns a copy of A."""
     matrix, upper = (A.mT, not upper) if transpose else (A, upper)
     solution = solvers.solve_triangular(matrix, input, upper=upper, unitriangular=unitriangular)
-    return TriangularSolution(solution, A.expand(*solution.shape[:-2], -1, -1).clone())
+    return TriangularSolution(
+        solution, A.expand(*solution.shape[:-2], -1, -1).clone(memory_format=_C.contiguous_format)
+    )
 
 
 @method_only
@@ -81,6 +86,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
 
 
 @method
+@float_on_cpu
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solves for the right-hand sides `input`, given the matrix's Cholesky factor `input2`."""
     L = input2.mT if upper else input2
@@ -89,6 +95,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 
 @method
+@float_on_cpu
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     solvers._check("cholesky_inverse", input, square=True)

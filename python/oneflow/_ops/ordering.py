@@ -9,7 +9,7 @@ from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._creation import tensor
 from oneflow._ops._composing import block_size, in_blocks
-from oneflow._ops._forms import axis_of, method, required, whole, widened, with_out
+from oneflow._ops._forms import axis_of, float_on_cpu, method, required, whole, widened, with_out
 from oneflow.autograd import Function
 
 
@@ -137,6 +137,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 
 @method
+@float_on_cpu
 def quantile(
     input: Tensor,
     q: float | Tensor,
@@ -311,11 +312,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each whole number occurs, or the sum of its `weights`."""
     if input.is_floating_point():
         raise NotImplementedError(f"bincount: cannot count {input.dtype} values")
-    if (
-        input.ndim != 1
-        or whole("bincount", "minlength", minlength) < 0
-        or (input.numel() and input.min() < 0)
-    ):
+    least, most = _C.stack(aminmax(input)).tolist() if input.numel() else (0, -1)
+    if input.ndim != 1 or whole("bincount", "minlength", minlength) < 0 or least < 0:
         raise RuntimeError("bincount: expected a vector and a minlength with nothing negative")
     if weights is None or (weights.shape == input.shape and not len(input)):
         weights = input.new_ones((), dtype=_C.int64).expand(input.shape)
@@ -324,7 +322,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     elif weights.dtype is _C.int64:
         weights = weights.double()
     dtype = weights.dtype if weights.dtype in (_C.float32, _C.int64) else _C.float64
-    length = max(int(input.max()) + 1 if input.numel() else 0, minlength)
+    length = max(most + 1, minlength)
     result, size = weights.new_zeros(length, dtype=dtype), block_size(input)
     for numbers, terms in zip(input.split(size), weights.detach().split(size), strict=True):
         result.index_add_(0, numbers.long(), terms.to(dtype))

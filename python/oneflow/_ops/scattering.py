@@ -87,6 +87,7 @@ def _scattered(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
 ) -> Tensor:
     """The three have one shape, but along `dim`."""
+    input = input.contiguous()
     # What an expanded index repeats is counted once.
     repeats = [step == 0 and d != dim for d, step in enumerate(index.stride())]
     distinct = index[tuple(slice(1 if repeated else None) for repeated in repeats)]
@@ -162,13 +163,18 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     """As `index_add`, but slices that meet are reduced by prod, mean, amax or amin."""
-    fitting = list(input.shape)
+    if input.ndim == 0 and source.ndim == 0:
+        line = index_reduce(
+            input[None], dim, index, source[None], reduce, include_self=include_self
+        )
+        return line[0].clone()
+    fitting = list(input.shape) or [1]
     fitting[axis_of("index_reduce", dim, input.ndim)] = index.numel()
     if reduce == "sum" or index.ndim > 1 or list(source.shape) != fitting:
         raise RuntimeError(
             f"index_reduce: no {reduce} of {list(source.shape)} by {list(index.shape)}"
         )
-    shape = [1] * input.ndim
+    shape = [1] * len(fitting)
     shape[dim] = -1
     places = index.long().view(shape).expand(source.shape)
     return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)

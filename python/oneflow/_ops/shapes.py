@@ -254,10 +254,17 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
             f"{mask.dtype} and {source.dtype}"
         )
     input, mask = _C.broadcast_tensors(input, mask)
-    places = mask.flatten().nonzero().flatten()
-    if len(places) > source.numel():
-        raise RuntimeError(f"masked_scatter: {source.numel()} elements for {len(places)} places")
-    return input.flatten().index_copy(0, places, source.flatten()[: len(places)]).view(input.shape)
+    if (count := int(mask.sum())) > source.numel():
+        raise RuntimeError(f"masked_scatter: {source.numel()} elements for {count} places")
+    # In parts, because a mask becomes a list of int64 positions.
+    parts, masks = (t.flatten().split(block_size(input)) for t in (input, mask))
+    counts = [int(each.sum()) for each in masks[:-1]]
+    sources = source.flatten().split([*counts, count - sum(counts), source.numel() - count])
+    filled = [
+        part.index_copy(0, each.nonzero().flatten(), values)
+        for part, each, values in zip(parts, masks, sources, strict=False)
+    ]
+    return (_C.cat(filled) if counts else filled[0]).view(input.shape)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

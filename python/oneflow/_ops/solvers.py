@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from oneflow import _C
 from oneflow._C import Tensor
 from oneflow._ops._composing import block_size
-from oneflow._ops._forms import with_out, without_autocast
+from oneflow._ops._forms import float_on_cpu, with_out, without_autocast
 from oneflow._types import finfo
 from oneflow.autograd import Function
 
@@ -81,14 +81,20 @@ def _as_columns(op: str, A: Tensor, B: Tensor) -> tuple[Tensor, bool]:
 
 
 def _solved(solver: Callable[[Tensor, Tensor], Tensor], A: Tensor, B: Tensor) -> Tensor:
-    """Broadcasts the batches. One matrix for all of them is factored once, and not repeated."""
+    """Broadcasts the batches. One matrix for all of them is not repeated."""
     batch = _C.broadcast_tensors(A[..., :0, :0], B[..., :0, :0])[0].shape[:-2]
     B = B.expand((*batch, -1, -1))
     if math.prod(A.shape[:-2]) != 1 or math.prod(batch) < 2:
-        return solver(A.expand((*batch, -1, -1)), B)
-    columns = B.movedim(-2, 0)
-    X = solver(A.reshape(A.shape[-2:]), columns.flatten(1))
-    return X.reshape(columns.shape).movedim(0, -2).contiguous()
+        return solver(A.expand((*batch, -1, -1)), B).contiguous()
+
+    def as_columns(part: Tensor) -> Tensor:
+        columns = part.movedim(-2, 0)
+        X = solver(A.reshape(A.shape[-2:]), columns.flatten(1))
+        return X.reshape(columns.shape).movedim(0, -2)
+
+    # A part is at least as large as the matrix, so that solving outweighs factoring.
+    step = max(block_size(B), A.numel()) * len(B) // max(B.numel(), 1)
+    return _C.cat([as_columns(part) for part in B.split(max(step, 1))]).contiguous()
 
 
 class _Solve(Function):
@@ -106,6 +112,7 @@ class _Solve(Function):
 
 
 @with_out
+@float_on_cpu
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X for which A @ X is B, or without `left`, for which X @ A is."""
     _check("solve", A, square=True)
@@ -169,6 +176,7 @@ def solve_triangular(
 
 
 @with_out
+@float_on_cpu
 def inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     _check("inv", A, square=True)
@@ -225,6 +233,7 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+@float_on_cpu
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:

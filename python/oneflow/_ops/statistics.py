@@ -40,14 +40,17 @@ def nansum(
         x = x.masked_fill(x.isnan(), 0)
         return x if dtype is None else widened(x.to(dtype))
 
-    dims = [dim] if isinstance(dim, int) else list(dim or range(input.ndim))
+    dims = [dim] if isinstance(dim, int) else list(() if dim is None else dim)
+    dims = dims or list(range(input.ndim))
     if len({axis_of("nansum", d, input.ndim) for d in dims}) != len(dims):
         raise RuntimeError(f"nansum: {dims} repeats a dimension")
     if len(dims) >= input.ndim:
-        total = in_blocks(numbers, input, reduction="sum", dtype=dtype)
+        total = in_blocks(numbers, input, reduction="sum", dtype=dtype, recompute=False)
         total = total.view([1] * input.ndim) if keepdim else total
     else:
-        total = in_blocks(lambda x: numbers(x).sum(dims, True), input, whole=dims, dtype=dtype)
+        total = in_blocks(
+            lambda x: numbers(x).sum(dims, True), input, whole=dims, dtype=dtype, recompute=False
+        )
         total = total if keepdim else total.squeeze(dims)
     return total.to(dtype or input.dtype)
 
@@ -74,37 +77,36 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 
 class _ExponentialSums(Function):
-    """At i along `dim`, the sum of terms[j] * exp(outer[i] + inner[j]) for j up to i, or from i.
+    """At i along the middle one of three dimensions, the sum of terms[j] * exp(outer[i] + inner[j])
+    for j up to i, or from i on.
 
     The two exponentials would overflow by themselves, so the sums are of logarithms.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, terms: Tensor, outer: Tensor, inner: Tensor, dim: int, from_end: bool
-    ) -> Tensor:
-        result, size = _C.empty_like(terms), terms.shape[dim]
+    def forward(ctx: Any, terms: Tensor, outer: Tensor, inner: Tensor, from_end: bool) -> Tensor:
+        result, size = _C.empty_like(terms), terms.shape[1]
         step = max(block_size(terms) * size // max(4 * terms.numel(), 1), size // 32, 1)
         before = terms.new_full((), -math.inf, dtype=_C.float64)
         for start in range(0, size, step)[:: -1 if from_end else 1]:
-            part = (*[slice(None)] * dim, slice(start, start + step))
+            part = slice(None), slice(start, start + step)
             signed = _C.stack([terms[part], -terms[part]]).double()
             logs = (signed.log() + inner[part]).masked_fill(signed <= 0, -math.inf)
-            logs = logs.flip(dim + 1) if from_end else logs
-            logs = logaddexp(_C._scan(logs, dim + 1, "logsumexp"), before)
-            before = logs.narrow(dim + 1, -1, 1)
-            logs = logs.flip(dim + 1) if from_end else logs
+            logs = logs.flip(2) if from_end else logs
+            logs = logaddexp(_C._scan(logs, 2, "logsumexp"), before)
+            before = logs.narrow(2, -1, 1)
+            logs = logs.flip(2) if from_end else logs
             sums = (logs + outer[part]).exp().masked_fill(logs == -math.inf, 0)
             result[part] = sums[0] - sums[1]
-        ctx.dim, ctx.from_end = dim, from_end
+        ctx.from_end = from_end
         ctx.save_for_backward(terms, outer, inner, result)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         terms, outer, inner, result = ctx.saved_tensors
-        of_terms = _ExponentialSums.apply(grads[0], inner, outer, ctx.dim, not ctx.from_end)
-        return of_terms, grads[0] * result, terms * of_terms, None, None
+        of_terms = _ExponentialSums.apply(grads[0], inner, outer, not ctx.from_end)
+        return of_terms, grads[0] * result, terms * of_terms, None
 
 
 class _LogCumSumExp(Function):
@@ -122,7 +124,16 @@ class _LogCumSumExp(Function):
             result = _LogCumSumExp.apply(widened(input), ctx.dim)
         # A sum of nothing passes on no gradient.
         scales = (-result).masked_fill(result == -math.inf, -math.inf)
-        return _ExponentialSums.apply(grads[0], input, scales, ctx.dim, True), None
+        before, length, after = (
+            input.shape[: ctx.dim],
+            input.shape[ctx.dim],
+            input.shape[ctx.dim + 1 :],
+        )
+        lines = (
+            t.reshape(math.prod(before), length, math.prod(after))
+            for t in (grads[0], input, scales)
+        )
+        return _ExponentialSums.apply(*lines, True).reshape(input.shape), None
 
 
 @method
@@ -270,4 +281,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         norms = x.norm(p, others, True)
         return x * _C.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
 
-    return in_blocks(formula, input.contiguous(), whole=others)
+    return in_blocks(formula, input.contiguous(), whole=others, recompute=False)

@@ -33,7 +33,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
         values, gates = x.split([half, half], dim)
         return values * gates.sigmoid()
 
-    return in_blocks(formula, input, whole=[dim])
+    return in_blocks(formula, input, whole=[dim], recompute=False)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
             f"bilinear: the inputs {list(input1.shape)} and {list(input2.shape)} do not fit each "
             f"other and the weight {list(weight.shape)}"
         )
-    if bias is not None and bias.shape[:1] != weight.shape[:1]:
+    if bias is not None and bias.shape != weight.shape[:1]:
         raise RuntimeError(
             f"bilinear: a bias of shape {list(bias.shape)} for {len(weight)} outputs"
         )

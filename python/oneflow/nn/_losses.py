@@ -125,7 +125,7 @@ def mse_loss(
     reduction = checked_reduction("mse_loss", resolve_reduction(size_average, reduce, reduction))
     if weight is not None:
         return _weighted("mse_loss", _squared_distance, reduction, pair, weight)
-    return in_blocks(_squared_distance, *pair, reduction=reduction)
+    return in_blocks(_squared_distance, *pair, reduction=reduction, recompute=reduction != "none")
 
 
 def _huber(distance: Tensor, delta: float) -> Tensor:

@@ -92,4 +92,6 @@ def local_response_norm(
         means = _C.avg_pool2d(squares.unsqueeze(1), (size, 1), 1).reshape(x.shape)
         return x / (k + alpha * means) ** beta
 
-    return rounded_once(formula, input)
+    # Autocast runs PyTorch's power in float32 on a GPU, and its pooling of a volume on the CPU.
+    is_float = input.is_cuda or input.ndim > 3
+    return rounded_once(formula, _C._autocast_float(input) if is_float else input)

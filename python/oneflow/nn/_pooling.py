@@ -12,9 +12,11 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
+from oneflow._ops._composing import in_blocks
 from oneflow._ops._forms import format_of, is_autocast, whole, widened
 
 Sizes = int | Sequence[int]
+_BOX = (-3, -2, -1)
 
 
 def _sizes(op: str, name: str, value: Any, count: int) -> tuple[Any, ...]:
@@ -54,24 +56,37 @@ def _columns(planes: Tensor, volume: Tensor) -> Tensor:
 
 
 def _means(volume: Tensor, each: Callable[..., Tensor], across: Callable[..., Tensor]) -> Tensor:
-    planes = each(_planes(widened(volume)))
-    return across(_columns(planes, volume)).unflatten(-1, planes.shape[-2:]).to(volume.dtype)
+    def formula(part: Tensor) -> Tensor:
+        planes = each(_planes(part))
+        return across(_columns(planes, part)).unflatten(-1, planes.shape[-2:])
+
+    return in_blocks(formula, volume, whole=_BOX, recompute=False)
 
 
 def _maxima(
     volume: Tensor, each: Callable[..., Any], across: Callable[..., Any], return_indices: bool
 ) -> Any:
-    planes, in_plane = each(_planes(volume))
-    values, in_columns = across(_columns(planes, volume))
-    values = values.unflatten(-1, planes.shape[-2:])
+    def formula(part: Tensor) -> tuple[Tensor, ...]:
+        planes, in_plane = each(_planes(part))
+        values, in_columns = across(_columns(planes, part))
+        values = values.unflatten(-1, planes.shape[-2:])
+        if not return_indices:
+            return (values,)
+        chosen = in_columns.flatten(-2)
+        depth = chosen // math.prod(planes.shape[-2:])
+        within = _columns(in_plane, part).flatten(-2).gather(-1, chosen)
+        return values, (depth * math.prod(part.shape[-2:]) + within).reshape(values.shape)
+
+    # A maximum needs no more bits, and on a GPU converting would take as long as pooling.
+    found = (
+        formula(volume)
+        if volume.is_cuda
+        else in_blocks(formula, volume, whole=_BOX, recompute=False)
+    )
+    values, *indices = found
     if volume.ndim == 5:
         values = values.contiguous(memory_format=format_of(volume))
-    if not return_indices:
-        return values
-    chosen = in_columns.flatten(-2)
-    depth = chosen // math.prod(planes.shape[-2:])
-    within = _columns(in_plane, volume).flatten(-2).gather(-1, chosen)
-    return values, (depth * math.prod(volume.shape[-2:]) + within).reshape(values.shape)
+    return (values, *indices) if return_indices else values
 
 
 def max_pool3d(
@@ -303,8 +318,8 @@ def _fractional(
         ]
     size = _sizes(op, "output_size", size, rank)
     pool: Any = _C.max_pool2d if rank == 2 else max_pool3d
-    values, indices = pool(input, kernel_size, 1, return_indices=True)
-    if not all(0 <= n <= most for n, most in zip(size, values.shape[-rank:], strict=True)):
+    kernel = _sizes(op, "kernel_size", kernel_size, rank)
+    if not all(0 <= n <= most - k + 1 for n, most, k in zip(size, extent, kernel, strict=True)):
         raise RuntimeError(
             f"{op}: {list(extent)} does not hold {list(size)} windows of size {kernel_size}"
         )
@@ -317,18 +332,28 @@ def _fractional(
         )
     elif samples.ndim == 3:
         samples = samples[: math.prod(leading[:-1])]
-    # In two dimensions the first sample is the last axis's.
-    offsets = widened(samples).reshape(*leading, rank).unbind(-1)[:: -1 if rank == 2 else 1]
-    for axis, count, offset in zip(range(-rank, 0), size, offsets, strict=True):
-        last, offset = values.shape[axis] - 1, offset.unsqueeze(-1)
-        spacing = last / max(count - 1, 1)
-        starts = ((_C.arange(count, device=input.device) + offset) * spacing).long()
-        starts -= (offset * spacing).long()
-        starts[..., -1:] = last
-        shape = list(values.shape)
-        shape[axis] = count
-        starts = starts.reshape(*leading, *(count if i == axis else 1 for i in range(-rank, 0)))
-        values, indices = (x.gather(axis, starts.expand(shape)) for x in (values, indices))
+
+    def formula(part: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        values, indices = pool(part, kernel_size, 1, return_indices=True)
+        channels = part.shape[:-rank]
+        # In two dimensions the first sample is the last axis's.
+        offsets = draws.flatten(-rank).unbind(-1)[:: -1 if rank == 2 else 1]
+        for axis, count, offset in zip(range(-rank, 0), size, offsets, strict=True):
+            last, offset = values.shape[axis] - 1, offset.unsqueeze(-1)
+            spacing = last / max(count - 1, 1)
+            starts = ((_C.arange(count, device=input.device) + offset) * spacing).long()
+            starts -= (offset * spacing).long()
+            starts[..., -1:] = last
+            shape = list(values.shape)
+            shape[axis] = count
+            starts = starts.reshape(
+                *channels, *(count if i == axis else 1 for i in range(-rank, 0))
+            )
+            values, indices = (x.gather(axis, starts.expand(shape)) for x in (values, indices))
+        return values, indices
+
+    samples = samples.detach().reshape(*leading, *[1] * (rank - 1), rank)
+    values, indices = in_blocks(formula, input, samples, whole=range(-rank, 0), dtype=input.dtype)
     return values, indices
 
 
