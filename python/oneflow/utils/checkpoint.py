@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -58,8 +58,7 @@ class _Circumstances:
         self._generators = [_C._default_generator(d) for d in devices] if with_random else []
         self._random = self._random_states()
         self._autocast = [
-            (kind, _C._autocast_dtype(kind), _C._autocast_enabled(kind))
-            for kind in {device.type for device in devices}
+            (kind, _C._autocast_dtype(kind), _C._autocast_enabled(kind)) for kind in ("cpu", "cuda")
         ]
 
     def _random_states(self) -> list[bytes]:
@@ -69,14 +68,15 @@ class _Circumstances:
         for generator, state in zip(self._generators, states, strict=True):
             generator._restore(state)
 
-    @contextlib.contextmanager
-    def restored(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._set_random_states, self._random_states())
+    def repeat(self, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+        on_cpu, on_gpu = (autocast(*setting) for setting in self._autocast)
+        later = self._random_states()
+        try:
             self._set_random_states(self._random)
-            for kind, dtype, enabled in self._autocast:
-                stack.enter_context(autocast(kind, dtype, enabled))
-            yield
+            with on_cpu, on_gpu:
+                return run()
+        finally:
+            self._set_random_states(later)
 
 
 def checkpoint(
@@ -123,10 +123,10 @@ def checkpoint(
                 "checkpoint: an input has been modified by an inplace operation, so the function "
                 "cannot be run again"
             )
-        with circumstances.restored(), second:
+        with second:
             return tensors_in(function(*args, **kwargs))
 
-    _C._checkpoint(forward, again)
+    _C._checkpoint(forward, lambda: circumstances.repeat(again))
     return results[0]
 
 
