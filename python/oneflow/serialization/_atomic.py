@@ -75,6 +75,11 @@ class _Draft:
         os.fsync(self.file.fileno())
         if not self._is_named:
             os.link(f"{_OPEN_FILES}/{self.file.fileno()}", self._name, dst_dir_fd=self._directory)
+        # Or another process that saves to this path could take this one for a holder.
+        self.file.close()
+
+    def reopened(self) -> IO[bytes]:
+        return open(os.open(self._name, os.O_RDONLY, dir_fd=self._directory), "rb")
 
     def rename(self, name: str) -> None:
         os.replace(self._name, name, src_dir_fd=self._directory, dst_dir_fd=self._directory)
@@ -155,4 +160,4 @@ def atomic_write(path: str) -> Iterator[IO[bytes]]:
             except OSError as error:
                 if old is None or error.errno not in _REFUSALS:
                     raise
-        _overwrite(path, draft.file)
+        _overwrite(path, cleanup.enter_context(draft.reopened()))
