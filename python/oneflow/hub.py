@@ -4,8 +4,11 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 import sys
+import tempfile
 import urllib.request
+import zipfile
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlparse
@@ -93,6 +96,20 @@ def download_url_to_file(
             )
 
 
+def _load_download(path: str, map_location: Any, weights_only: bool | None) -> Any:
+    """Some weights are published as the only file of a zip archive."""
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if len(names := archive.namelist()) == 1:
+            with (
+                archive.open(names[0]) as packed,
+                tempfile.TemporaryFile(dir=os.path.dirname(path) or None) as file,
+            ):
+                shutil.copyfileobj(packed, file)
+                file.seek(0)
+                return serialization.load(file, map_location, weights_only=weights_only)
+    return serialization.load(path, map_location, weights_only=weights_only)
+
+
 def load_state_dict_from_url(
     url: str,
     model_dir: str | None = None,
@@ -117,7 +134,7 @@ def load_state_dict_from_url(
         named_hash = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
     try:
-        return serialization.load(path, map_location, weights_only=weights_only)
+        return _load_download(path, map_location, weights_only)
     except (NotACheckpoint, EOFError):
         # A server's error page would otherwise be loaded for ever.
         if is_new:

@@ -102,6 +102,12 @@ def test_whole_modules_of_old_releases():
             assert len(loaded.state_dict()) == 7
 
 
+def test_a_module_of_this_release_gains_no_attributes():
+    layer = flow.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    loaded = load(saved(layer, flow), weights_only=False)
+    assert not hasattr(loaded, "dim_feedforward") and loaded.self_attn.batch_first
+
+
 def test_old_checkpoints_follow_each_other_in_one_file():
     file = io.BytesIO(b"".join(saved(torch.full((2,), number), **OLD) for number in (1, 2)))
     assert [flow.load(file).tolist(), flow.load(file).tolist()] == [[1, 1], [2, 2]]
@@ -221,3 +227,8 @@ def test_an_error_page_is_not_kept_in_the_cache(hostile):
         flow.hub.load_state_dict_from_url(hostile.as_uri())
     hostile.write_bytes(saved("weights"))
     assert flow.hub.load_state_dict_from_url(hostile.as_uri()) == "weights"
+
+
+def test_a_download_may_be_zipped(hostile):
+    hostile.write_bytes(written_by(zipped))
+    assert flow.hub.load_state_dict_from_url(hostile.as_uri()) == 1

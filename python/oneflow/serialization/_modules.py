@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import importlib
 import inspect
@@ -98,24 +99,32 @@ def absent_value(module: str, name: str) -> Any:
     return _dtypes.absent_dtype(name) if kind == "dtype" else None
 
 
+def _attributes_set_by(function: Any) -> set[str]:
+    code = dis.get_instructions(inspect.unwrap(function)) if inspect.isfunction(function) else ()
+    return {instruction.argval for instruction in code if instruction.opname == "STORE_ATTR"}
+
+
+@functools.lru_cache(maxsize=256)
 def _default_arguments(kind: Any) -> dict[str, Any]:
     """Of the nearest of the library's layers among the class and its bases."""
     layer: Any = next(base for base in kind.__mro__ if getattr(nn, base.__name__, None) is base)
+    constructors = [base.__init__ for base in reversed(layer.__mro__[:-1])]
+    kept = {name for each in constructors for name in _attributes_set_by(each)}
     return {
         name: parameter.default
-        for base in reversed(layer.__mro__[:-1])
-        for name, parameter in inspect.signature(base.__init__).parameters.items()
-        if parameter.default is not parameter.empty and name not in ("device", "dtype", "bias")
+        for each in constructors
+        for name, parameter in inspect.signature(each).parameters.items()
+        if parameter.default is not parameter.empty and name in kept
     }
 
 
 def upgrade(objects: Iterable[object]) -> None:
     """Gives the modules among them the options that came after their release, at the defaults."""
-    defaults_of: Any = functools.cache(_default_arguments)
     for module in objects:
         if isinstance(module, nn.Module) and "_modules" in (attributes := vars(module)):
+            kind: Any = type(module)
             attributes.setdefault("_non_persistent_buffers_set", set())
-            for name, default in defaults_of(type(module)).items():
+            for name, default in _default_arguments(kind).items():
                 if not name.startswith("_") and not hasattr(module, name):
                     attributes[name] = default
 
