@@ -3,7 +3,9 @@
 // Indexing is done in two steps, so that a bad index is found before anything is read or written:
 // kCheckIndex makes safe indices, and kGather and kScatter trust them.
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "oneflow/common/dims.h"
 #include "oneflow/vm/kernel.h"
@@ -31,6 +33,19 @@ inline constexpr vm::KernelSpec kGather{"gather", {.light = true}};
 // Operands: destination, values, indices: the reverse of kGather. Guarded. Of several values for
 // one element the CPU keeps the last, and adds them in order; CUDA leaves the order open unless
 // `deterministic` is set.
+//
+// A sum for a 16-bit float is kept in float32 and rounded once, in scratch memory that grows with
+// the values and not with the destination. Where floats are added, either of the first two operands
+// may be float32 and the other 16-bit.
 inline constexpr vm::KernelSpec kScatter{"scatter", {.light = true}};
+
+// Note: Rows and entries. Along some axes of a scatter the destination moves and no index does.
+// These span a row, and each position along the other axes is an entry. Two entries write the same
+// row or disjoint ones, so repeats are looked for among the entries and not among all the values.
+// `strides` has the operands' strides along one axis, and then zeros.
+inline bool is_along_rows(std::span<const int64_t> strides) {
+  return strides[0] != 0 &&
+         std::all_of(strides.begin() + 2, strides.end(), [](int64_t step) { return step == 0; });
+}
 
 }  // namespace oneflow::kernels

@@ -4,6 +4,7 @@
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/join.h"
 #include "oneflow/ops/lookup.h"
+#include "oneflow/ops/pieces.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
@@ -118,9 +119,12 @@ Tensor write_slices(const Tensor& target, int64_t dim, const Tensor& index, cons
 
 Tensor index_add_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source,
                   Scalar alpha) {
+  check_same_dtype_and_device(target, source);
   if (!is_floating(source.dtype())) alpha = checked_cast(alpha, source.dtype());
   if (source.dtype() == DType::kBool) alpha = alpha.to_bool();
-  return write_slices(target, dim, index, alpha.to_double() == 1 ? source : source * alpha, true);
+  if (alpha.to_double() == 1) return write_slices(target, dim, index, source, true);
+  const Tensor wide = is_16bit_float(source.dtype()) ? to_dtype(source, DType::kFloat32) : source;
+  return write_slices(target, dim, index, wide * alpha, true);
 }
 
 Tensor index_copy_(const Tensor& target, int64_t dim, const Tensor& index, const Tensor& source) {
@@ -171,12 +175,14 @@ Tensor index_put_with_masks_(const Tensor& target, const TensorList& indices, co
                     accumulate);
 }
 
-template <auto kInPlace>
+template <auto kInPlace, MemoryFormat kFormat>
 struct OnCopy;
 
-template <class... Rest, Tensor (*kInPlace)(const Tensor&, Rest...)>
-struct OnCopy<kInPlace> {
-  static Tensor call(const Tensor& input, Rest... rest) { return kInPlace(clone(input), rest...); }
+template <MemoryFormat kFormat, class... Rest, Tensor (*kInPlace)(const Tensor&, Rest...)>
+struct OnCopy<kInPlace, kFormat> {
+  static Tensor call(const Tensor& input, Rest... rest) {
+    return kInPlace(clone(input, kFormat), rest...);
+  }
 };
 
 Tensor take(const Tensor& input, const Tensor& positions) {
@@ -208,8 +214,8 @@ Tensor one_hot(const Tensor& labels, int64_t classes) {
   return scatter_(zeros_on(labels, shape), -1, unsqueeze(labels, -1), 1, false);
 }
 
-#define OF_WRITER(name, parameters, function, doc)          \
-  def(name parameters, kBoth, OnCopy<function>::call, doc), \
+#define OF_WRITER(name, parameters, function, format, doc)                        \
+  def(name parameters, kBoth, OnCopy<function, MemoryFormat::format>::call, doc), \
       def(name "_" parameters, kMethod, function, doc " In place.")
 
 const OpTable table{
@@ -225,17 +231,19 @@ const OpTable table{
     def("where(condition)", kFunction, nonzero_by_axis, ""),
     def("flip(input, *dims)", kBoth, flip,
         "A copy with the order reversed along the given dimensions."),
-    OF_WRITER("scatter", "(input, dim, index, src)", overwrite_elements_,
+    OF_WRITER("scatter", "(input, dim, index, src)", overwrite_elements_, kContiguous,
               "Writes each element of `src` to the position along a dimension that `index` gives."),
-    OF_WRITER("scatter", "(input, dim, index, value)", overwrite_elements_, ""),
-    OF_WRITER("scatter_add", "(input, dim, index, src)", scatter_add_, "As scatter, but adds."),
-    OF_WRITER("index_add", "(input, dim, index, source, *, alpha=1)", index_add_,
+    OF_WRITER("scatter", "(input, dim, index, value)", overwrite_elements_, kContiguous, ""),
+    OF_WRITER("scatter_add", "(input, dim, index, src)", scatter_add_, kContiguous,
+              "As scatter, but adds."),
+    OF_WRITER("index_add", "(input, dim, index, source, *, alpha=1)", index_add_, kContiguous,
               "Adds the slices of alpha * source at the given positions along a dimension."),
-    OF_WRITER("index_copy", "(input, dim, index, source)", index_copy_,
+    OF_WRITER("index_copy", "(input, dim, index, source)", index_copy_, kContiguous,
               "Writes the slices of `source` to the given positions along a dimension."),
-    OF_WRITER("index_fill", "(input, dim, index, value)", index_fill_,
+    OF_WRITER("index_fill", "(input, dim, index, value)", index_fill_, kPreserve,
               "Fills the slices at the given positions along a dimension."),
     OF_WRITER("index_put", "(input, indices, values, accumulate=False)", index_put_with_masks_,
+              kPreserve,
               "Writes or adds `values` to the elements that a tuple of index tensors picks."),
     def("one_hot(tensor, num_classes=-1)", kHidden, one_hot,
         "Adds a last dimension that is 1 at each label and 0 elsewhere."),
@@ -250,7 +258,9 @@ Tensor index(const Tensor& input, const TensorList& indices) {
 Tensor index_put_(const Tensor& target, const TensorList& indices, const Tensor& values,
                   bool accumulate) {
   const Tensor placed = values.rank() == 0 ? to_device(values, target.device()) : values;
-  return advanced_lookup(target, indices).write(target, placed, accumulate);
+  const Lookup lookup = advanced_lookup(target, indices);
+  check_same_dtype_and_device(target, placed);
+  return lookup.write(target, placed, accumulate);
 }
 
 Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
@@ -272,7 +282,9 @@ Tensor scatter_(const Tensor& target, int64_t dim, const Tensor& index, const Ar
       values = narrow(values, axis, 0, index.shape()[axis]);
     if (index.rank() == 0) values = select(values, 0, 0);
   }
-  return elements_lookup(target, dim, index).write(target, values, accumulate);
+  const Lookup lookup = elements_lookup(target, dim, index);
+  check_same_dtype_and_device(target, values);
+  return lookup.write(target, values, accumulate);
 }
 
 Tensor flip(const Tensor& input, const Dims& dims) {
@@ -288,16 +300,25 @@ Tensor flip(const Tensor& input, const Dims& dims) {
     const Tensor reversed = progression(length - 1, -1, length, DType::kInt64, input.device());
     lookup.index_by(with_trailing_axes(reversed, input.rank() - 1 - axis), input, axis, false);
   }
-  return lookup.read(input, dense_strides_like(input.shape(), input.strides()));
+  Tensor result = lookup.read(detach(input), dense_strides_like(input.shape(), input.strides()));
+  record_linear("FlipBackward", input, result,
+                [dims](const Tensor& grad) { return flip(grad, dims); });
+  return result;
 }
 
 TensorList nonzero_by_axis(const Tensor& input) {
   const Tensor mask = flatten(to_dtype(detach(input), DType::kBool));
+  const int64_t total = item(sum(mask)).to_int();
   // The running count gives each hit its place, counted from 1; the misses all go to place 0.
-  const Tensor counts = cumsum(mask, 0);
-  const int64_t total = mask.numel() == 0 ? 0 : item(select(counts, 0, -1)).to_int();
-  const Tensor places = zeros_on(counts, {total + 1});
-  scatter_(places, 0, counts * mask, positions_up_to(mask.numel(), mask.device()), false);
+  const Tensor places = full({total + 1}, 0, DType::kInt64, mask.device());
+  const Pieces pieces(mask);
+  Tensor counts;
+  for (int64_t i = 0; i < pieces.count(); ++i) {
+    const Tensor hits = pieces.of(mask, i);
+    counts = i == 0 ? cumsum(hits, 0) : cumsum(hits, 0) + narrow(counts, 0, -1, 1);
+    scatter_(places, 0, counts * hits,
+             progression(pieces.start(i), 1, hits.numel(), DType::kInt64, mask.device()), false);
+  }
 
   Tensor rest = clone(narrow(places, 0, 1, total));
   TensorList axes(std::max(input.rank(), 1));

@@ -1,14 +1,30 @@
 #include "oneflow/ops/lookup.h"
 
+#include <algorithm>
+
 #include "oneflow/kernels/index.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
+namespace {
+
+// Leaves one position of each axis along which the tensor is expanded.
+Tensor without_copies(const Tensor& tensor) {
+  Dims shape = tensor.shape();
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (tensor.strides()[axis] == 0) shape[axis] = std::min<int64_t>(shape[axis], 1);
+  }
+  return shape == tensor.shape() ? tensor
+                                 : alias(tensor, shape, tensor.strides(), tensor.data().offset);
+}
+
+}  // namespace
 
 Tensor checked_indices(const Tensor& indices, int64_t size, bool allow_negative) {
   const Tensor raw = contiguous(to_dtype(indices, DType::kInt64));
@@ -26,8 +42,9 @@ Tensor Lookup::index_by(const Tensor& index, const Tensor& source, int source_ax
   OF_CHECK_AS(kIndex, size > 0 || index.numel() == 0, "cannot index dimension ", source_axis,
               ", which has size 0");
   indexed_axes_.push_back(source_axis);
-  return indices_.emplace_back(
-      checked_indices(to_device(index, source.device()), size, allow_negative));
+  const Tensor& checked = indices_.emplace_back(
+      checked_indices(to_device(without_copies(index), source.device()), size, allow_negative));
+  return checked.shape() == index.shape() ? checked : expand(checked, index.shape());
 }
 
 void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
@@ -57,6 +74,50 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
            std::move(operands));
 }
 
+// The kernel finds the repeats itself, at a cost for each entry (see the note in kernels/index.h).
+// Where the target is no larger than that, a float32 copy of it is quicker.
+void Lookup::add_piece_in_float(const Tensor& target, const Tensor& values) const {
+  constexpr int64_t kElementsWorthAnEntry = 16;
+  Dims varying;
+  for (const Tensor& index : indices_) varying = broadcast_shapes(varying, index.shape());
+  if (target.numel() > std::max(shape_.product(), kElementsWorthAnEntry * varying.product()))
+    return launch(false, target, values, true);
+  const Tensor sums = to_dtype(target, DType::kFloat32);
+  launch(false, sums, values, true);
+  launch_pointwise(target, PointwiseOp::copy, target.dtype(), {sums});
+}
+
+// Positions of a walked axis never meet, so a large job is cut along one. The float32 sums of a
+// piece then take less memory than the target does.
+void Lookup::add_in_float(const Tensor& target, const Tensor& values) const {
+  constexpr int64_t kPieces = 4;
+  constexpr int64_t kLarge = int64_t{1} << 22;
+  int axis = -1;
+  bool may_repeat = false;
+  for (int other = shape_.size() - 1; other >= 0; --other) {
+    if (walked_[other] < 0) {
+      may_repeat = may_repeat || shape_[other] > 1;
+    } else if (shape_[other] >= kPieces) {
+      axis = other;
+    }
+  }
+  if (!may_repeat || shape_.product() == 0) return launch(false, target, values, true);
+  if (axis < 0 || target.numel() < kLarge || shape_.product() < kLarge / kPieces)
+    return add_piece_in_float(target, values);
+
+  const int64_t step = (shape_[axis] + kPieces - 1) / kPieces;
+  for (int64_t first = 0; first < shape_[axis]; first += step) {
+    Lookup piece = *this;
+    const int64_t length = piece.shape_[axis] = std::min(step, shape_[axis] - first);
+    const auto part_of = [&](const Tensor& tensor) {
+      const int own = axis - (shape_.size() - tensor.rank());
+      return own < 0 || tensor.shape()[own] == 1 ? tensor : narrow(tensor, own, first, length);
+    };
+    for (Tensor& index : piece.indices_) index = part_of(index);
+    piece.add_piece_in_float(narrow(target, walked_[axis], first, length), part_of(values));
+  }
+}
+
 Tensor Lookup::read(const Tensor& source, const Dims& strides) const {
   Tensor result = blank(shape_, strides, source.dtype(), source.device());
   launch(true, source, result, false);
@@ -68,12 +129,18 @@ Tensor Lookup::read(const Tensor& source, const Dims& strides) const {
 }
 
 Tensor Lookup::write(const Tensor& target, const Tensor& values, bool accumulate) const {
-  check_same_dtype_and_device(target, values);
+  const bool in_float = accumulate && is_16bit_float(target.dtype());
+  (in_float && values.dtype() == DType::kFloat32 ? check_same_device : check_same_dtype_and_device)(
+      target, values);
   broadcast_strides(values.shape(), values.strides(), shape_);
   const bool tracked = needs_grad(target, values);
   const Tensor source = may_overlap(values, target) ? clone(values) : values;
   begin_in_place(target, tracked);
-  launch(false, target, source, accumulate);
+  if (in_float) {
+    add_in_float(detach(target), detach(source));
+  } else {
+    launch(false, target, source, accumulate);
+  }
   if (tracked) {
     record("IndexPutBackward", {target, values}, {target}, {},
            [lookup = *this, accumulate](Backward& step) {

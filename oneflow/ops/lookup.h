@@ -26,11 +26,14 @@ class Lookup {
   Tensor read(const Tensor& source) const { return read(source, contiguous_strides(shape_)); }
   // The result has these strides, which are dense.
   Tensor read(const Tensor& source, const Dims& strides) const;
-  // `values` is broadcast to the result's shape. Returns `target`.
+  // `values` is broadcast to the result's shape. Returns `target`. What is added to 16-bit floats
+  // may be float32; either way each sum is kept in float32 and rounded once.
   Tensor write(const Tensor& target, const Tensor& values, bool accumulate) const;
 
  private:
   void launch(bool gather, const Tensor& indexed, const Tensor& other, bool accumulate) const;
+  void add_in_float(const Tensor& target, const Tensor& values) const;
+  void add_piece_in_float(const Tensor& target, const Tensor& values) const;
 
   Dims shape_;
   Dims walked_;

@@ -1,6 +1,7 @@
 #include "oneflow/kernels/index.h"
 
 #include <algorithm>
+#include <span>
 
 #include "oneflow/kernels/cpu/loop_nest.h"
 #include "oneflow/kernels/cpu/parallel.h"
@@ -54,9 +55,9 @@ struct Stretch {
 using StretchLoop = void (*)(const Stretch&);
 
 // Calls move(plain element, indexed element) in order.
-template <class T, class Move>
+template <class T, class Plain = T, class Move>
 OF_INLINE void for_each_pair(Stretch stretch, const Move& move) {
-  T* plain = static_cast<T*>(stretch.plain);
+  auto* plain = static_cast<Plain*>(stretch.plain);
   T* indexed = static_cast<T*>(stretch.indexed);
   if (stretch.offsets != nullptr) {
     for (int64_t i = 0; i < stretch.count; ++i) {
@@ -78,14 +79,10 @@ void write_stretch(const Stretch& stretch) {
   for_each_pair<W>(stretch, [](const W& plain, W& indexed) { indexed = plain; });
 }
 
-template <class T>
+template <class T, class Plain>
 void add_stretch(const Stretch& stretch) {
-  for_each_pair<T>(stretch, [](const T& plain, T& indexed) {
-    if constexpr (std::is_class_v<T>) {
-      indexed = T(static_cast<float>(indexed) + static_cast<float>(plain));
-    } else {
-      indexed = static_cast<T>(indexed + plain);
-    }
+  for_each_pair<T, Plain>(stretch, [](const Plain& plain, T& indexed) {
+    indexed = static_cast<T>(indexed + static_cast<T>(plain));
   });
 }
 
@@ -140,9 +137,10 @@ class IndexWalk {
         const int64_t scale = index_strides_[k];
         for (int64_t i = 0; i < needed; ++i) offsets[i] += index[i * stride] * scale;
       }
-      loop_({address(plain_),
-             element_at(address(indexed_), operands_[0].dtype, consecutive_ ? offsets[0] : 0),
-             inner_.strides[plain_], consecutive_ ? nullptr : offsets, count});
+      loop_(
+          {address(plain_),
+           element_at(address(indexed_), operands_[indexed_].dtype, consecutive_ ? offsets[0] : 0),
+           inner_.strides[plain_], consecutive_ ? nullptr : offsets, count});
     }
   }
 
@@ -191,12 +189,102 @@ int disjoint_axis(const Nest& nest, const Dims& index_strides) {
   return -1;
 }
 
+// Where a row of values starts, and where it goes. See the note in kernels/index.h.
+struct Entry {
+  int64_t target;
+  int64_t source;
+};
+
+// Those with one target lie together, in the order of their positions.
+std::span<const Entry> sorted_entries(vm::KernelContext& ctx, const Nest& nest) {
+  const Dims index_strides = ctx.attrs<IndexAttrs>().index_strides;
+  Nest outer = nest;
+  const Nest::Axis inner = outer.take(0);
+  const std::span entries(scratch_array<Entry>(ctx, nest.count()), nest.count());
+  Nest::Offsets at{};
+  for (int64_t i = 0; i < nest.count(); ++i) {
+    if (i % inner.size == 0) at = outer.offsets(i / inner.size);
+    entries[i] = {at[0], at[1]};
+    for (int k = 0; k < index_strides.size(); ++k) {
+      entries[i].target +=
+          ctx.operands[kFirstIndex + k].as<int64_t>()[at[kFirstIndex + k]] * index_strides[k];
+    }
+    for (size_t k = 0; k < ctx.operands.size(); ++k) at[k] += inner.strides[k];
+  }
+  std::ranges::stable_sort(entries, {}, &Entry::target);
+  return entries;
+}
+
+OF_VECTORISED void add_terms(float* sums, const float* terms, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
+}
+
+// Adds the rows of entries with one target to it, a block at a time.
+void add_run(std::span<const vm::Operand> operands, std::span<const Entry> run, const Nest& planes,
+             const Nest::Axis& inner) {
+  float sums[kBlockElements];
+  Block block;
+  for (int64_t plane = 0; plane < planes.count(); ++plane) {
+    const Nest::Offsets origin = planes.offsets(plane);
+    for (int64_t first = 0; first < inner.size; first += kBlockElements) {
+      const Extent extent{1, std::min(kBlockElements, inner.size - first)};
+      const auto tile = [&](int i, int64_t row) {
+        const int64_t offset = row + origin[i] + first * inner.strides[i];
+        return Tile{element_at(operands[i].data, operands[i].dtype, offset), operands[i].dtype, 0,
+                    inner.strides[i]};
+      };
+      const auto read = [&](const Tile& source) {
+        return static_cast<const float*>(read_tile(source, extent, DType::kFloat32, block));
+      };
+      const Tile target = tile(0, run[0].target);
+      std::copy_n(read(target), extent.columns, sums);
+      for (const Entry& entry : run) add_terms(sums, read(tile(1, entry.source)), extent.columns);
+      write_tile(target, extent, sums, DType::kFloat32);
+    }
+  }
+}
+
+void add_in_float(vm::KernelContext& ctx) {
+  const Nest whole(ctx.operands);
+  Nest entry_axes;
+  Nest row_axes;
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    (is_along_rows(whole[axis].strides) ? row_axes : entry_axes).add_outer(whole[axis]);
+  }
+  row_axes.follow(0);
+  row_axes.coalesce();
+  const Nest::Axis inner = row_axes.take(0);
+  const std::span<const Entry> entries = sorted_entries(ctx, entry_axes);
+  const int64_t count = std::ssize(entries);
+  // A run belongs to the thread in whose range it starts.
+  parallel_for(count, whole.count(), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; ++first) {
+      if (first > 0 && entries[first - 1].target == entries[first].target) continue;
+      int64_t last = first + 1;
+      while (last < count && entries[last].target == entries[first].target) ++last;
+      add_run(ctx.operands, entries.subspan(first, last - first), row_axes, inner);
+    }
+  });
+}
+
+StretchLoop adding_loop(DType dtype, DType values) {
+  if (values == DType::kFloat16) return add_stretch<float, Half>;
+  if (values == DType::kBFloat16) return add_stretch<float, BFloat16>;
+  StretchLoop loop = nullptr;
+  visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (!std::is_class_v<T>) loop = add_stretch<T, T>;
+  });
+  return loop;
+}
+
 void scatter(vm::KernelContext& ctx) {
   const auto attrs = ctx.attrs<IndexAttrs>();
   const DType dtype = ctx.operands[0].dtype;
+  if (attrs.accumulate && is_16bit_float(dtype)) return add_in_float(ctx);
   StretchLoop loop = nullptr;
   if (attrs.accumulate) {
-    visit_dtype(dtype, [&]<class T>(std::type_identity<T>) { loop = add_stretch<T>; });
+    loop = adding_loop(dtype, ctx.operands[1].dtype);
   } else {
     visit_word(item_size(dtype), [&]<class W>(W) { loop = write_stretch<W>; });
   }

@@ -68,14 +68,18 @@ inline constexpr KernelTemplate<GridSampleParams, DType, int, int, bool> kGridSa
 inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};
 inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "check_index"};
-// Arguments: dtype, the number of indices, and a gather's pack width or whether a scatter adds.
+// Arguments: dtype, the number of indices, pack width.
 inline constexpr KernelTemplate<IndexParams, DType, int, int> kGather{"index.cuh", "gather"};
-inline constexpr KernelTemplate<IndexParams, DType, int, bool> kScatter{"index.cuh", "scatter"};
+// Arguments: the destination's dtype, the values', the number of indices, whether it adds.
+inline constexpr KernelTemplate<IndexParams, DType, DType, int, bool> kScatter{"index.cuh",
+                                                                               "scatter"};
+inline constexpr KernelTemplate<AddInFloatParams, DType, DType, int> kAddInFloat{"index.cuh",
+                                                                                 "add_in_float"};
 // Arguments: the number of indices.
 inline constexpr KernelTemplate<OrderedScatterParams, int> kListTargets{"index.cuh",
                                                                         "list_targets"};
-// Arguments: dtype, whether it accumulates.
-inline constexpr KernelTemplate<OrderedScatterParams, DType, bool> kScatterInOrder{
+// Arguments: the destination's dtype, the values', whether it adds.
+inline constexpr KernelTemplate<OrderedScatterParams, DType, DType, bool> kScatterInOrder{
     "index.cuh", "scatter_in_order"};
 
 // Arguments: the dtypes of the output (or its gradient), the input, the parameters and, forward

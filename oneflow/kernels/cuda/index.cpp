@@ -1,6 +1,8 @@
 #include "oneflow/kernels/index.h"
 
+#include <bit>
 #include <cstddef>
+#include <utility>
 
 #include "oneflow/kernels/cuda/axes.h"
 #include "oneflow/kernels/cuda/catalog.h"
@@ -121,20 +123,71 @@ OrderedScatterParams sort_by_target(vm::KernelContext& context, const IndexParam
   return {scatter, sorted.as<Long>(), positions.as<Long>()};
 }
 
+// Fills in the two layouts, and returns the number of entries.
+int64_t number_entries(const IndexAxes& axes, AddInFloatParams& params) {
+  Axes<1> entries;
+  int64_t count = 1;
+  int64_t step = 1;
+  params.numbering.rank = axes.rank();
+  for (int i = 0; i < axes.rank(); step *= axes[i++].size) {
+    IndexAxes::Strides strides = axes[i].strides;
+    std::swap(strides[0], strides[1]);
+    params.numbering.sizes[i] = Divisor::of(axes[i].size);
+    if (kernels::is_along_rows(strides)) continue;
+    params.numbering.strides[i][0] = step;
+    params.numbering.strides[i][1] = count;
+    entries.add(axes[i].size, {step});
+    count *= axes[i].size;
+  }
+  entries.coalesce();
+  entries.describe(params.entries);
+  return count;
+}
+
+void add_in_float(vm::KernelContext& context, const IndexAxes& axes, const IndexParams& scatter) {
+  AddInFloatParams params{};
+  params.scatter = scatter;
+  const auto launch = [&](AddPhase phase, int64_t threads) {
+    params.phase = phase;
+    params.threads = threads;
+    catalog::kAddInFloat.launch(context, grid_for(threads), params, context.operands[0].dtype,
+                                context.operands[1].dtype, index_count(context));
+  };
+  // Only axes along which the destination stands still can bring two values together.
+  bool may_repeat = false;
+  for (int i = 0; i < axes.rank(); ++i) may_repeat = may_repeat || axes[i].strides[1] == 0;
+  if (!may_repeat) return launch(AddPhase::kStart, scatter.count);
+
+  const int64_t entries = number_entries(axes, params);
+  params.slot_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(entries + entries / 2)));
+  const int64_t slots = int64_t{1} << params.slot_bits;
+  params.slots = static_cast<Long*>(context.scratch(slots * sizeof(Long)));
+  params.is_shared = static_cast<bool*>(context.scratch(slots));
+  params.slot_of = static_cast<Long*>(context.scratch(entries * sizeof(Long)));
+  params.sums = static_cast<float*>(context.scratch(scatter.count * sizeof(float)));
+  launch(AddPhase::kClear, slots);
+  launch(AddPhase::kClaim, entries);
+  for (const AddPhase phase : {AddPhase::kStart, AddPhase::kFollow, AddPhase::kFinish})
+    launch(phase, scatter.count);
+}
+
 void scatter(vm::KernelContext& context) {
   const vm::Operand& target = context.operands[0];
   const vm::Operand& values = context.operands[1];
-  const IndexParams params =
-      index_params(context, values, target, index_axes(context, values, target));
+  const IndexAxes axes = index_axes(context, values, target);
+  const IndexParams params = index_params(context, values, target, axes);
   const auto attrs = context.attrs<kernels::IndexAttrs>();
-  const DType given = context.operands[0].dtype;
-  const DType dtype = attrs.accumulate ? given : carrier_of(given);
+  const DType dtype = attrs.accumulate ? target.dtype : carrier_of(target.dtype);
+  const DType value_dtype = attrs.accumulate ? values.dtype : dtype;
   const Grid grid = grid_for(params.count);
   if (attrs.deterministic) {
     catalog::kScatterInOrder.launch(context, grid, sort_by_target(context, params), dtype,
-                                    attrs.accumulate);
+                                    value_dtype, attrs.accumulate);
+  } else if (is_16bit_float(dtype)) {
+    add_in_float(context, axes, params);
   } else {
-    catalog::kScatter.launch(context, grid, params, dtype, index_count(context), attrs.accumulate);
+    catalog::kScatter.launch(context, grid, params, dtype, value_dtype, index_count(context),
+                             attrs.accumulate);
   }
 }
 

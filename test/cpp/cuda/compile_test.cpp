@@ -224,12 +224,18 @@ TEST(CudaCompile, Indexing) {
                   catalog::kCheckIndex.code(),
                   catalog::kGather.code(kInt8, 1, 16),
                   catalog::kGather.code(kInt64, kMaxIndices, 1),
-                  catalog::kScatter.code(kInt16, 2, false)};
-  for (const DType dtype : kAll) kernels.push_back(catalog::kScatter.code(dtype, 1, true));
+                  catalog::kScatter.code(kInt16, kInt16, 2, false),
+                  catalog::kScatter.code(kFloat32, kBFloat16, 1, true),
+                  catalog::kAddInFloat.code(kBFloat16, kBFloat16, 1),
+                  catalog::kAddInFloat.code(kFloat16, kFloat32, 2)};
+  for (const DType dtype : kAll) {
+    if (!is_16bit_float(dtype)) kernels.push_back(catalog::kScatter.code(dtype, dtype, 1, true));
+  }
   kernels.push_back(catalog::kListTargets.code(2));
-  kernels.push_back(catalog::kScatterInOrder.code(kInt16, false));
+  kernels.push_back(catalog::kScatterInOrder.code(kInt16, kInt16, false));
+  kernels.push_back(catalog::kScatterInOrder.code(kFloat16, kFloat32, true));
   for (const DType dtype : {kBool, kBFloat16, kFloat64})
-    kernels.push_back(catalog::kScatterInOrder.code(dtype, true));
+    kernels.push_back(catalog::kScatterInOrder.code(dtype, dtype, true));
   expect_compiles(kernels);
 }
 

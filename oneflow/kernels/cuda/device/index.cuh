@@ -49,6 +49,30 @@ struct OrderedScatterParams {
   const Long* positions;  // once `targets` is sorted, where each came from
 };
 
+// The launches of a scatter that adds to 16-bit floats. See the note in kernels/index.h. Of the
+// entries for one row of the destination, the first to claim a slot of a hash table leads.
+enum class AddPhase : int {
+  kClear,   // a thread for each slot
+  kClaim,   // for each entry
+  kStart,   // for each value: a leader adds its own, and is done unless others share the row
+  kFollow,  // the others add theirs to their leader's sums
+  kFinish,  // the leader rounds those
+};
+
+// An entry is known by the position of its row's first value.
+struct AddInFloatParams {
+  IndexParams scatter;
+  AddPhase phase;
+  Long threads;
+  Layout<1> entries;    // from an entry's number to its position
+  Layout<2> numbering;  // from any position to its entry's position and number
+  Long* slots;          // positions, or -1; there are 2^slot_bits
+  int slot_bits;
+  bool* is_shared;  // by slot
+  Long* slot_of;    // by number
+  float* sums;      // by position
+};
+
 #ifdef __CUDACC_RTC__
 
 OF_KERNEL arm_guard(OF_PARAMS ArmGuardParams p) {
@@ -100,6 +124,7 @@ OF_DEVICE void add_atomically(T* address, T value) {
   } else if constexpr (sizeof(T) >= 4) {
     atomicAdd(address, value);
   } else {
+    static_assert(!kIs16BitFloat<T>);
     // Swaps the aligned word around the element. Its other bytes are written back as they were.
     // Every allocator hands out whole words.
     const unsigned long long byte = reinterpret_cast<unsigned long long>(address);
@@ -128,16 +153,70 @@ OF_KERNEL gather(OF_PARAMS IndexParams p) {
 }
 
 // Without kAccumulate, threads that share a destination race, and one whole element wins.
-template <class T, int kIndices, bool kAccumulate>
+template <class T, class Value, int kIndices, bool kAccumulate>
 OF_KERNEL scatter(OF_PARAMS IndexParams p) {
   if (global_thread() >= p.count || p.guard.tripped()) return;
   const IndexedPair at = follow_indices<kIndices>(p, global_thread());
-  const T value = static_cast<const T*>(p.plain)[at.plain];
+  const T value = cast<T>(static_cast<const Value*>(p.plain)[at.plain]);
   T* destination = static_cast<T*>(p.indexed) + at.indexed;
   if constexpr (kAccumulate) {
     add_atomically(destination, value);
   } else {
     *destination = value;
+  }
+}
+
+template <int kIndices>
+OF_DEVICE void claim_slot(const AddInFloatParams& p, Long number) {
+  Long position[1];
+  p.entries.locate(number, position);
+  const Long target = follow_indices<kIndices>(p.scatter, position[0]).indexed;
+  // Multiplying by 2^64 over the golden ratio spreads targets that are evenly spaced.
+  Long slot = Long((unsigned long long)target * 0x9e3779b97f4a7c15ULL >> (64 - p.slot_bits));
+  for (;; slot = (slot + 1) & ((1LL << p.slot_bits) - 1)) {
+    const Long leader = Long(atomicCAS(reinterpret_cast<unsigned long long*>(p.slots + slot), ~0ULL,
+                                       (unsigned long long)position[0]));
+    if (leader < 0) break;
+    if (follow_indices<kIndices>(p.scatter, leader).indexed != target) continue;
+    p.is_shared[slot] = true;
+    break;
+  }
+  p.slot_of[number] = slot;
+}
+
+// Rows that are named once never touch `sums`. Without `slots`, no row can be named twice.
+template <class T, class Value, int kIndices>
+OF_KERNEL add_in_float(OF_PARAMS AddInFloatParams p) {
+  const Long i = global_thread();
+  if (i >= p.threads || p.scatter.guard.tripped()) return;
+  if (p.phase == AddPhase::kClear) {
+    p.slots[i] = -1;
+    p.is_shared[i] = false;
+    return;
+  }
+  if (p.phase == AddPhase::kClaim) return claim_slot<kIndices>(p, i);
+
+  bool is_shared = false;
+  Long to_leader = 0;
+  if (p.slots != nullptr) {
+    Long entry[2];
+    p.numbering.locate(i, entry);
+    const Long slot = p.slot_of[entry[1]];
+    is_shared = p.is_shared[slot];
+    to_leader = p.slots[slot] - entry[0];
+  }
+  const bool follows = to_leader != 0;
+  if (follows != (p.phase == AddPhase::kFollow) || (p.phase == AddPhase::kFinish && !is_shared))
+    return;
+  const IndexedPair at = follow_indices<kIndices>(p.scatter, i);
+  if (p.phase == AddPhase::kFinish) return write<T>(p.scatter.indexed, at.indexed, p.sums[i]);
+  const float value = read<Value>(p.scatter.plain, at.plain);
+  if (follows) {
+    atomicAdd(p.sums + i + to_leader, value);
+  } else if (is_shared) {
+    p.sums[i] = read<T>(p.scatter.indexed, at.indexed) + value;
+  } else {
+    write<T>(p.scatter.indexed, at.indexed, read<T>(p.scatter.indexed, at.indexed) + value);
   }
 }
 
@@ -148,7 +227,7 @@ OF_KERNEL list_targets(OF_PARAMS OrderedScatterParams p) {
 }
 
 // The thread at the start of each run of equal targets takes the whole run, so nothing races.
-template <class T, bool kAccumulate>
+template <class T, class Value, bool kAccumulate>
 OF_KERNEL scatter_in_order(OF_PARAMS OrderedScatterParams p) {
   const Long first = global_thread();
   if (first >= p.scatter.count || p.scatter.guard.tripped()) return;
@@ -157,7 +236,7 @@ OF_KERNEL scatter_in_order(OF_PARAMS OrderedScatterParams p) {
   const auto value_at = [&](Long i) {
     Long offset[1];
     p.scatter.layout.locate(p.positions[i], offset);
-    return static_cast<const T*>(p.scatter.plain)[offset[0]];
+    return static_cast<const Value*>(p.scatter.plain)[offset[0]];
   };
   Long end = first + 1;
   while (end < p.scatter.count && p.targets[end] == target) ++end;
