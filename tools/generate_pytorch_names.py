@@ -174,6 +174,8 @@ def main() -> None:
     parts: dict[str, list[str]] = defaultdict(list)
     for module, values in survey.modules.items():
         entries = {name: survey.entry((module, name), value) for name, value in values.items()}
+        if exported := vars(sys.modules[module]).get("__all__"):
+            entries["__all__"] = ["constant", [name for name in exported if name in entries]]
         if module == "torch":
             # Libraries name a tensor's properties too, and most of its members are inherited.
             names = (name for name in dir(torch.Tensor) if not name.startswith("__"))

@@ -240,6 +240,28 @@ def test_what_a_library_prepares_on_import_fails_only_when_it_is_used(mocked):
     mocked(program, library, exporter, computer)
 
 
+def test_asking_again_does_no_searching(mocked):
+    def program():
+        import sys
+
+        def ask():
+            from torch.distributed.tensor import DTensor
+
+            assert not (
+                torch.jit.is_tracing() or hasattr(torch, "invented") or hasattr(torch, "fx")
+            )
+            assert not isinstance(torch, DTensor) and torch.nn.parallel
+
+        ask()
+        called = []
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+        ask()
+        sys.setprofile(None)
+        assert len(called) < 25, [code.co_name for code in called]
+
+    mocked(program)
+
+
 def test_marks_for_absent_tools_leave_the_code_as_it_is(mocked):
     def program():
         from torch._decomp import register_decomposition

@@ -40,6 +40,7 @@ _OTHERWISE = "Turn off the option that needs it, or run this part under PyTorch"
 _DEFERRED = ("instance", "result")
 
 
+@functools.cache
 def explain(path: str) -> str:
     fitting = (text for text, parts in _ADVICE.items() if any(p in path for p in parts.split()))
     return f"{path} is not supported by oneflow. {next(fitting, _OTHERWISE)}"

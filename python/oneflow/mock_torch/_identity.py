@@ -11,6 +11,9 @@ from oneflow.mock_torch import _absent, _catalog, _names, _pickles
 from oneflow.mock_torch._supplied import SUPPLIED
 
 _NAMED = (type, FunctionType, type(oneflow.add))
+# Libraries that wrap every method of a tensor still list these.
+_PYTHON_2_METHODS = {"div": "truediv", "idiv": "itruediv", "rdiv": "rtruediv"}
+_PYTHON_2_METHODS |= {"long": "int", "nonzero": "bool"}
 
 
 def _complete(cls: type, members: dict[str, _catalog.Entry]) -> None:
@@ -66,4 +69,7 @@ def call_ourselves_torch() -> None:
     for kind in _types.KINDS.values():
         kind.__module__ = "torch.cuda" if kind.is_cuda else "torch"
     _print_as_torch(_pickles.VALUES_INDICES)
+    for old, new in _PYTHON_2_METHODS.items():
+        if not hasattr(oneflow.Tensor, f"__{old}__"):
+            setattr(oneflow.Tensor, f"__{old}__", getattr(oneflow.Tensor, f"__{new}__"))
     _pickles.write_as_pytorch_does()

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import oneflow
@@ -41,13 +41,35 @@ def _equip(module: ModuleType, known_as: str) -> None:
     if own is not None:
         _names.own_getattr[module] = own
 
-    def find(name: str) -> Any:
+    # What works is stored in the module. These are not, because the next to ask may be a probe.
+    stand_ins: dict[str, _names.Lacking] = {}
+    unknown: set[str] = set()
+
+    def resolve(name: str, caller: FrameType) -> Any:
         if own is not None:
             with contextlib.suppress(AttributeError):
                 found = own(name)
                 _adopt_loaded_modules()
                 return found
-        return _names.look_up(module, known_as, name, sys._getframe(1))
+        return _names.look_up(known_as, name, caller)
+
+    def find(name: str) -> Any:
+        caller = sys._getframe(1)
+        if name not in stand_ins and name not in unknown:
+            found = resolve(name, caller)
+            if found is _names.MISSING:
+                unknown.add(name)
+            elif isinstance(found, _names.Lacking):
+                stand_ins[name] = found
+            else:
+                vars(module)[name] = found
+                return found
+        if name in unknown:
+            raise AttributeError(f"module {known_as!r} has no attribute {name!r}")
+        # `from module import name` asks once before it means it, to see if that is a submodule.
+        if caller.f_code.co_name != "_handle_fromlist" or stand_ins[name].is_module:
+            _absent.refuse_probe(f"{known_as}.{name}", caller)
+        return stand_ins[name].stand_in
 
     vars(module)["__getattr__"] = find
     if _catalog.is_package(known_as):
@@ -107,7 +129,8 @@ class _Made(Loader):
         name = module.__name__
         entries = _catalog.entries(name)
         public = [key for key, entry in entries.items() if key[0] != "_" and entry[0] != "module"]
-        vars(module).update({"__all__": public, "__file__": oneflow.__file__})
+        exported = entries["__all__"][1] if "__all__" in entries else public
+        vars(module).update({"__all__": exported, "__file__": oneflow.__file__})
         vars(module).update(SUPPLIED.get(name, {}))
         _equip(module, name)
         parent = sys.modules[name.rpartition(".")[0]]

@@ -204,6 +204,7 @@ class _Namespace:
         return _absent.stand_in(path, "function")
 
 
+@functools.cache
 def namespace(name: str) -> _Namespace:
     if name.startswith("__"):
         raise AttributeError(name)

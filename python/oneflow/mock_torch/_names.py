@@ -79,16 +79,24 @@ def _working(module: str, name: str) -> Any:
     return MISSING
 
 
-def _stand_in(module: str, name: str, entry: _catalog.Entry) -> Any:
-    path = f"{module}.{name}"
-    match entry:
-        case ["dtype", _]:
-            return _dtypes.absent_dtype(name)
-        case ["exception", _, builtin]:
-            return _absent.exception(path, builtin)
-        case ["module", target] if _is_importable(target):
-            return importlib.import_module(target)
-    return _absent.stand_in(path, entry[0] if entry[0] in ("class", "function") else "object")
+class Lacking:
+    """Something of PyTorch's that does not work here."""
+
+    def __init__(self, module: str, name: str, entry: _catalog.Entry) -> None:
+        self._module, self._name, self._entry = module, name, entry
+        self.is_module = entry[0] == "module"
+
+    @functools.cached_property
+    def stand_in(self) -> Any:
+        path, kind = f"{self._module}.{self._name}", self._entry[0]
+        match self._entry:
+            case ["dtype", _]:
+                return _dtypes.absent_dtype(self._name)
+            case ["exception", _, builtin]:
+                return _absent.exception(path, builtin)
+            case ["module", target] if _is_importable(target):
+                return importlib.import_module(target)
+        return _absent.stand_in(path, kind if kind in ("class", "function") else "object")
 
 
 def _is_importable(module: str) -> bool:
@@ -96,24 +104,18 @@ def _is_importable(module: str) -> bool:
     return root == "torch" or importlib.util.find_spec(root) is not None
 
 
-def look_up(module: ModuleType, known_as: str, name: str, caller: FrameType) -> Any:
-    """The attribute `name` of `module`, which is PyTorch's module `known_as`."""
-    path = f"{known_as}.{name}"
-    found = held(known_as, name) if name in SUPPLIED.get(known_as, ()) else MISSING
-    if found is MISSING:
-        home, short, entry = _catalog.definition(known_as, name)
-        if entry is None:
-            raise AttributeError(f"module {known_as!r} has no attribute {name!r}")
-        if entry[0] == "module" and entry[1].partition(".")[0] == "torch":
-            found = _submodule(entry[1], caller) if is_provided(entry[1]) else MISSING
-        else:
-            found = _working(known_as, name)
-        if found is MISSING:
-            # It is not stored in the module, because the next to ask may be a probe.
-            _absent.refuse_probe(path, caller)
-            return _stand_in(home, short, entry)
-    vars(module)[name] = found
-    return found
+def look_up(module: str, name: str, caller: FrameType) -> Any:
+    """What PyTorch has there: our version, a `Lacking`, or `MISSING` if it has nothing."""
+    if name in SUPPLIED.get(module, ()):
+        return SUPPLIED[module][name]
+    home, short, entry = _catalog.definition(module, name)
+    if entry is None:
+        return MISSING
+    if entry[0] == "module" and entry[1].partition(".")[0] == "torch":
+        found = _submodule(entry[1], caller) if is_provided(entry[1]) else MISSING
+    else:
+        found = _working(module, name)
+    return Lacking(home, short, entry) if found is MISSING else found
 
 
 def _submodule(name: str, caller: FrameType) -> ModuleType:

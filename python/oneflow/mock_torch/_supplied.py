@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import oneflow
 from oneflow import Tensor, compiler, overrides
@@ -56,6 +57,31 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
     sizes = [tensor.numel() for tensor in tensors]
     parts = flat[: sum(sizes)].split(sizes)
     return tuple(part.view(like.shape) for part, like in zip(parts, tensors, strict=True))
+
+
+class UnpackedDualTensor(NamedTuple):
+    """No tensor has a tangent here."""
+
+    primal: Tensor
+    tangent: None = None
+
+
+def _group_tensors_by_device_and_dtype(
+    tensorlistlist: Sequence[Sequence[Tensor | None]], with_indices: bool = False
+) -> dict[Any, tuple[list[list[Tensor | None]], list[int]]]:
+    """Splits parallel lists by the device and dtype of the tensors in the first."""
+    places = defaultdict(list)
+    for place, tensor in enumerate(tensorlistlist[0]):
+        if tensor is None:
+            raise RuntimeError("the tensors of the first list must not be None")
+        places[tensor.device, tensor.dtype].append(place)
+    return {
+        key: (
+            [[tensors[i] for i in chosen] if tensors else [] for tensors in tensorlistlist],
+            chosen if with_indices else [],
+        )
+        for key, chosen in places.items()
+    }
 
 
 def _default_group() -> Any:
@@ -116,6 +142,10 @@ SUPPLIED: dict[str, dict[str, Any]] = {
         "_rebuild_tensor_v2": _tensors._tensor,
         "_rebuild_tensor_v3": _tensors._tensor_as,
     },
+    "torch.autograd.forward_ad": {
+        "_current_level": -1,
+        "unpack_dual": lambda tensor, *, level=None: UnpackedDualTensor(tensor),
+    },
     "torch.backends.mha": {"get_fastpath_enabled": _false, "set_fastpath_enabled": _no_effect},
     "torch.backends.mkldnn": {"enabled": False},
     "torch.backends.openmp": {"is_available": lambda: True},
@@ -138,6 +168,9 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.return_types": dict.fromkeys(_pickles.WITH_INDICES.split(), _pickles.VALUES_INDICES),
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils._foreach_utils": {
+        "_group_tensors_by_device_and_dtype": _group_tensors_by_device_and_dtype
+    },
     "torch.utils.data._utils.collate": {
         "collate": _collate.collate,
         "collate_tensor_fn": _collate.collate_tensor_fn,
