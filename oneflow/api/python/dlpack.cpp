@@ -129,7 +129,7 @@ Tensor from_capsule(py::handle capsule, bool may_copy) {
   const std::shared_ptr<Managed> lender(managed, [](Managed* held) {
     if (held->deleter != nullptr) into_python([held] { held->deleter(held); });
   });
-  const Tensor tensor = borrow(address, shape, strides, dtype, device, lender);
+  Tensor tensor = borrow(address, shape, strides, dtype, device, lender);
   if (!read_only) return tensor;
   return may_copy && is_cheap_to_copy(tensor) ? ops::clone(tensor) : mark_read_only(tensor);
 }
