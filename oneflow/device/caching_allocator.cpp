@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "oneflow/common/error.h"
+#include "oneflow/device/passer_by.h"
 
 namespace oneflow {
 namespace {
@@ -136,7 +137,7 @@ CachingAllocator::Blocks::iterator CachingAllocator::split(Blocks::iterator bloc
 void* CachingAllocator::take_front(Blocks::iterator block, size_t size, Owner owner) {
   if (block->second.size > size) free_.insert(key_of(split(block, size)));
   block->second.taken = true;
-  block->second.owner = block->second.bin.owned ? owner.id : 0;
+  block->second.owner = block->second.bin.owned && owner.id != kPasserBy.id ? owner.id : 0;
   count_taken(size);
   return block->first;
 }

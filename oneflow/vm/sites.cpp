@@ -1,7 +1,9 @@
 #include "oneflow/vm/sites.h"
 
+#include <bit>
 #include <utility>
 
+#include "oneflow/device/passer_by.h"
 #include "oneflow/vm/signature.h"
 
 namespace oneflow::vm {
@@ -10,6 +12,11 @@ namespace {
 // A site forgets its ancestors after 64 / this many generations, or a loop that carries a value
 // from one iteration to the next would never repeat one.
 constexpr int kForgottenBits = 8;
+// A site comes back if it does so within this many results, or this many backward passes.
+constexpr uint64_t kLongestLoop = 8192;
+constexpr uint32_t kMostIterationsInALoop = 4;
+// Larger results are too few to shift much, and would take much room apart.
+constexpr size_t kLargestSetApart = size_t{1} << 20;
 
 }  // namespace
 
@@ -35,7 +42,14 @@ Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
   sizes_ = hash_mix(sizes_, storage.bytes);
   Site& known = sites_.insert(site);
   known.outlives = known.alive++ > 0 || known.outlives;
-  return {known.outlives ? site : 0};
+  const uint64_t earlier = std::exchange(known.bound_at, ++binds_);
+  const uint32_t iterations = iteration_ - std::exchange(known.iteration, iteration_);
+  const bool recurs = earlier != 0 && (binds_ - earlier <= kLongestLoop ||
+                                       (iterations > 0 && iterations <= kMostIterationsInALoop));
+  recurrences_ = recurrences_ << 1 | uint64_t{recurs};
+  if (recurs) return {known.outlives ? site : 0};
+  const bool disturbs = std::popcount(recurrences_) > 32 && storage.bytes <= kLargestSetApart;
+  return disturbs ? kPasserBy : Allocator::Owner{};
 }
 
 void Sites::release(const Storage& storage) {
