@@ -35,6 +35,24 @@ ValuesAndIndices blank_pair(const Tensor& like, const Dims& shape) {
   return {blank(shape, like.dtype(), like.device()), blank(shape, DType::kInt64, like.device())};
 }
 
+// The first `count` places of a stable sort, with these strides.
+ValuesAndIndices first_in_order(const Tensor& input, int axis, int64_t count, bool descending,
+                                const Dims& strides) {
+  const int last = wrap_dim(-1, input.rank());
+  const Tensor rows = contiguous(transpose(detach(input), axis, last));
+  Dims shape = rows.shape();
+  if (!shape.empty()) shape.back() = count;
+  ValuesAndIndices result = blank_pair(rows, shape);
+  dispatch(input.device(), kernels::kSort, kernels::SortAttrs{descending},
+           {around_axis(writes(result.values), last), around_axis(writes(result.indices), last),
+            around_axis(reads(rows), last)});
+  for (Tensor* tensor : {&result.values, &result.indices}) {
+    *tensor = detach(transpose(*tensor, axis, last));
+    if (tensor->strides() != strides) *tensor = clone_with_strides(*tensor, strides);
+  }
+  return result;
+}
+
 // max and min.
 template <bool kLargest>
 struct Extreme {
@@ -79,11 +97,10 @@ ValuesAndIndices topk(const Tensor& input, int64_t count, int64_t dim, bool larg
   const int64_t length = input.rank() == 0 ? 1 : input.shape()[axis];
   OF_CHECK(count >= 0 && count <= length, "k is ", count, ", but the dimension has size ", length);
   if (input.rank() == 0) return sort(input, dim, largest);
-  const ValuesAndIndices all = sort(detach(input), dim, largest);
-  const auto head = [&](const Tensor& tensor) {
-    return clone(narrow(tensor, axis, 0, count), MemoryFormat::kContiguous);
-  };
-  return recorded("TopkBackward", input, axis, {head(all.values), head(all.indices)});
+  Dims shape = input.shape();
+  shape[axis] = count;
+  return recorded("TopkBackward", input, axis,
+                  first_in_order(input, axis, count, largest, contiguous_strides(shape)));
 }
 
 #define OF_EXTREME(name, largest, which)                                                    \
@@ -119,18 +136,10 @@ const OpTable table{
 
 ValuesAndIndices sort(const Tensor& input, int64_t dim, bool descending) {
   const int axis = wrap_dim(dim, input.rank());
-  const int last = wrap_dim(-1, input.rank());
-  const Tensor rows = contiguous(transpose(detach(input), axis, last));
-  ValuesAndIndices result = blank_pair(rows, rows.shape());
-  dispatch(input.device(), kernels::kSort, kernels::SortAttrs{descending},
-           {around_axis(writes(result.values), last), around_axis(writes(result.indices), last),
-            around_axis(reads(rows), last)});
+  const int64_t length = input.rank() == 0 ? 1 : input.shape()[axis];
   const Dims strides = dense_strides_like(input.shape(), input.strides());
-  for (Tensor* tensor : {&result.values, &result.indices}) {
-    *tensor = detach(transpose(*tensor, axis, last));
-    if (tensor->strides() != strides) *tensor = clone_with_strides(*tensor, strides);
-  }
-  return recorded("SortBackward", input, axis, result);
+  return recorded("SortBackward", input, axis,
+                  first_in_order(input, axis, length, descending, strides));
 }
 
 }  // namespace oneflow::ops

@@ -45,13 +45,21 @@ void make_entries(Entry* entries, void* line, DType dtype, int64_t length, bool 
   }
 }
 
-// Sorts stably, and returns which of the two arrays holds the result.
-const Entry* sort_entries(Entry* entries, Entry* spare, int64_t length) {
+// Whether a heap of the first entries is quicker than sorting them all.
+bool keeps_few(int64_t kept, int64_t length) { return 16 * kept <= length; }
+
+// Sorts the first `kept` places stably, and returns which of the two arrays holds them.
+const Entry* sort_entries(Entry* entries, Entry* spare, int64_t kept, int64_t length) {
   constexpr int64_t kRadixLength = 96;
+  const auto goes_before = [](const Entry& a, const Entry& b) {
+    return a.key != b.key ? a.key < b.key : a.index < b.index;
+  };
+  if (keeps_few(kept, length)) {
+    std::partial_sort(entries, entries + kept, entries + length, goes_before);
+    return entries;
+  }
   if (length < kRadixLength) {
-    std::sort(entries, entries + length, [](const Entry& a, const Entry& b) {
-      return a.key != b.key ? a.key < b.key : a.index < b.index;
-    });
+    std::sort(entries, entries + length, goes_before);
     return entries;
   }
   // A radix sort from the lowest byte up, which skips the bytes that all keys share.
@@ -74,19 +82,20 @@ void sort(vm::KernelContext& ctx) {
   const Lines lines(input);
   const int64_t length = lines.length;
   const bool descending = ctx.attrs<SortAttrs>().descending;
-  const ThreadScratch<Entry> scratch(ctx, lines.outer, 2 * length);
+  const int64_t kept = ctx.operands[0].shape[1];
+  const ThreadScratch<Entry> scratch(ctx, lines.outer, (keeps_few(kept, length) ? 1 : 2) * length);
   parallel_for(lines.outer, lines.numel(), [&](int64_t begin, int64_t end) {
     Entry* entries = scratch.mine();
-    for (int64_t offset = begin * length; offset < end * length; offset += length) {
-      void* line = element_at(input.data, input.dtype, offset);
+    for (int64_t row = begin; row < end; ++row) {
+      void* line = element_at(input.data, input.dtype, row * length);
       visit_compute_type(input.dtype, [&]<class T>(T) {
         make_entries<T>(entries, line, input.dtype, length, descending);
       });
-      const Entry* sorted = sort_entries(entries, entries + length, length);
-      int64_t* indices = ctx.operands[1].as<int64_t>() + offset;
+      const Entry* sorted = sort_entries(entries, entries + length, kept, length);
+      int64_t* indices = ctx.operands[1].as<int64_t>() + row * kept;
       visit_word(item_size(input.dtype), [&]<class W>(W) {
-        W* values = ctx.operands[0].as<W>() + offset;
-        for (int64_t i = 0; i < length; ++i) {
+        W* values = ctx.operands[0].as<W>() + row * kept;
+        for (int64_t i = 0; i < kept; ++i) {
           indices[i] = sorted[i].index;
           values[i] = static_cast<const W*>(line)[sorted[i].index];
         }

@@ -20,6 +20,7 @@
 #include "oneflow/kernels/cuda/device/scan.cuh"
 #include "oneflow/kernels/cuda/device/scatter_reduce.cuh"
 #include "oneflow/kernels/cuda/device/segment.cuh"
+#include "oneflow/kernels/cuda/device/select.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
 #include "oneflow/kernels/cuda/device/sweep.cuh"
@@ -143,6 +144,7 @@ inline constexpr SoftmaxKernels kSoftmaxGrad{{"softmax.cuh", "short_softmax_grad
                                              {"softmax.cuh", "strided_softmax_grad"}};
 
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
+inline constexpr KernelTemplate<SelectParams, DType> kSelect{"select.cuh", "select_first"};
 
 inline constexpr KernelTemplate<CopyRowsParams, DType> kCopyRows{"sweep.cuh", "copy_rows"};
 

@@ -183,6 +183,7 @@ TEST(CudaCompile, KernelsAlongAxes) {
     kernels.push_back(catalog::kReduce.code(dtype, wide, number(kMin), 1, false));
     kernels.push_back(catalog::kArgReduce.code(dtype));
     kernels.push_back(catalog::kSort.code(dtype));
+    kernels.push_back(catalog::kSelect.code(dtype));
   }
   for (const DType dtype : {kInt64, kBFloat16, kFloat32, kFloat64}) {
     kernels.push_back(catalog::kScan.code(dtype, number(kSum)));

@@ -15,10 +15,12 @@ struct SortParams {
   void* values;
   Long* indices;
   const void* input;
-  const Long* input_indices;  // null in the first launch
+  const Long* input_indices;  // null if they are the positions
   Long count;
   Divisor length;
   Long group;  // a power of two: rows come out sorted in groups of this many elements
+  Long kept;   // of each row
+  bool merges;
   bool descending;
 };
 
@@ -47,7 +49,7 @@ OF_KERNEL sort_groups(OF_PARAMS SortParams p) {
   };
 
   Long place = begin;
-  if (p.input_indices == nullptr) {
+  if (!p.merges) {
     for (Long i = begin; i < end; ++i) place += goes_before(i) ? 1 : 0;
   } else {
     const Long middle = min(begin + p.group / 2, end);
@@ -64,8 +66,10 @@ OF_KERNEL sort_groups(OF_PARAMS SortParams p) {
     }
     place += own - (own < middle ? begin : middle) + (low - other_begin);
   }
-  static_cast<T*>(p.values)[row + place] = static_cast<const T*>(p.input)[position];
-  p.indices[row + place] = p.input_indices == nullptr ? own : p.input_indices[position];
+  if (place >= p.kept) return;
+  place += p.length.divide(position) * p.kept;
+  static_cast<T*>(p.values)[place] = static_cast<const T*>(p.input)[position];
+  p.indices[place] = p.input_indices == nullptr ? own : p.input_indices[position];
 }
 
 #endif
