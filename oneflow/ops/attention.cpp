@@ -87,13 +87,15 @@ void check_mask(const Attention& a, const Tensor& mask, const Dims& scores) {
            ", which does not broadcast to that of the scores, ", scores);
 }
 
-// cuDNN compiles a kernel for each new length, and generating text makes one at every token. Small
-// problems without a gradient and of no round length are done sooner by simple ops.
-bool is_worth_compiling(const Attention& a, const Dims& scores) {
-  constexpr int64_t kRoundLength = 64;
-  constexpr int64_t kManyScores = int64_t{1} << 24;
-  return needs_grad(a.query, a.key, a.value) || scores.product() >= kManyScores ||
-         (a.query.size(-2) % kRoundLength == 0 && a.key.size(-2) % kRoundLength == 0);
+// cuDNN's kernels are the quicker on a large problem without a mask or dropout, but each new length
+// takes it up to a second to compile. Lengths that are this round are few.
+bool suits_cudnn(const Attention& a, const Dims& scores) {
+  constexpr int64_t kRoundLength = 128;
+  constexpr double kManyProducts = 0x1p32;
+  return a.dropout == 0 && a.query.size(-2) % kRoundLength == 0 &&
+         a.key.size(-2) % kRoundLength == 0 &&
+         static_cast<double>(scores.product()) * static_cast<double>(a.query.size(-1)) >=
+             kManyProducts;
 }
 
 Tensor composed_attention(const Attention& a, bool follows_query) {
@@ -106,19 +108,26 @@ Tensor composed_attention(const Attention& a, bool follows_query) {
              : clone_with_strides(result, strides);
 }
 
-Tensor attend(const Attention& a, const Dims& scores) {
+Tensor attend(Attention a, const Tensor& mask, const Dims& scores) {
   const Settings& allowed = settings();
   // PyTorch's flash and memory-efficient kernels also take float32, and the first the CPU.
   const bool general = allowed.flash_attention || allowed.efficient_attention;
-  const bool fused = general || allowed.cudnn_attention;
-  const bool composed = general || allowed.math_attention;
   std::string refusal = "every back end is switched off";
-  if (fused && (!allowed.math_attention || is_worth_compiling(a, scores))) {
-    Tensor result = flash_attention(a, refusal);
-    if (result.defined()) return result;
+  Tensor result;
+  if (general && allowed.cudnn_attention && !mask.defined() && suits_cudnn(a, scores))
+    result = flash_attention(a, refusal);
+  if (general && !result.defined()) result = tiled_attention(a, mask, scores);
+  if (result.defined()) return result;
+
+  const Tensor kept =
+      mask.defined() && scores.product() != 0 ? set_attention_bias(a, mask) : Tensor();
+  if (!general && allowed.cudnn_attention) result = flash_attention(a, refusal);
+  if (!result.defined()) {
+    OF_CHECK(general || allowed.math_attention, "No available kernel: ", refusal,
+             ". Allow SDPBackend.MATH");
+    result = composed_attention(a, general || allowed.cudnn_attention);
   }
-  OF_CHECK(composed, "No available kernel: ", refusal, ". Allow SDPBackend.MATH");
-  return composed_attention(a, fused);
+  return kept.defined() ? result * kept : result;
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -128,14 +137,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Dims scores = check_arguments(a);
   a.scale = scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
   if (mask.defined()) check_mask(a, mask, scores);
-  if (settings().flash_attention || settings().efficient_attention) {
-    Tensor result = tiled_attention(a, mask, scores);
-    if (result.defined()) return result;
-  }
-  const Tensor kept =
-      mask.defined() && scores.product() != 0 ? set_attention_bias(a, mask) : Tensor();
-  const Tensor result = attend(a, scores);
-  return kept.defined() ? result * kept : result;
+  return attend(std::move(a), mask, scores);
 }
 
 const OpTable table{

@@ -1,5 +1,6 @@
 #include "oneflow/kernels/tiled_attention.h"
 
+#include "oneflow/kernels/attention.h"
 #include "oneflow/ops/attention.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/draw.h"
@@ -17,9 +18,12 @@ using kernels::TiledAttentionAttrs;
 using O = kernels::TiledAttentionOperand;
 
 // The dropout of the CPU's kernels follows a twister. The meta device draws nothing.
-bool has_tiled_kernels(const Attention& a) {
+bool has_tiled_kernels(const Attention& a, int64_t rows_per_key_head) {
   const Device device = a.query.device();
-  return device.is_cpu() && (a.dropout == 0 || follows_twister(device, nullptr));
+  if (device.is_cpu()) return a.dropout == 0 || follows_twister(device, nullptr);
+  return kernels::gpu_has_tiled_attention(
+      device, {a.query.dtype(), std::max(a.key.size(-1), a.value.size(-1)),
+               std::max(rows_per_key_head, a.key.size(-2)), needs_grad(a.query, a.key, a.value)});
 }
 
 int64_t heads_of(const Tensor& tensor) { return tensor.rank() > 2 ? tensor.size(-3) : 1; }
@@ -113,13 +117,13 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
     return tensor.numel() != 0 && broadcast_shapes(own, batch) == batch &&
            (heads_of(tensor) == key_heads || heads_of(tensor) == 1);
   };
-  if (!has_tiled_kernels(a) || a.dropout == 1 || needs_grad(mask) || scores.product() == 0 ||
-      !fits(a.key) || !fits(a.value)) {
+  const int64_t heads = batch.size() > 0 ? batch.back() : 1;
+  if (a.dropout == 1 || needs_grad(mask) || scores.product() == 0 || !fits(a.key) ||
+      !fits(a.value) || !has_tiled_kernels(a, heads / key_heads * a.query.size(-2))) {
     return {};
   }
 
   const Dims outer = batch.slice(0, std::max(batch.size() - 1, 0));
-  const int64_t heads = batch.size() > 0 ? batch.back() : 1;
   const auto as_operand = [&](const Tensor& tensor, int64_t its_heads) {
     return with_4_dimensions(with_whole_rows(tensor), outer,
                              {its_heads, tensor.size(-2), tensor.size(-1)});
