@@ -10,6 +10,7 @@
 #include "oneflow/common/error.h"
 #include "oneflow/kernels/cuda/embedded_sources.h"
 #include "oneflow/kernels/cuda/hash.h"
+#include "oneflow/kernels/cuda/warp_groups.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -40,7 +41,8 @@ int target_for(int architecture) {
 // The last option is for generic lambdas, which NVRTC otherwise takes for host code.
 std::vector<std::string> options_for(int architecture) {
   const int target = target_for(architecture);
-  return {concat("--gpu-architecture=", target == architecture ? "sm_" : "compute_", target),
+  return {concat("--gpu-architecture=", target == architecture ? "sm_" : "compute_", target,
+                 has_warp_groups(architecture) ? "a" : ""),
           "--std=c++17", "--fmad=false", "--device-as-default-execution-space"};
 }
 

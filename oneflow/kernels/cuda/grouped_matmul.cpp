@@ -1,6 +1,7 @@
 #include "oneflow/kernels/grouped_matmul.h"
 
 #include "oneflow/kernels/cuda/tensor_core_catalog.h"
+#include "oneflow/kernels/cuda/warp_groups.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -34,7 +35,9 @@ void grouped_matmul(vm::KernelContext& context) {
                                    .row_tiles = Divisor::of(row_tiles)};
   // Each end among the rows may cut a tile in two.
   const int64_t tiles = splits_sum ? row_tiles * groups : row_tiles + groups;
-  const Grid grid{tiles * column_tiles, 1, kThreads, kGroupedStages * kGroupedStageBytes};
+  const bool warp_groups = has_warp_groups(stream_of(context).architecture());
+  const Grid grid{tiles * column_tiles, 1, kThreads,
+                  grouped_stages(warp_groups) * grouped_stage_bytes(warp_groups)};
   catalog::kGroupedMatmul.launch(context, grid, params, output.dtype, splits_sum, right_transposed);
 }
 

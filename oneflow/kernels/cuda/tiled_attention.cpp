@@ -1,7 +1,9 @@
 #include "oneflow/kernels/tiled_attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "oneflow/kernels/attention.h"
 #include "oneflow/kernels/cuda/tensor_core_catalog.h"
@@ -49,8 +51,7 @@ class AttentionLaunch {
   explicit AttentionLaunch(vm::KernelContext& context)
       : context_(context),
         mask_(context.operands[O::kMask]),
-        dtype_(context.operands[O::kQuery].dtype),
-        adds_mask_(mask_.present() && mask_.dtype != DType::kBool) {
+        dtype_(context.operands[O::kQuery].dtype) {
     const auto operands = context.operands;
     const auto attrs = context.attrs<kernels::TiledAttentionAttrs>();
     const Dims& query = operands[O::kQuery].shape;
@@ -61,6 +62,10 @@ class AttentionLaunch {
     p_.value = rows_of(operands[O::kValue]);
     p_.log_sum_exp = static_cast<float*>(data_or_null(operands[O::kLogSumExp]));
     p_.scale = static_cast<float>(attrs.scale);
+    const bool has_bias = mask_.present() && mask_.dtype != DType::kBool;
+    // A scale can wait until after the maximum only if it keeps the scores' order.
+    adds_mask_ = has_bias || !(std::isnormal(p_.scale) && p_.scale > 0);
+    p_.exponent_scale = static_cast<float>(std::numbers::log2e * (adds_mask_ ? 1 : attrs.scale));
     p_.causal = attrs.causal;
     p_.heads = Divisor::of(key[1]);
     p_.group = Divisor::of(query[1] / key[1]);
@@ -71,7 +76,7 @@ class AttentionLaunch {
     set_dropout(p_, attrs.dropout, operands[O::kSeed]);
     units_ = head_units(p_.key.size, p_.value.size);
     if (!mask_.present()) return;
-    p_.mask = mask_.data;
+    if (has_bias) p_.mask = mask_.data;
     p_.float_mask = mask_.dtype == DType::kFloat32;
     for (int axis = 0; axis < 4; ++axis)
       p_.mask_strides[axis] = mask_.shape[axis] == 1 ? 0 : mask_.strides[axis];
@@ -120,7 +125,7 @@ class AttentionLaunch {
   Grid own(bool keys, bool backward) {
     p_.keys_own = keys;
     p_.tiles = Divisor::of(ceil_div(keys ? p_.keys : p_.rows, kOwnRows));
-    if (mask_.present() && !adds_mask_) pack_mask();
+    if (mask_.present() && p_.mask == nullptr) pack_mask();
     return {p_.tiles.value * p_.all_heads, 1, kAttentionThreads,
             shared_bytes(dtype_, units_, backward)};
   }
@@ -140,7 +145,9 @@ class AttentionLaunch {
       count *= sizes[axis];
     }
     p_.bits = scratch<unsigned long long>(count);
-    catalog::kPackMask.launch(context_, grid_for(count), p_);
+    AttentionParams packing = p_;
+    packing.mask = mask_.data;
+    catalog::kPackMask.launch(context_, grid_for(count), packing);
   }
 
   vm::KernelContext& context_;

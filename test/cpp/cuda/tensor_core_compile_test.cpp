@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <future>
 #include <vector>
 
 #include "oneflow/kernels/cuda/tensor_core_catalog.h"
@@ -12,11 +13,14 @@ namespace {
 using enum DType;
 
 constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
 
 void expect_compiles(const std::vector<KernelCode>& kernels) {
-  const CompiledModule module = compile(kernels, kAmpere);
-  EXPECT_TRUE(module.image.starts_with("\177ELF"));
-  EXPECT_EQ(module.symbols.size(), kernels.size());
+  auto for_ampere = std::async(std::launch::async, [&] { return compile(kernels, kAmpere); });
+  for (const CompiledModule& module : {compile(kernels, kHopper), for_ampere.get()}) {
+    EXPECT_TRUE(module.image.starts_with("\177ELF"));
+    EXPECT_EQ(module.symbols.size(), kernels.size());
+  }
 }
 
 TEST(CudaCompile, Attention) {

@@ -21,16 +21,16 @@ constexpr int attention_shared_bytes(int item, int size, bool backward) {
 // One thread makes each word.
 OF_KERNEL pack_mask(OF_PARAMS AttentionParams p) {
   Long batch = global_thread();
-  const Long own = p.bit_sizes[3].split(batch);
-  const Long first = p.bit_sizes[2].split(batch) * 64;
+  const int own = p.bit_sizes[3].split(batch);
+  const int first = p.bit_sizes[2].split(batch) * 64;
   const Long own_head = p.bit_sizes[1].split(batch);
   if (batch >= p.bit_sizes[0].value) return;
   const Head head(p, batch * p.heads.value + own_head);
   const auto* mask = static_cast<const unsigned char*>(p.mask);
-  const auto address = [&](Long other) {
+  const auto address = [&](int other) {
     return mask + (p.keys_own ? head.mask_offset(other, own) : head.mask_offset(own, other));
   };
-  const Long count = min((p.keys_own ? p.rows : p.keys) - first, Long(64));
+  const int count = min((p.keys_own ? p.rows : p.keys) - first, 64);
   Bits bits = 0;
   if (!p.keys_own && p.mask_strides[3] == 1 && count == 64 && Long(address(first)) % 16 == 0) {
     const auto bytes = load<unsigned, 16>(address(first), 0);
@@ -47,7 +47,7 @@ OF_KERNEL pack_mask(OF_PARAMS AttentionParams p) {
 // A row that sees no key gets a sum that makes every weight 0.
 OF_DEVICE void note_log_sum_exp(const Head& head, int row, float peak, float sum) {
   if (head.p.log_sum_exp == nullptr) return;
-  const Pack<float, 2> terms{{sum == 0 ? 0 : peak, sum == 0 ? highest<float>() : logf(sum)}};
+  const Pack<float, 2> terms{{sum == 0 ? 0 : peak, sum == 0 ? highest<float>() : log2f(sum)}};
   store(head.p.log_sum_exp, 2 * head.place(row), terms);
 }
 
@@ -55,77 +55,79 @@ template <class T, int kUnits, bool kAddsMask>
 OF_ATTENTION_KERNEL attention(OF_PARAMS AttentionParams p) {
   constexpr int kSize = kUnits * kHeadUnit;
   constexpr int kKeys = streamed_rows(sizeof(T), kSize, false);
-  constexpr int kPitch = kPitchOf<T, kSize>;
-  Long index = blockIdx.x;
+  using Streamed = Tile<T, kKeys, kSize>;
+  const Head head(p, quotient(blockIdx.x, p.tiles));
   // Under a causal mask the last rows have the most work, so they start first.
-  const int first_row = int(p.tiles.value - 1 - p.tiles.split(index)) * kOwnRows;
-  const Head head(p, index);
-  const int own = first_row + warp_index() * 16 + fragment_row();
-  char* const queries = dynamic_shared();
-  const auto keys = [&](int buffer) { return queries + (kOwnRows + 2 * buffer * kKeys) * kPitch; };
-  const auto values = [&](int buffer) { return keys(buffer) + kKeys * kPitch; };
+  const int first_row = ((head.index + 1) * int(p.tiles.value) - 1 - blockIdx.x) * kOwnRows;
+  const int own = first_row + Head::own_row();
+  const Tile<T, kOwnRows, kSize> queries{dynamic_shared()};
+  const auto keys = [&](int buffer) {
+    return Streamed{queries.end() + 2 * buffer * Streamed::kBytes};
+  };
+  const auto values = [&](int buffer) { return Streamed{keys(buffer).end()}; };
 
-  const int begin = blockIdx.y * p.keys_per_split;
-  int end = begin + min(p.keys_per_split, p.keys - begin);
-  if (p.causal) end = min(end, int(p.group.divide(min(first_row + kOwnRows, p.rows) - 1)) + 1);
-  head.fetch<T, kSize, kOwnRows, true>(queries, p.query, first_row);
-  const unsigned row_keys[2] = {dropout_key(p, head.place(own)),
-                                dropout_key(p, head.place(own + 8))};
-
+  head.fetch<true>(queries, p.query, first_row);
+  unsigned row_keys[2] = {};
+  if (p.seed != nullptr)
+    unrolled<2>([&](int half) { row_keys[half] = dropout_key(p, head.place(own + 8 * half)); });
   Fragment sums[kSize / 8] = {};
   float peaks[2] = {lowest<float>(), lowest<float>()};
   float totals[2] = {};
   const auto fetch = [&](int first, int buffer) {
-    head.fetch<T, kSize, kKeys, false>(keys(buffer), p.key, first);
-    head.fetch<T, kSize, kKeys, false>(values(buffer), p.value, first);
+    head.fetch<false>(keys(buffer), p.key, first);
+    head.fetch<false>(values(buffer), p.value, first);
   };
-  stream_tiles<kKeys>(begin, end, fetch, [&](int first, int buffer) {
+  const auto use = [&](int first, int buffer, const Sight& sight) {
     Fragment weights[kKeys / 8];
-    if (!head.score<T, kSize, kKeys, false, kAddsMask>(
-            weights, queries + warp_index() * 16 * kPitch, keys(buffer), own, first)) {
-      return;
-    }
+    multiply_rows(weights, queries, keys(buffer));
+    await_products<T>(weights);
+    head.mask<T, kKeys, false, kAddsMask>(weights, sight, own, first);
     float shifts[2] = {peaks[0], peaks[1]};
     for_each_element<kKeys>(
         [&](int n, int i, int half, int) { shifts[half] = fmaxf(shifts[half], weights[n][i]); });
     unrolled<2>([&](int half) {
       const float peak = across_row(shifts[half], [](float a, float b) { return fmaxf(a, b); });
       shifts[half] = peak == lowest<float>() ? 0 : peak;
-      const float decay = exp_of(peaks[half] - shifts[half]);
+      const float decay = power_of_2((peaks[half] - shifts[half]) * p.exponent_scale);
       peaks[half] = peak;
       totals[half] *= decay;
       unrolled<kSize / 4>([&](int k) { sums[k / 2][2 * half + k % 2] *= decay; });
     });
     for_each_element<kKeys>([&](int n, int i, int half, int) {
-      totals[half] += weights[n][i] = exp_of(weights[n][i] - shifts[half]);
+      totals[half] += weights[n][i] = power_of_2((weights[n][i] - shifts[half]) * p.exponent_scale);
     });
     if (p.seed != nullptr) {
       for_each_element<kKeys>([&](int n, int i, int half, int column) {
         if (!is_kept(p, row_keys[half], first + fragment_column() + column)) weights[n][i] = 0;
       });
     }
-    add_weighted_rows<T, kSize, kKeys>(sums, weights, values(buffer));
-  });
+    add_weighted_rows(sums, weights, values(buffer));
+    await_products<T>(sums);
+  };
+  const int begin = blockIdx.y * p.keys_per_split;
+  head.stream<T, kKeys, false, kAddsMask>(first_row, begin, min(begin + p.keys_per_split, p.keys),
+                                          fetch, use);
 
+  float factors[2];
   unrolled<2>([&](int half) {
     const int row = own + 8 * half;
     const float total = row_sum(totals[half]);
+    factors[half] = total == 0 ? 0 : p.kept_scale / total;
     if (row >= p.rows) return;
     if (p.splits == 1) {
-      head.write_row<T, kSize, true>(p.output, row, sums, half,
-                                     total == 0 ? 0 : p.kept_scale / total);
       if (fragment_column() == 0) note_log_sum_exp(head, row, peaks[half], total);
       return;
     }
     float* partial =
-        p.partials + ((blockIdx.y * p.all_heads + index) * p.rows + row) * (p.value.size + 2);
-    if (fragment_column() == 0) store(partial, 0, Pack<float, 1>{{peaks[half]}});
-    if (fragment_column() == 0) store(partial, 1, Pack<float, 1>{{total}});
+        p.partials + ((blockIdx.y * p.all_heads + head.index) * p.rows + row) * (p.value.size + 2);
+    if (fragment_column() == 0) partial[0] = peaks[half];
+    if (fragment_column() == 0) partial[1] = total;
     unrolled<kSize / 4>([&](int k) {
       const int column = k / 2 * 8 + fragment_column() + k % 2;
       if (column < p.value.size) partial[2 + column] = sums[k / 2][2 * half + k % 2];
     });
   });
+  if (p.splits == 1) head.write<true>(p.output, first_row, sums, factors[0], factors[1], queries);
 }
 
 // One thread for each element of the output.
@@ -144,13 +146,13 @@ OF_KERNEL join_attention(OF_PARAMS AttentionParams p) {
   float sum = 0;
 #pragma unroll 8
   for (int k = 0; k < p.splits; ++k) {
-    const float decay = exp_of(partial[k * stride] - peak);
+    const float decay = power_of_2((partial[k * stride] - peak) * p.exponent_scale);
     total += decay * partial[k * stride + 1];
     sum += decay * partial[k * stride + 2 + column];
   }
   const Head head(p, all_row / p.rows);
   const int row = all_row % p.rows;
-  write<T>(p.output.data, head.offset<true>(p.output, row) + column,
+  write<T>(head.start_of<T, true>(p.output, row), column,
            total == 0 ? 0 : sum * (p.kept_scale / total));
   if (column == 0) note_log_sum_exp(head, row, peak, total);
 }

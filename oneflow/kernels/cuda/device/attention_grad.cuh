@@ -20,56 +20,60 @@ template <class T, int kUnits, bool kAddsMask>
 OF_ATTENTION_KERNEL attention_query_grad(OF_PARAMS AttentionParams p) {
   constexpr int kSize = kUnits * kHeadUnit;
   constexpr int kKeys = streamed_rows(sizeof(T), kSize, true);
-  constexpr int kPitch = kPitchOf<T, kSize>;
-  Long index = blockIdx.x;
-  const int first_row = int(p.tiles.value - 1 - p.tiles.split(index)) * kOwnRows;
-  const Head head(p, index);
-  const int own = first_row + warp_index() * 16 + fragment_row();
-  char* const queries = dynamic_shared();
-  char* const grads = queries + kOwnRows * kPitch;
-  const auto keys = [&](int buffer) { return grads + (kOwnRows + 2 * buffer * kKeys) * kPitch; };
-  const auto values = [&](int buffer) { return keys(buffer) + kKeys * kPitch; };
-  const int warp_offset = warp_index() * 16 * kPitch;
+  using Own = Tile<T, kOwnRows, kSize>;
+  using Streamed = Tile<T, kKeys, kSize>;
+  const Head head(p, quotient(blockIdx.x, p.tiles));
+  const int first_row = ((head.index + 1) * int(p.tiles.value) - 1 - blockIdx.x) * kOwnRows;
+  const int own = first_row + Head::own_row();
+  const Own queries{dynamic_shared()};
+  const Own grads{queries.end()};
+  const auto keys = [&](int buffer) {
+    return Streamed{grads.end() + 2 * buffer * Streamed::kBytes};
+  };
+  const auto values = [&](int buffer) { return Streamed{keys(buffer).end()}; };
+  // They borrow the second buffer, which the stream fills only after its first barrier.
+  const Own outputs{keys(1).data};
 
-  // The outputs borrow the second buffer, which the stream fills only after its first barrier.
-  head.fetch<T, kSize, kOwnRows, true>(queries, p.query, first_row);
-  head.fetch<T, kSize, kOwnRows, true>(grads, p.output_grad, first_row);
-  head.fetch<T, kSize, kOwnRows, true>(keys(1), p.output, first_row);
+  head.fetch<true>(queries, p.query, first_row);
+  head.fetch<true>(grads, p.output_grad, first_row);
+  head.fetch<true>(outputs, p.output, first_row);
   end_batch_of_copies();
-  await_copies<0>();
-  __syncthreads();
   RowFacts facts[2] = {};
   unrolled<2>([&](int half) {
-    const int row = own + 8 * half;
-    const int start = (row - first_row) * kPitch;
+    const Long place = head.place(min(own + 8 * half, p.rows - 1));
+    const auto terms = load<float, 2>(p.log_sum_exp, 2 * place);
+    facts[half] = {terms[0], terms[1], 0, p.seed == nullptr ? 0 : dropout_key(p, place)};
+  });
+  await_copies<T, 0>();
+  __syncthreads();
+  unrolled<2>([&](int half) {
+    const int row = Head::own_row() + 8 * half;
+    constexpr int kWidth = kPackBytes / sizeof(T);
     float sum = 0;
-    unrolled<kSize / 8>([&](int n) {
-      const auto grad = load<T, 2>(grads + start, n * 8 + fragment_column());
-      const auto output = load<T, 2>(keys(1) + start, n * 8 + fragment_column());
-      unrolled<2>([&](int k) { sum = fmaf(cast<float>(grad[k]), cast<float>(output[k]), sum); });
+    unrolled<kSize / kWidth / 4>([&](int n) {
+      const int column = (4 * n + lane_index() % 4) * kWidth;
+      const auto grad = load<T, kWidth>(grads.at(row, column), 0);
+      const auto output = load<T, kWidth>(outputs.at(row, column), 0);
+      unrolled<kWidth>(
+          [&](int k) { sum = fmaf(cast<float>(grad[k]), cast<float>(output[k]), sum); });
     });
-    sum = row_sum(sum);
-    if (row >= p.rows) return;
-    const auto terms = load<float, 2>(p.log_sum_exp, 2 * head.place(row));
-    facts[half] = {terms[0], terms[1], sum, dropout_key(p, head.place(row))};
-    if (fragment_column() == 0) p.facts[index * p.rows + row] = facts[half];
+    facts[half].mean_grad = row_sum(sum);
+    if (first_row + row < p.rows && fragment_column() == 0)
+      p.facts[Long(head.index) * p.rows + first_row + row] = facts[half];
   });
 
-  int end = p.keys;
-  if (p.causal) end = min(end, int(p.group.divide(min(first_row + kOwnRows, p.rows) - 1)) + 1);
   Fragment sums[kSize / 8] = {};
   const auto fetch = [&](int first, int buffer) {
-    head.fetch<T, kSize, kKeys, false>(keys(buffer), p.key, first);
-    head.fetch<T, kSize, kKeys, false>(values(buffer), p.value, first);
+    head.fetch<false>(keys(buffer), p.key, first);
+    head.fetch<false>(values(buffer), p.value, first);
   };
-  stream_tiles<kKeys>(0, end, fetch, [&](int first, int buffer) {
+  const auto use = [&](int first, int buffer, const Sight& sight) {
     Fragment scores[kKeys / 8];
-    if (!head.score<T, kSize, kKeys, false, kAddsMask>(scores, queries + warp_offset, keys(buffer),
-                                                       own, first)) {
-      return;
-    }
-    Fragment changes[kKeys / 8] = {};
-    add_row_products<T, kSize, kKeys>(changes, grads + warp_offset, values(buffer));
+    Fragment changes[kKeys / 8];
+    multiply_rows(scores, queries, keys(buffer));
+    multiply_rows(changes, grads, values(buffer));
+    await_products<T>(scores, changes);
+    head.mask<T, kKeys, false, kAddsMask>(scores, sight, own, first);
     if (p.seed != nullptr) {
       for_each_element<kKeys>([&](int n, int i, int half, int column) {
         const bool kept = is_kept(p, facts[half].dropout_key, first + fragment_column() + column);
@@ -77,67 +81,61 @@ OF_ATTENTION_KERNEL attention_query_grad(OF_PARAMS AttentionParams p) {
       });
     }
     for_each_element<kKeys>([&](int n, int i, int half, int) {
-      const RowFacts& row = facts[half];
       changes[n][i] =
-          exp_of(scores[n][i] - row.peak - row.log_sum) * (changes[n][i] - row.mean_grad);
+          head.weight(scores[n][i], facts[half]) * (changes[n][i] - facts[half].mean_grad);
     });
-    add_weighted_rows<T, kSize, kKeys>(sums, changes, keys(buffer));
-  });
-  unrolled<2>([&](int half) {
-    head.write_row<T, kSize, true>(p.query_grad, own + 8 * half, sums, half, p.scale);
-  });
+    add_weighted_rows(sums, changes, keys(buffer));
+    await_products<T>(sums);
+  };
+  head.stream<T, kKeys, false, kAddsMask>(first_row, 0, p.keys, fetch, use);
+  head.write<true>(p.query_grad, first_row, sums, p.scale, p.scale, queries);
 }
 
 template <class T, int kUnits, bool kAddsMask, int kParts>
 OF_ATTENTION_KERNEL attention_key_grad(OF_PARAMS AttentionParams p) {
   constexpr int kSize = kUnits * kHeadUnit;
   constexpr int kRows = streamed_rows(sizeof(T), kSize, true);
-  constexpr int kPitch = kPitchOf<T, kSize>;
   constexpr bool kForKeys = (kParts & kKeyGradPart) != 0;
   constexpr bool kForValues = (kParts & kValueGradPart) != 0;
-  Long index = blockIdx.x;
-  const int first_key = int(p.tiles.split(index)) * kOwnRows;
-  const Head head(p, index);
-  const int own = first_key + warp_index() * 16 + fragment_row();
-  char* const keys = dynamic_shared();
-  char* const values = keys + kOwnRows * kPitch;
+  using Own = Tile<T, kOwnRows, kSize>;
+  using Streamed = Tile<T, kRows, kSize>;
+  const Head head(p, quotient(blockIdx.x, p.tiles));
+  const int first_key = (blockIdx.x - head.index * int(p.tiles.value)) * kOwnRows;
+  const int own = first_key + Head::own_row();
+  const Own keys{dynamic_shared()};
+  const Own values{keys.end()};
   const auto queries = [&](int buffer) {
-    return values + (kOwnRows + 2 * buffer * kRows) * kPitch;
+    return Streamed{values.end() + 2 * buffer * Streamed::kBytes};
   };
-  const auto grads = [&](int buffer) { return queries(buffer) + kRows * kPitch; };
+  const auto grads = [&](int buffer) { return Streamed{queries(buffer).end()}; };
   const auto facts = [&](int buffer) {
-    return reinterpret_cast<RowFacts*>(queries(2)) + buffer * kRows;
+    return reinterpret_cast<RowFacts*>(grads(1).end()) + buffer * kRows;
   };
-  const int warp_offset = warp_index() * 16 * kPitch;
 
-  head.fetch<T, kSize, kOwnRows, false>(keys, p.key, first_key);
-  head.fetch<T, kSize, kOwnRows, false>(values, p.value, first_key);
-  const int begin =
-      p.causal ? int(min(first_key * p.group.value, Long(p.rows))) / kRows * kRows : 0;
-  Fragment key_sums[kSize / 8] = {};
-  Fragment value_sums[kSize / 8] = {};
+  head.fetch<false>(keys, p.key, first_key);
+  head.fetch<false>(values, p.value, first_key);
+  Fragment key_sums[kForKeys ? kSize / 8 : 1] = {};
+  Fragment value_sums[kForValues ? kSize / 8 : 1] = {};
   const auto fetch = [&](int first, int buffer) {
-    head.fetch<T, kSize, kRows, true>(queries(buffer), p.query, first);
-    head.fetch<T, kSize, kRows, true>(grads(buffer), p.output_grad, first);
+    head.fetch<true>(queries(buffer), p.query, first);
+    head.fetch<true>(grads(buffer), p.output_grad, first);
     const int row = first + threadIdx.x;
-    if (threadIdx.x >= kRows) return;
-    start_copy(reinterpret_cast<char*>(facts(buffer) + threadIdx.x),
-               p.facts + index * p.rows + min(row, p.rows - 1), row < p.rows);
+    if (threadIdx.x < kRows)
+      start_copy(facts(buffer) + threadIdx.x, p.facts + Long(head.index) * p.rows + row,
+                 row < p.rows);
   };
-  stream_tiles<kRows>(begin, p.rows, fetch, [&](int first, int buffer) {
+  const auto use = [&](int first, int buffer, const Sight& sight) {
     Fragment weights[kRows / 8];
-    if (!head.score<T, kSize, kRows, true, kAddsMask>(weights, keys + warp_offset, queries(buffer),
-                                                      own, first)) {
-      return;
-    }
-    Fragment changes[kRows / 8] = {};
-    if constexpr (kForKeys)
-      add_row_products<T, kSize, kRows>(changes, values + warp_offset, grads(buffer));
+    Fragment changes[kRows / 8];
+    multiply_rows(weights, keys, queries(buffer));
+    if constexpr (kForKeys) multiply_rows(changes, values, grads(buffer));
+    await_products<T>(weights, changes);
+    head.mask<T, kRows, true, kAddsMask>(weights, sight, own, first);
     const RowFacts* mine = facts(buffer) + fragment_column();
     const auto differentiate = [&](auto factor_of) {
       for_each_element<kRows>([&](int n, int i, int half, int column) {
         const RowFacts row = mine[column];
-        const float weight = exp_of(weights[n][i] - row.peak - row.log_sum);
+        const float weight = head.weight(weights[n][i], row);
         const float factor = factor_of(row, own + 8 * half);
         changes[n][i] = weight * fmaf(changes[n][i], factor, -row.mean_grad);
         weights[n][i] = weight * factor;
@@ -150,17 +148,14 @@ OF_ATTENTION_KERNEL attention_key_grad(OF_PARAMS AttentionParams p) {
         return is_kept(p, row.dropout_key, key) ? p.kept_scale : 0;
       });
     }
-    if constexpr (kForValues)
-      add_weighted_rows<T, kSize, kRows>(value_sums, weights, grads(buffer));
-    if constexpr (kForKeys) add_weighted_rows<T, kSize, kRows>(key_sums, changes, queries(buffer));
-  });
-  unrolled<2>([&](int half) {
-    const int key = own + 8 * half;
-    if constexpr (kForKeys)
-      head.write_row<T, kSize, false>(p.key_grad, key, key_sums, half, p.scale);
-    if constexpr (kForValues)
-      head.write_row<T, kSize, false>(p.value_grad, key, value_sums, half, 1);
-  });
+    if constexpr (kForValues) add_weighted_rows(value_sums, weights, grads(buffer));
+    if constexpr (kForKeys) add_weighted_rows(key_sums, changes, queries(buffer));
+    await_products<T>(key_sums, value_sums);
+  };
+  head.stream<T, kRows, true, kAddsMask>(first_key, 0, p.rows, fetch, use);
+  if constexpr (kForKeys)
+    head.write<false>(p.key_grad, first_key, key_sums, p.scale, p.scale, keys);
+  if constexpr (kForValues) head.write<false>(p.value_grad, first_key, value_sums, 1, 1, values);
 }
 
 #endif

@@ -11,7 +11,7 @@
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
-#include "oneflow/kernels/cuda/device/mma.cuh"
+#include "oneflow/kernels/cuda/device/tile.cuh"
 #include "oneflow/kernels/philox.h"
 #endif
 
@@ -40,7 +40,7 @@ struct HeadRows {
 // What the gradient of the keys needs to know of a query's row.
 struct alignas(16) RowFacts {
   float peak;
-  float log_sum;
+  float log_sum;    // to the base 2
   float mean_grad;  // of the weights' gradients, under the weights
   unsigned dropout_key;
 };
@@ -60,6 +60,9 @@ struct AttentionParams {
   unsigned dropped_below;
   float kept_scale;
   float scale;
+  // What the scores are multiplied by to give powers of 2. They include `scale` only where a mask
+  // is added to them; otherwise it is a part of this.
+  float exponent_scale;
   int queries, rows, keys;
   int keys_per_split;
   int splits;
@@ -78,9 +81,9 @@ struct AttentionParams {
 
 using Bits = unsigned long long;
 
-OF_DEVICE float exp_of(float x) {
+OF_DEVICE float power_of_2(float x) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.4426950408889634F));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
@@ -102,14 +105,14 @@ OF_DEVICE void for_each_element(Body body) {
 }
 
 // The lowest `count` bits, for any count.
-OF_DEVICE Bits low_bits(Long count) {
+OF_DEVICE Bits low_bits(int count) {
   return count <= 0 ? 0 : count >= 64 ? ~Bits(0) : (Bits(1) << count) - 1;
 }
 
 // Dropout draws a key for each row from Philox, and hashes it with the column. So an element's
 // fate costs a few instructions, whichever thread holds it.
 OF_DEVICE unsigned dropout_key(const AttentionParams& p, Long place) {
-  return p.seed == nullptr ? 0 : random::philox(*p.seed, 0, place).words[0];
+  return random::philox(*p.seed, 0, place).words[0];
 }
 OF_DEVICE bool is_kept(const AttentionParams& p, unsigned row_key, int key) {
   unsigned hash = row_key ^ unsigned(key) * 0x9e3779b1U;
@@ -118,114 +121,166 @@ OF_DEVICE bool is_kept(const AttentionParams& p, unsigned row_key, int key) {
   return hash >= p.dropped_below;
 }
 
+// Divisor::divide, for a number that is known to be below 2^31.
+OF_DEVICE int quotient(unsigned n, const Divisor& by) {
+  return (__umulhi(n, by.multiplier) + n) >> by.shift;
+}
+
+// Which of a streamed tile's rows the thread's two own rows see, the first in bit 0.
+struct Sight {
+  bool is_partial;  // if not, they see all
+  Bits bits[2];
+};
+
 struct Head {
   const AttentionParams& p;
-  Long index;  // among batch * heads
-  Long batch;
-  Long head;
+  int index;  // among batch * heads
+  int batch;
+  int head;
 
-  OF_DEVICE Head(const AttentionParams& params, Long which)
-      : p(params), index(which), batch(which) {
-    head = p.heads.split(batch);
-  }
+  OF_DEVICE Head(const AttentionParams& params, int which)
+      : p(params),
+        index(which),
+        batch(quotient(which, p.heads)),
+        head(which - batch * int(p.heads.value)) {}
 
-  // Returns the query's head, and leaves the query in `row`.
-  OF_DEVICE Long split_row(Long& row) const { return head * p.group.value + p.group.split(row); }
+  OF_DEVICE int query_of(int row) const { return quotient(row, p.group); }
+  OF_DEVICE int head_of(int row) const { return (head - query_of(row)) * int(p.group.value) + row; }
 
   // Where a row of the queries' side (kQueries) or the keys' starts.
-  template <bool kQueries>
-  OF_DEVICE Long offset(const HeadRows& tensor, Long row) const {
-    const Long own_head = kQueries ? split_row(row) : head;
-    return batch * tensor.batch_stride + own_head * tensor.head_stride + row * tensor.row_stride;
+  template <class T, bool kQueries>
+  OF_DEVICE T* start_of(const HeadRows& tensor, int row) const {
+    return static_cast<T*>(tensor.data) + batch * tensor.batch_stride +
+           (kQueries ? head_of(row) : head) * tensor.head_stride +
+           (kQueries ? query_of(row) : row) * tensor.row_stride;
   }
 
   // A row's place in a contiguous [batch, query heads, queries].
-  OF_DEVICE Long place(Long row) const {
-    const Long member = p.group.split(row);
-    return (index * p.group.value + member) * p.queries + row;
+  OF_DEVICE Long place(int row) const {
+    return (batch * p.heads.value * p.group.value + head_of(row)) * p.queries + query_of(row);
   }
 
-  OF_DEVICE Long mask_offset(Long row, Long key) const {
-    const Long own_head = split_row(row);
-    return batch * p.mask_strides[0] + own_head * p.mask_strides[1] + row * p.mask_strides[2] +
-           key * p.mask_strides[3];
+  OF_DEVICE Long mask_offset(int row, int key) const {
+    return batch * p.mask_strides[0] + head_of(row) * p.mask_strides[1] +
+           query_of(row) * p.mask_strides[2] + key * p.mask_strides[3];
   }
 
-  // Starts to copy kRows rows from `first` on into a tile, with zeros past the tensor's ends.
-  template <class T, int kSize, int kRows, bool kQueries>
-  OF_DEVICE void fetch(char* tile, const HeadRows& tensor, int first) const {
-    constexpr int kWidth = kPackBytes / sizeof(T);
-    const int count = kQueries ? p.rows : p.keys;
-    const T* data = static_cast<const T*>(tensor.data);
-    if (!tensor.aligned) {
+  // Copies between a tile and the tensor's rows from `first` on, one element at a time.
+  template <bool kQueries, bool kFetches, class T, int kRows, int kSize>
+  static __noinline__ void copy_slowly(Head head, Tile<T, kRows, kSize> tile,
+                                       const HeadRows& tensor, int first) {
 #pragma unroll 1
-      for (int i = threadIdx.x; i < kRows * kSize; i += kAttentionThreads) {
-        const int row = first + i / kSize;
-        const bool valid = row < count && i % kSize < tensor.size;
-        reinterpret_cast<T*>(tile + i / kSize * kPitchOf<T, kSize>)[i % kSize] =
-            valid ? data[offset<kQueries>(tensor, row) + i % kSize] : T{};
-      }
-      return;
+    for (int i = threadIdx.x; i < kRows * kSize; i += kAttentionThreads) {
+      const int row = first + i / kSize;
+      const bool valid = row < (kQueries ? head.p.rows : head.p.keys) && i % kSize < tensor.size;
+      T* inside = reinterpret_cast<T*>(tile.at(i / kSize, i % kSize));
+      T* outside = head.start_of<T, kQueries>(tensor, row) + i % kSize;
+      if (kFetches) *inside = valid ? *outside : T{};
+      if (!kFetches && valid) *outside = *inside;
     }
-    // Four threads share a row, so each finds the address of only one or two.
-    unrolled<kRows * 4 / kAttentionThreads>([&](int round) {
-      const int row = round * (kAttentionThreads / 4) + threadIdx.x / 4;
-      const T* start = data + offset<kQueries>(tensor, min(first + row, count - 1));
-      unrolled<kSize / kWidth / 4>([&](int k) {
-        const int column = (k * 4 + threadIdx.x % 4) * kWidth;
-        const bool valid = first + row < count && column < tensor.size;
-        start_copy(tile + row * kPitchOf<T, kSize> + column * sizeof(T),
-                   valid ? start + column : start, valid);
-      });
+  }
+
+  // Starts to fill a tile with the rows from `first` on, and with zeros past the tensor's ends.
+  template <bool kQueries, class T, int kRows, int kSize>
+  OF_DEVICE void fetch(Tile<T, kRows, kSize> tile, const HeadRows& tensor, int first) const {
+    if (!tensor.aligned) return copy_slowly<kQueries, true>(*this, tile, tensor, first);
+    tile.template for_each_pack<kAttentionThreads>([&](int row) {
+      const T* start = start_of<T, kQueries>(tensor, first + row);
+      const int size = first + row < (kQueries ? p.rows : p.keys) ? tensor.size : 0;
+      return [=](int column, char* pack) { start_copy(pack, start + column, column < size); };
     });
   }
 
-  // Writes a thread's part of the upper or lower of its rows, times `factor`.
-  template <class T, int kSize, bool kQueries>
-  OF_DEVICE void write_row(const HeadRows& tensor, int row, const Fragment (&sums)[kSize / 8],
-                           int half, float factor) const {
-    if (row >= (kQueries ? p.rows : p.keys)) return;
-    const Long start = offset<kQueries>(tensor, row);
-    unrolled<kSize / 8>([&](int n) {
-      const int column = n * 8 + fragment_column();
-      const Pack<T, 2> pair{
-          {cast<T>(sums[n][2 * half] * factor), cast<T>(sums[n][2 * half + 1] * factor)}};
-      if (column >= tensor.size) return;
-      if (tensor.aligned) return store(tensor.data, start + column, pair);
-      write<T>(tensor.data, start + column, pair[0]);
-      if (column + 1 < tensor.size) write<T>(tensor.data, start + column + 1, pair[1]);
+  // Writes the block's rows, the thread's upper and lower ones times a factor each. They pass
+  // through a tile, so that each thread stores 16 bytes at a time.
+  template <bool kQueries, class T, int kSize>
+  OF_DEVICE void write(const HeadRows& tensor, int first, const Fragment (&sums)[kSize / 8],
+                       float upper, float lower, Tile<T, kOwnRows, kSize> tile) const {
+    __syncthreads();
+    unrolled<kSize / 4>([&](int k) {
+      const float factor = k % 2 == 0 ? upper : lower;
+      const float* pair = sums[k / 2] + k % 2 * 2;
+      store(tile.at(own_row() + k % 2 * 8, k / 2 * 8 + fragment_column()), 0,
+            Pack<T, 2>{{cast<T>(pair[0] * factor), cast<T>(pair[1] * factor)}});
+    });
+    __syncthreads();
+    if (!tensor.aligned) return copy_slowly<kQueries, false>(*this, tile, tensor, first);
+    tile.template for_each_pack<kAttentionThreads>([&](int row) {
+      T* start = start_of<T, kQueries>(tensor, first + row);
+      const int size = first + row < (kQueries ? p.rows : p.keys) ? tensor.size : 0;
+      return [=](int column, const char* pack) {
+        if (column < size) store(start + column, 0, load<unsigned, 4>(pack, 0));
+      };
     });
   }
 
-  // Which of the kRows streamed rows from `first` on the own row sees, the first in bit 0.
+  // The upper of the thread's rows, among the block's.
+  static OF_DEVICE int own_row() { return warp_index() * 16 + fragment_row(); }
+
+  // Which of kRows streamed rows from `first` on the own row may see, whatever the mask says.
   template <int kRows, bool kKeysOwn>
-  OF_DEVICE Bits visible(int own, int first) const {
+  OF_DEVICE Bits within_reach(int own, int first) const {
     if (own >= (kKeysOwn ? p.keys : p.rows)) return 0;
-    Bits bits = low_bits(min((kKeysOwn ? p.rows : p.keys) - first, kRows));
-    if (p.causal) {
-      bits &= kKeysOwn ? ~low_bits(own * p.group.value - first)
-                       : low_bits(p.group.divide(own) + 1 - first);
+    int count = min((kKeysOwn ? p.rows : p.keys) - first, kRows);
+    if (p.causal && !kKeysOwn) count = min(count, query_of(own) + 1 - first);
+    return low_bits(count) & ~low_bits(p.causal && kKeysOwn ? first_row_seeing(own) - first : 0);
+  }
+  OF_DEVICE int first_row_seeing(int key) const { return min(key, p.queries) * int(p.group.value); }
+
+  // Calls fetch(first, buffer) for each tile from `begin` to `end` that a causal mask leaves to the
+  // own rows from `first_own` on, and later use(first, buffer, sight) unless all of it is masked.
+  // The barrier says both that a tile has arrived and that nobody still uses the one before.
+  template <class T, int kRows, bool kKeysOwn, bool kAddsMask, class Fetch, class Use>
+  OF_DEVICE void stream(int first_own, int begin, int end, Fetch fetch, Use use) const {
+    // All the own rows see the streamed rows between these two.
+    int clear_begin = 0;
+    int clear_end = kAddsMask || p.bits != nullptr ? 0 : end;
+    if (p.causal && kKeysOwn) {
+      begin = first_row_seeing(first_own) / kRows * kRows;
+      clear_begin = first_row_seeing(first_own + kOwnRows - 1);
+    } else if (p.causal) {
+      end = min(end, query_of(min(first_own + kOwnRows, p.rows) - 1) + 1);
+      clear_end = min(clear_end, query_of(first_own) + 1);
     }
-    if (p.bits == nullptr) return bits;
-    const Long* strides = p.bit_strides;
-    return bits & p.bits[batch * strides[0] + head * strides[1] + first / 64 * strides[2] +
-                         own * strides[3]] >>
-                      first % 64;
+    const int own = first_own + own_row();
+    Bits words[2] = {~Bits(0), ~Bits(0)};
+    int buffer = 1;
+#pragma unroll 1
+    for (int first = begin - kRows; first < end; first += kRows, buffer ^= 1) {
+      Sight sight{first < clear_begin || first + kRows > clear_end};
+      bool is_seen = first >= begin;
+      if (is_seen) await_copies<T, 0>();
+      if (is_seen && !sight.is_partial) __syncthreads();
+      if (is_seen && sight.is_partial) {
+        unrolled<2>([&](int half) {
+          sight.bits[half] =
+              words[half] >> first % 64 & within_reach<kRows, kKeysOwn>(own + 8 * half, first);
+        });
+        is_seen = __syncthreads_or((sight.bits[0] | sight.bits[1]) != 0);
+      }
+      const int next = first + kRows;
+      if (next < end) fetch(next, buffer ^ 1);
+      end_batch_of_copies();
+      if (next < end && p.bits != nullptr) {
+        const Long* strides = p.bit_strides;
+        const Bits* column =
+            p.bits + batch * strides[0] + head * strides[1] + next / 64 * strides[2];
+        unrolled<2>([&](int half) {
+          words[half] = column[min(own + 8 * half, (kKeysOwn ? p.keys : p.rows) - 1) * strides[3]];
+        });
+      }
+      if (is_seen) use(first, buffer, sight);
+    }
+    await_copies<T, 0>();
   }
 
-  // The scores of the warp's 16 rows against a streamed tile, with -inf for what is masked. `own`
-  // is the upper of the thread's rows. False, and nothing is computed, if all is masked.
-  template <class T, int kSize, int kRows, bool kKeysOwn, bool kAddsMask>
-  OF_DEVICE bool score(Fragment (&scores)[kRows / 8], const char* own_tile, const char* streamed,
-                       int own, int first) const {
-    const Bits seen[2] = {visible<kRows, kKeysOwn>(own, first),
-                          visible<kRows, kKeysOwn>(own + 8, first)};
-    if (!__any_sync(0xffffffffU, (seen[0] | seen[1]) != 0)) return false;
-    for_each_element<kRows>([&](int n, int i, int, int) { scores[n][i] = 0; });
-    add_row_products<T, kSize, kRows>(scores, own_tile, streamed);
-    for_each_element<kRows>([&](int n, int i, int, int) { scores[n][i] *= p.scale; });
-    if (!kAddsMask && (seen[0] & seen[1]) == low_bits(kRows)) return true;
-    const Bits mine[2] = {seen[0] >> fragment_column(), seen[1] >> fragment_column()};
+  // Turns products into scores, with -inf for what is masked. `own` is the thread's upper row.
+  template <class T, int kRows, bool kKeysOwn, bool kAddsMask>
+  OF_DEVICE void mask(Fragment (&scores)[kRows / 8], const Sight& sight, int own, int first) const {
+    if (!sight.is_partial) return;
+    if (!kAddsMask && __all_sync(0xffffffffU, (sight.bits[0] & sight.bits[1]) == low_bits(kRows)))
+      return;
+    const Bits mine[2] = {sight.bits[0] >> fragment_column(), sight.bits[1] >> fragment_column()};
     for_each_element<kRows>([&](int n, int i, int half, int column) {
       if ((mine[half] >> column & 1) == 0) {
         scores[n][i] = lowest<float>();
@@ -233,30 +288,18 @@ struct Head {
         const int row = own + 8 * half;
         const int other = first + fragment_column() + column;
         const Long at = kKeysOwn ? mask_offset(other, row) : mask_offset(row, other);
-        scores[n][i] += p.float_mask ? read<float>(p.mask, at) : read<T>(p.mask, at);
+        scores[n][i] *= p.scale;
+        if (p.mask != nullptr)
+          scores[n][i] += p.float_mask ? read<float>(p.mask, at) : read<T>(p.mask, at);
       }
     });
-    return true;
+  }
+
+  // The weight of a score in a row with these facts.
+  OF_DEVICE float weight(float score, const RowFacts& row) const {
+    return power_of_2(fmaf(score - row.peak, p.exponent_scale, -row.log_sum));
   }
 };
-
-// Calls fetch(first, buffer) and later use(first, buffer) for each tile from `begin` to `end`. The
-// barrier says both that a tile has arrived and that nobody still uses the one before.
-template <int kRows, class Fetch, class Use>
-OF_DEVICE void stream_tiles(int begin, int end, Fetch fetch, Use use) {
-  int buffer = 1;
-#pragma unroll 1
-  for (int first = begin - kRows; first < end; first += kRows, buffer ^= 1) {
-    if (first >= begin) {
-      await_copies<0>();
-      __syncthreads();
-    }
-    if (first + kRows < end) fetch(first + kRows, buffer ^ 1);
-    end_batch_of_copies();
-    if (first >= begin) use(first, buffer);
-  }
-  await_copies<0>();
-}
 
 #endif
 

@@ -1,23 +1,26 @@
 #pragma once
 
 // Many products in one launch, whose sizes only the device knows. A block finds its tile of a
-// result from the groups' ends, and sums it over a pipeline of kGroupedStages slices of both
-// factors. Each of its eight warps keeps 64 x 64 sums in registers.
+// result from the groups' ends, and sums it over a pipeline of slices of both factors, two of which
+// are always on their way.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
-#include "oneflow/kernels/cuda/device/mma.cuh"
+#include "oneflow/kernels/cuda/device/tile.cuh"
 #endif
 
 namespace oneflow::cuda {
 
 inline constexpr int kGroupedRows = 128;
 inline constexpr int kGroupedColumns = 256;
-inline constexpr int kGroupedDepth = 32;
-inline constexpr int kGroupedStages = 3;
-// A slice takes the most room with the summed axis along its rows, each of which is padded.
-inline constexpr int kGroupedStageBytes =
-    (kGroupedRows + kGroupedColumns) * (2 * kGroupedDepth + 16);
+// A warp group's products are still reading one slice when the next starts, and Hopper has the
+// room.
+constexpr int grouped_depth(bool warp_groups) { return warp_groups ? 64 : 32; }
+constexpr int grouped_stages(bool warp_groups) { return warp_groups ? 4 : 3; }
+constexpr int grouped_stage_bytes(bool warp_groups) {
+  return (kGroupedRows + kGroupedColumns) *
+         (2 * grouped_depth(warp_groups) + (warp_groups ? 0 : 16));
+}
 
 struct GroupedMatrix {
   void* data;
@@ -70,29 +73,29 @@ OF_DEVICE GroupedTile tile_among_rows(const GroupedMatmulParams& p, int index) {
 // One factor's part of a tile: kLength of its rows or columns from `first` on.
 template <class T, int kLength, bool kSummedAlongRows>
 struct GroupedFactor {
-  static constexpr int kWidth = kSummedAlongRows ? kGroupedDepth : kLength;
-  static constexpr int kPitch = kPitchOf<T, kWidth>;
+  static constexpr int kDepth = grouped_depth(kUsesWarpGroups<T>);
+  using Slice = Choose<kSummedAlongRows, Tile<T, kLength, kDepth>, Tile<T, kDepth, kLength>>;
 
   const T* data;
   Long leading;
   int first, end;
 
-  OF_DEVICE void fetch(char* slice, int term, int end_term) const {
-    unrolled<kLength * kGroupedDepth / 8 / kThreads>([&](int round) {
-      const int pack = round * kThreads + threadIdx.x;
-      const int row = pack / (kWidth / 8);
-      const int column = pack % (kWidth / 8) * 8;
-      const int along = first + (kSummedAlongRows ? row : column);
-      const int summed = term + (kSummedAlongRows ? column : row);
-      const bool valid = along < end && summed < end_term;
-      const Long offset = kSummedAlongRows ? along * leading + summed : summed * leading + along;
-      start_copy(slice + row * kPitch + column * sizeof(T), valid ? data + offset : data, valid);
+  OF_DEVICE void fetch(Slice slice, int term, int end_term) const {
+    const int first_row = kSummedAlongRows ? first : term;
+    const int first_column = kSummedAlongRows ? term : first;
+    slice.template for_each_pack<kThreads>([&](int row) {
+      const T* start = data + (first_row + row) * leading + first_column;
+      const bool valid = first_row + row < (kSummedAlongRows ? end : end_term);
+      const int size = valid ? (kSummedAlongRows ? end_term : end) - first_column : 0;
+      return [=](int column, char* pack) { start_copy(pack, start + column, column < size); };
     });
   }
 
-  // Where 16 x 16 elements start.
-  static OF_DEVICE const char* corner(const char* slice, int along, int term) {
-    return slice + (kSummedAlongRows ? along * kPitch + term * 2 : term * kPitch + along * 2);
+  static OF_DEVICE const char* corner(Slice slice, int along, int term) {
+    return kSummedAlongRows ? slice.at(along, term) : slice.at(term, along);
+  }
+  static OF_DEVICE Descriptor from(Slice slice, int along, int term) {
+    return kSummedAlongRows ? slice.from(along, term) : slice.from(term, along);
   }
 };
 
@@ -120,9 +123,14 @@ OF_KERNEL grouped_matmul(OF_PARAMS GroupedMatmulParams p) {
   using Right = GroupedFactor<T, kGroupedColumns, kRightTransposed>;
   const Left left{start_of(p.left), p.left.leading, tile.first_row, tile.end_row};
   const Right right{start_of(p.right), p.right.leading, first_column, p.columns};
-  const auto left_slice = [&](int stage) { return dynamic_shared() + stage * kGroupedStageBytes; };
+  constexpr bool kWarpGroups = kUsesWarpGroups<T>;
+  constexpr int kDepth = grouped_depth(kWarpGroups);
+  constexpr int kStages = grouped_stages(kWarpGroups);
+  const auto left_slice = [&](int stage) {
+    return typename Left::Slice{dynamic_shared() + stage * grouped_stage_bytes(kWarpGroups)};
+  };
   const auto right_slice = [&](int stage) {
-    return left_slice(stage) + kGroupedRows * kPitchOf<T, kGroupedDepth>;
+    return typename Right::Slice{left_slice(stage).end()};
   };
   const auto fetch = [&](int term, int stage) {
     if (term < tile.end_term) {
@@ -132,55 +140,64 @@ OF_KERNEL grouped_matmul(OF_PARAMS GroupedMatmulParams p) {
     end_batch_of_copies();
   };
 
-  const int warp_row = warp_index() % 2 * 64;
-  const int warp_column = warp_index() / 2 * 64;
-  const bool has_work =
-      tile.first_row + warp_row < tile.end_row && first_column + warp_column < p.columns;
-  Fragment sums[4][8] = {};
-  unrolled<kGroupedStages - 1>([&](int k) { fetch(tile.first_term + k * kGroupedDepth, k); });
-  int stage = 0;
+  // Each of the eight warps keeps 32 fragments.
+  constexpr int kWarpRows = kWarpGroups ? 16 : 64;
+  constexpr int kWarpColumns = 32 * 16 * 8 / kWarpRows;
+  const int warp_row = warp_index() * kWarpRows % kGroupedRows;
+  const int warp_column = warp_index() * kWarpRows / kGroupedRows * kWarpColumns;
+  Fragment sums[32] = {};
+  unrolled<2>([&](int k) { fetch(tile.first_term + k * kDepth, k); });
 #pragma unroll 1
-  for (int term = tile.first_term; term < tile.end_term; term += kGroupedDepth) {
-    await_copies<kGroupedStages - 2>();
+  for (int term = tile.first_term, stage = 0; term < tile.end_term;
+       term += kDepth, stage = (stage + 1) % kStages) {
+    await_copies<T, 1>();
+    // Once all have passed this, nobody still reads the stage that is filled next.
     __syncthreads();
-    // All have passed the barrier, so nobody still reads the stage before this one.
-    fetch(term + (kGroupedStages - 1) * kGroupedDepth, stage == 0 ? kGroupedStages - 1 : stage - 1);
-    if (has_work) {
-      unrolled<kGroupedDepth / 16>([&](int step) {
+    if constexpr (kWarpGroups) begin_group_products();
+    unrolled<kDepth / 16>([&](int step) {
+      if constexpr (kWarpGroups) {
+        group_multiply_add<T, kGroupedColumns, kSplitsSum, !kRightTransposed>(
+            sums, Left::from(left_slice(stage), warp_row / 64 * 64, step * 16),
+            Right::from(right_slice(stage), 0, step * 16));
+      } else {
         Words a[4];
         Words b[4];
         unrolled<4>([&](int k) {
-          read_left<Left::kPitch, !kSplitsSum>(
+          read_left<Left::Slice::kPitch, !kSplitsSum>(
               a[k], Left::corner(left_slice(stage), warp_row + k * 16, step * 16));
-          read_right<Right::kPitch, kRightTransposed>(
+          read_right<Right::Slice::kPitch, kRightTransposed>(
               b[k], Right::corner(right_slice(stage), warp_column + k * 16, step * 16));
         });
         unrolled<32>([&](int k) {
-          const Words& columns = b[k % 8 / 2];
-          multiply_add<T>(sums[k / 8][k % 8], a[k / 8], columns[k % 2 * 2], columns[k % 2 * 2 + 1]);
+          multiply_add<T>(sums[k], a[k / 8], b[k % 8 / 2][k % 2 * 2], b[k % 8 / 2][k % 2 * 2 + 1]);
         });
-      });
-    }
-    stage = stage == kGroupedStages - 1 ? 0 : stage + 1;
+      }
+    });
+    if constexpr (kWarpGroups) end_group_products();
+    fetch(term + 2 * kDepth, (stage + 2) % kStages);
+    if constexpr (kWarpGroups) await_group_products<1>();
   }
+  await_products<T>(sums);
 
   // The sums pass through shared memory, so that each thread stores 16 bytes at a time.
-  constexpr int kPitch = kPitchOf<T, 64>;
+  constexpr int kPitch = kWarpColumns * sizeof(T) + 16;
+  constexpr int kPacks = kWarpColumns / 8;
   __syncthreads();
-  char* const own = dynamic_shared() + warp_index() * 64 * kPitch;
+  char* const own = dynamic_shared() + warp_index() * kWarpRows * kPitch;
   unrolled<64>([&](int k) {
-    const float* pair = sums[k / 16][k % 8] + k / 8 % 2 * 2;
-    char* place = own + (k / 8 * 8 + fragment_row()) * kPitch + (k % 8 * 8 + fragment_column()) * 2;
-    *reinterpret_cast<unsigned*>(place) = pair_of<T>(pair[0], pair[1]);
+    const int row = k / 2 / kPacks * 16 + k % 2 * 8 + fragment_row();
+    const int column = k / 2 % kPacks * 8 + fragment_column();
+    *reinterpret_cast<unsigned*>(own + row * kPitch + column * sizeof(T)) =
+        pair_of<T>(sums[k / 2][k % 2 * 2], sums[k / 2][k % 2 * 2 + 1]);
   });
   __syncwarp();
-  const int column = first_column + warp_column + lane_index() % 8 * 8;
+  const int column = first_column + warp_column + lane_index() % kPacks * 8;
 #pragma unroll 4
-  for (int k = lane_index() / 8; k < 64; k += 4) {
+  for (int k = lane_index() / kPacks; k < kWarpRows; k += kWarpSize / kPacks) {
     const int row = tile.first_row + warp_row + k;
     if (row >= tile.end_row || column >= p.columns) break;
     store(start_of(p.output), row * p.output.leading + column,
-          load<T, 8>(own + k * kPitch, lane_index() % 8 * 8));
+          load<T, 8>(own + k * kPitch, lane_index() % kPacks * 8));
   }
 }
 
