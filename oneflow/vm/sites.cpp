@@ -41,7 +41,9 @@ Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
   storage.iteration = iteration_;
   sizes_ = hash_mix(sizes_, storage.bytes);
   Site& known = sites_.insert(site);
-  known.outlives = known.alive++ > 0 || known.outlives;
+  // Between backward passes, a site that makes two results has only been used twice in one step.
+  const bool is_training = iteration_ > 0 && binds_ - iteration_began_at_ <= kLongestLoop;
+  if (known.alive++ > 0 && (!is_training || known.iteration != iteration_)) known.outlives = true;
   const uint64_t earlier = std::exchange(known.bound_at, ++binds_);
   const uint32_t iterations = iteration_ - std::exchange(known.iteration, iteration_);
   const bool recurs = earlier != 0 && (binds_ - earlier <= kLongestLoop ||
@@ -63,6 +65,7 @@ void Sites::release(const Storage& storage) {
 
 uint64_t Sites::end_iteration() {
   ++iteration_;
+  iteration_began_at_ = binds_;
   return std::exchange(sizes_, 0);
 }
 

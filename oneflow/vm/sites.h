@@ -45,6 +45,7 @@ class Sites {
   uint64_t sizes_ = 0;
   uint32_t iteration_ = 0;
   uint64_t binds_ = 0;
+  uint64_t iteration_began_at_ = 0;
   uint64_t recurrences_ = 0;  // a bit for each of the latest results: whether its site came back
 };
 
