@@ -142,6 +142,18 @@ std::vector<MatmulAlgorithm> Cublas::rank(const Description& product, int count)
   return algorithms;
 }
 
+std::optional<MatmulAlgorithm> Cublas::borrow(const Description& product,
+                                              const MatmulAlgorithm& algorithm) const {
+  MatmulAlgorithm checked{};
+  const cublasStatus_t status = cublasLtMatmulAlgoCheck(
+      handle_, product.operation.get(), product.left.get(), product.right.get(),
+      product.result.get(), product.result.get(), &algorithm.algo, &checked);
+  if (status != CUBLAS_STATUS_SUCCESS || checked.workspaceSize > kWorkspaceLimit)
+    return std::nullopt;
+  checked.algo = algorithm.algo;
+  return checked;
+}
+
 void Cublas::execute(const Description& product, const MatmulAlgorithm& algorithm,
                      const MatmulAddresses& addresses, void* workspace) const {
   const MatmulProblem& problem = product.problem;

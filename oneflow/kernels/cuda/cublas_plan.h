@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -68,6 +69,10 @@ class Cublas {
 
   // At most `count` algorithms, in the heuristics' order. All are as exact as the problem asks.
   std::vector<MatmulAlgorithm> rank(const Description& product, int count) const;
+
+  // The algorithm of another problem, as aligned as this one, if it serves this one too.
+  std::optional<MatmulAlgorithm> borrow(const Description& product,
+                                        const MatmulAlgorithm& algorithm) const;
 
   // The workspace is aligned to 256 bytes, as the library demands.
   void execute(const Description& product, const MatmulAlgorithm& algorithm,

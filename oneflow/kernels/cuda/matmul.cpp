@@ -4,10 +4,12 @@
 #include "oneflow/kernels/matmul.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "oneflow/device/cuda/context.h"
 #include "oneflow/kernels/cuda/cublas_plan.h"
 #include "oneflow/kernels/cuda/launcher.h"
 #include "oneflow/kernels/cuda/matmul_alignment.h"
@@ -19,6 +21,7 @@ namespace oneflow::cuda {
 namespace {
 
 constexpr int kMostRivals = 16;
+constexpr size_t kMostAdvice = 4096;
 constexpr uintptr_t kBestAlignment = 256;
 // Many of the library's kernels put the batch on a grid axis of 16 bits.
 constexpr int64_t kLargestBatch = 32768;
@@ -33,6 +36,21 @@ StoredMatrix transposed_matrix(const vm::Operand& operand) {
     return {columns, rows, operand.strides[1], batch_stride, alignment, 0};
   }
   return {rows, columns, operand.strides[2], batch_stride, alignment, 1};
+}
+
+// Keeps of each size its first three bits, and whether it is a multiple of 8.
+MatmulProblem roughly(MatmulProblem problem) {
+  const auto blur = [](auto& size) {
+    const auto bits = static_cast<uint64_t>(size);
+    const int dropped = std::max(static_cast<int>(std::bit_width(bits)) - 3, 0);
+    size = bits >> dropped << dropped | (dropped > 0 && bits % 8 != 0 ? 1 : 0);
+  };
+  for (StoredMatrix* matrix : {&problem.left, &problem.right, &problem.result}) {
+    for (int64_t* size : {&matrix->rows, &matrix->columns, &matrix->leading, &matrix->batch_stride})
+      blur(*size);
+  }
+  blur(problem.batch);
+  return problem;
 }
 
 struct Choice {
@@ -95,12 +113,15 @@ class MatmulCandidates final : public Candidates {
 class Multiplier {
  public:
   explicit Multiplier(CudaStream& stream)
-      : cublas_(stream), tuner_(stream, Cublas::name_and_version()) {}
+      : device_(stream.device()), cublas_(stream), tuner_(stream, Cublas::name_and_version()) {}
 
   // Returns false, having done nothing, if the library has no algorithm for the problem.
   bool multiply(vm::KernelContext& context, const MatmulProblem& problem,
                 const MatmulAddresses& addresses) {
-    if (context.stream.is_rehearsing) return true;
+    if (context.stream.is_rehearsing) {
+      if (!choices_.has(problem)) ask_ahead(problem, addresses.bias);
+      return true;
+    }
     Workspace workspace(context);
     Choice& choice = choices_.find(problem, [&] {
       Choice first{Cublas::describe(problem, addresses.bias), {}, {}};
@@ -108,6 +129,10 @@ class Multiplier {
         MatmulCandidates candidates(context, cublas_, problem, addresses, workspace, first);
         first.tuning = tuner_.start(candidates);
       }
+      if (first.algorithm) return first;
+      const Advice advice = ask_ahead(problem, addresses.bias);
+      if (const auto& advised = advice.get(context.stream.rehearse_ahead))
+        first.algorithm = cublas_.borrow(*first.product, *advised);
       if (!first.algorithm) first.algorithm = likely_best(*first.product);
       return first;
     });
@@ -122,13 +147,31 @@ class Multiplier {
   }
 
  private:
+  using Advice = vm::Prepared<std::optional<MatmulAlgorithm>>;
+
+  // The heuristics take as long as a hundred launches, so one answer serves all the problems of
+  // about the same sizes, unless the rounding must not depend on which came first.
+  Advice ask_ahead(const MatmulProblem& problem, const void* bias) {
+    const bool is_exact = problem.deterministic || !tuner_.is_enabled();
+    Advice& advice =
+        advice_.insert(std::string(problem_bytes(is_exact ? problem : roughly(problem))));
+    if (!advice.has_begun())
+      advice = Advice([this, problem, bias] {
+        const DeviceScope scope(device_.index);
+        return likely_best(*Cublas::describe(problem, bias));
+      });
+    return advice;
+  }
+
   std::optional<MatmulAlgorithm> likely_best(const Cublas::Description& product) const {
     const std::vector<MatmulAlgorithm> found = cublas_.rank(product, 1);
     return found.empty() ? std::nullopt : std::optional(found.front());
   }
 
+  Device device_;
   Cublas cublas_;
   Tuner tuner_;
+  vm::RecentlyUsed<std::string, Advice> advice_{kMostAdvice};
   PlanCache<MatmulProblem, Choice> choices_;
 };
 

@@ -104,6 +104,8 @@ class Tuner {
   // `library` is a name and a version.
   Tuner(CudaStream& stream, const std::string& library);
 
+  // If not, a problem's plan depends on nothing but the problem.
+  bool is_enabled() const { return enabled_; }
   // For a problem that is new to the process. Adopts the plan that is on disk, if there is one.
   TuningState start(Candidates& candidates);
   // Precedes each launch of a problem that is not settled, and may adopt another plan.
