@@ -167,8 +167,8 @@ def test_flash_repeats_its_gradients_when_asked(monkeypatch):
 
 
 def test_dropout_draws_a_new_mask_each_time_and_the_gradient_uses_it(device):
-    blank = flow.zeros(1, 2, 64, 64, dtype=flow.float16, device=device)
-    identity = (blank + flow.eye(64, dtype=flow.float16, device=device)).requires_grad_()
+    blank = flow.zeros(1, 1, 128, 128, dtype=flow.float16, device=device)
+    identity = (blank + flow.eye(128, dtype=flow.float16, device=device)).requires_grad_()
     masks = []
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if device == "cuda" else SDPBackend.MATH):
         for seed in (1, None, None, None, None, 1):
@@ -178,9 +178,9 @@ def test_dropout_draws_a_new_mask_each_time_and_the_gradient_uses_it(device):
             weights = attend(blank, blank, identity, dropout_p=0.5)
             (grad,) = flow.autograd.grad(weights, identity, identity.detach())
             assert flow.equal(grad.transpose(2, 3), weights)
-            masks.append(tuple((weights * 32).flatten().tolist()))
+            masks.append(tuple((weights * 64).flatten().tolist()))
     assert masks[0] == masks[-1] and len(set(masks)) == 5
-    assert all(set(mask) == {0, 1} and 3800 < sum(mask) < 4400 for mask in masks)
+    assert all(set(mask) == {0, 1} and 7800 < sum(mask) < 8600 for mask in masks)
 
 
 def test_a_mask_and_causality_combine(device):

@@ -127,6 +127,7 @@ def test_new_lengths_need_no_compilation_and_no_room_for_the_scores(run_script, 
             flow.nn.functional.scaled_dot_product_attention(x, x, x, seen).backward(x)
             flow.cuda.synchronize()
             return len(os.listdir(os.environ["ONEFLOW_CACHE_DIR"] + "/kernels"))
+        step(600)  # few rows and many keys take a second kernel
         print(len({step(length) for length in (20, 33, 64, 500, 8000)}))
         print(flow.cuda.max_memory_allocated() < 8 * 8000 * 64 * 4 * 8)
         """,

@@ -267,3 +267,23 @@ def test_shapes_that_never_repeat_make_no_graph():
             ones = flow.ones(size, 3, device="cuda")
             assert (ones @ ones.t()).softmax(0).sum().item() == pytest.approx(size, rel=1e-4)
         assert count("graphs_captured") == captured
+
+
+def test_decoding_with_a_growing_cache_is_mostly_replayed():
+    def program():
+        layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(24)).cuda().requires_grad_(False)
+        state, caches = flow.randn(1, 1, 1, 64).cuda(), [flow.zeros(1, 1, 0, 64).cuda()] * 4
+        for _ in range(60):
+            before = count("launches_in_graphs")
+            for index, layer in enumerate(layers):
+                state = layer(state).tanh() + state
+                if index % 6 == 0:
+                    cache = caches[index // 6] = flow.cat([caches[index // 6], state], 2)
+                    state = F.scaled_dot_product_attention(state, cache, cache)
+            state[0, 0, 0, 0].item()
+            replayed.append(count("launches_in_graphs") - before)
+        return [state, *caches]
+
+    replayed = []
+    assert_replay_changes_nothing(program)
+    assert max(replayed[-10:]) >= 36, replayed
