@@ -38,12 +38,13 @@ int target_for(int architecture) {
 
 // A product and a sum are contracted only where the source says fma(). So rounding never depends on
 // what the compiler sees together, and a fused kernel keeps the bits of the ops that it replaces.
+// "--minimal" leaves out built-in declarations, which NVRTC reads under a lock at every compilation.
 // The last option is for generic lambdas, which NVRTC otherwise takes for host code.
 std::vector<std::string> options_for(int architecture) {
   const int target = target_for(architecture);
   return {concat("--gpu-architecture=", target == architecture ? "sm_" : "compute_", target,
                  has_warp_groups(architecture) ? "a" : ""),
-          "--std=c++17", "--fmad=false", "--device-as-default-execution-space"};
+          "--std=c++17", "--minimal", "--fmad=false", "--device-as-default-execution-space"};
 }
 
 std::string source_of(std::span<const KernelCode> kernels) {
