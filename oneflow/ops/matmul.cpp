@@ -312,7 +312,13 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
       repeated > 0 && a.size(-1) == b.size(-2) && a.numel() > 0 && b.numel() > 0) {
     // Folding copies at most the factors and the result.
     const int64_t copied = a.numel() + b.numel() + with_batch(a.size(-2), b.size(-1)).product();
-    if (repeated > static_cast<double>(copied)) return folded_product(a, b, batch);
+    // It also sums a repeated factor's gradient before that is rounded to 16 bits.
+    const auto rounds_each = [&](const Tensor& factor) {
+      return is_16bit_float(factor.dtype()) && needs_grad(factor) &&
+             repeated_elements(factor, batch) > 0;
+    };
+    if (repeated > static_cast<double>(copied) || rounds_each(a) || rounds_each(b))
+      return folded_product(a, b, batch);
   }
   const auto stacked = [&](const Tensor& tensor) {
     const Dims shape = with_batch(tensor.size(-2), tensor.size(-1));

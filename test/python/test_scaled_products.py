@@ -64,6 +64,11 @@ def test_linear_rounds_once_with_any_bias(shapes, device):
     )
 
 
+@pytest.mark.parametrize("shapes", [[(5, 5, 5), (1, 5, 5)], [(3, 1, 9, 2), (4, 2, 9)]])
+def test_a_shared_factors_gradient_is_rounded_once(shapes, device):
+    assert_rounded_once(lambda lib, a, b: a @ b, shapes, torch.bfloat16, device)
+
+
 @pytest.mark.parametrize(("m", "k", "n"), [(520, 3, 8200), (520, 8200, 3), (3, 8200, 520)])
 def test_a_16_bit_product_too_large_to_widen_at_once(m, k, n):
     def run(lib, *inputs):
