@@ -45,6 +45,10 @@ class _GeneratorMethods:
         self._restore(new_state.cpu().contiguous())
         return self
 
+    def __setstate__(self: Generator, state: tuple[int, int | None, Tensor]) -> None:  # type: ignore[misc]
+        """PyTorch pickles the seed and the offset beside the state, which holds them too."""
+        self.set_state(state[2])
+
     def __reduce__(self: Generator) -> tuple[object, ...]:  # type: ignore[misc]
         return _restore, (self.device, self.get_state())
 

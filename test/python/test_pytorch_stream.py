@@ -232,6 +232,14 @@ def test_each_goes_on_from_the_others_state(first, second, words):
     assert second.rand(700).tolist() == first.rand(700).tolist()
 
 
+def test_a_generator_that_pytorch_saved_goes_on(tmp_path):
+    theirs = torch.Generator().manual_seed(4)
+    torch.rand(3, generator=theirs)
+    torch.save(theirs, tmp_path / "generator")
+    ours = flow.load(tmp_path / "generator", weights_only=False)
+    assert flow.rand(3, generator=ours).tolist() == torch.rand(3, generator=theirs).tolist()
+
+
 def test_a_damaged_state_is_refused_and_changes_nothing():
     state = flow.get_rng_state()
     for bad in (flow.zeros_like(state), flow.full_like(state, 255), state[:-1]):

@@ -135,7 +135,7 @@ def trunc_normal_(
             f"trunc_normal_: needs a finite mean, std > 0 and a <= b, but got {mean=}, {std=}, "
             f"{a=}, {b=}"
         )
-    if tensor.numel() == 0:
+    if tensor.numel() == 0 or tensor.is_meta:
         return tensor
     low, high = (a - mean) / std, (b - mean) / std
     draw = _by_rejection if low > _FAR_OUT or high < -_FAR_OUT else _by_inversion
