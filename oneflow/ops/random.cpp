@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "oneflow/common/meta_device.h"
-#include "oneflow/kernels/index.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/draw.h"
@@ -13,10 +12,10 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
+#include "oneflow/ops/require.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/sort.h"
 #include "oneflow/ops/view.h"
-#include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
 namespace {
@@ -211,23 +210,18 @@ Tensor multinomial(const Tensor& input, int64_t count, bool replacement,
   const Tensor totals = sum(weights, Dims{-1}, true);
   const Tensor is_valid = all(pw::logical_and(
       pw::logical_and(pw::isfinite(totals), pw::gt(totals, 0)), pw::ge(weights, 0)));
-  static constexpr vm::IndexRange kValid{
-      1, false, "the weights must be finite and not negative, and each row needs a positive one"};
+  constexpr std::string_view kComplaint =
+      "the weights must be finite and not negative, and each row needs a positive one";
   const bool waits = input.device().is_cpu();
-  OF_CHECK(!waits || item(is_valid).to_bool(), kValid.complaint);
+  OF_CHECK(!waits || item(is_valid).to_bool(), kComplaint);
   Dims shape = input.shape();
   shape.back() = count;
   // PyTorch makes a single draw the second way.
   const Tensor drawn = replacement && (count > 1 || !follows_twister(input.device(), generator))
                            ? draw_with_replacement(weights / totals, shape, generator)
                            : draw_without_replacement(weights / totals, count, generator);
-  if (waits) return drawn;
-  // Generating text must not wait for each token's weights. Adding the checked 0 makes bad ones a
-  // late error of the result.
-  const Tensor zero = blank({}, DType::kInt64, input.device());
-  const Tensor is_bad = to_dtype(pw::logical_not(is_valid), DType::kInt64);
-  dispatch(input.device(), kernels::kCheckIndex, kValid, {writes(zero), reads(is_bad)});
-  return drawn + zero;
+  // Generating text must not wait for each token's weights.
+  return waits ? drawn : drawn + zero_if(is_valid, kComplaint);
 }
 
 #define OF_OPTIONS "generator=None, dtype=None, device=None"

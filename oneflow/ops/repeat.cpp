@@ -1,5 +1,6 @@
 // Ops that repeat a tensor's elements.
 
+#include "oneflow/common/meta_device.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/index.h"
@@ -7,6 +8,7 @@
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
+#include "oneflow/ops/require.h"
 #include "oneflow/ops/view.h"
 
 namespace oneflow::ops {
@@ -43,24 +45,52 @@ Tensor tile(const Tensor& input, const Dims& counts) {
   return repeat(input, padded);
 }
 
-Tensor repeat_interleave(const Tensor& input, const Arg& repeats, std::optional<int64_t> dim) {
+// Each position, as often as its count says. Given their `total`, it does not wait for the counts.
+Tensor repeated_positions(const Tensor& counts, std::optional<int64_t> total) {
+  OF_CHECK_AS(kNotImplemented, category(counts.dtype()) == 1, "repeats must be integers");
+  OF_CHECK(counts.rank() == 1, "repeats must be a vector, but has shape ", counts.shape());
+  Tensor ends = cumsum(counts, 0);
+  const Tensor are_natural = all(pw::ge(counts, 0));
+  if (total) {
+    OF_CHECK(*total == 0 || (*total > 0 && counts.numel() > 0), "output_size cannot be ", *total,
+             " with ", counts.numel(), " repeats");
+    check_shape({*total});
+    const Tensor is_valid = pw::logical_and(are_natural, pw::eq(sum(counts), *total));
+    const std::string complaint =
+        concat("repeats must not be negative, and must add up to output_size, ", *total);
+    OF_CHECK(
+        !counts.device().is_cpu() || counts.device() == kMetaDevice || item(is_valid).to_bool(),
+        complaint);
+    ends = pw::clamp_min(pw::clamp_max(ends, *total), 0) + zero_if(is_valid, complaint);
+  } else {
+    OF_CHECK(item(are_natural).to_bool(), "repeats must not be negative");
+    total = item(sum(counts)).to_int();
+  }
+  // Each run's end adds one to the position of everything after it.
+  const Tensor steps = full({*total + 1}, 0, DType::kInt64, counts.device());
+  index_put_(steps, {ends}, full_on(steps, {}, 1), true);
+  return cumsum(narrow(steps, 0, 0, *total), 0);
+}
+
+Tensor repeat_interleave(const Tensor& input, const Arg& repeats, std::optional<int64_t> dim,
+                         std::optional<int64_t> output_size) {
   const Tensor source = dim ? input : flatten(input);
   const int64_t length = source.size(dim.value_or(0));
   const int axis = wrap_dim(dim.value_or(0), source.rank());
   const Tensor& counts = repeats.tensor;
   OF_CHECK_AS(kType, category(repeats.is_tensor() ? counts.dtype() : repeats.scalar.dtype()) == 1,
               "repeats must be integers");
-  if (!repeats.is_tensor()) return repeat_along(source, axis, repeats.scalar.to_int(), false);
-  if (counts.numel() == 1) return repeat_along(source, axis, item(counts).to_int(), false);
-
-  OF_CHECK(counts.shape() == Dims{length}, "repeats has shape ", counts.shape(),
-           ", but the dimension has size ", length);
-  OF_CHECK(!item(any(pw::lt(counts, 0))).to_bool(), "repeats must not be negative");
-  // Each run's end adds one to the source position of everything after it.
-  const int64_t total = item(sum(counts)).to_int();
-  const Tensor steps = full({total + 1}, 0, DType::kInt64, counts.device());
-  index_put_(steps, {cumsum(counts, 0)}, full_on(steps, {}, 1), true);
-  return index_select(source, axis, cumsum(narrow(steps, 0, 0, total), 0));
+  if (!repeats.is_tensor() || (counts.numel() == 1 && !output_size)) {
+    const int64_t count = (repeats.is_tensor() ? item(counts) : repeats.scalar).to_int();
+    Tensor result = repeat_along(source, axis, count, false);
+    OF_CHECK(output_size.value_or(result.size(axis)) == result.size(axis), "output_size is ",
+             output_size.value_or(0), ", but the repeats add up to ", result.size(axis));
+    return result;
+  }
+  OF_CHECK(counts.numel() == 1 || counts.shape() == Dims{length}, "repeats has shape ",
+           counts.shape(), ", but the dimension has size ", length);
+  const Tensor each = expand(flatten(counts), {length});
+  return index_select(source, axis, repeated_positions(each, output_size));
 }
 
 TensorList meshgrid(const TensorList& vectors, const std::optional<std::string>& indexing) {
@@ -86,8 +116,16 @@ const OpTable table{
     def("repeat(input, *repeats)", kMethod, repeat,
         "Copies of the whole tensor, laid side by side along each dimension."),
     def("tile(input, *dims)", kBoth, tile, "As repeat, with ones put in front of too few counts."),
-    def("repeat_interleave(input, repeats, dim=None)", kBoth, repeat_interleave,
-        "Repeats each position along a dimension."),
+    def("repeat_interleave(input, repeats, dim=None, *, output_size=None)", kBoth,
+        repeat_interleave,
+        "Repeats each position along a dimension. Given the new length as `output_size`, it does "
+        "not wait for `repeats` on a GPU."),
+    def(
+        "repeat_interleave(repeats, *, output_size=None)", kFunction,
+        [](const Tensor& repeats, std::optional<int64_t> output_size) {
+          return to_dtype(repeated_positions(repeats, output_size), repeats.dtype());
+        },
+        ""),
     def("meshgrid(*tensors, indexing=None)", kFunction, meshgrid,
         "The coordinates of the grid that vectors span."),
 };

@@ -1,6 +1,8 @@
 // A check of values that does not wait for them. It is an index check, of a flag against a size
 // of 1, so its failure is a late error as a bad index is.
 
+#include "oneflow/ops/require.h"
+
 #include "oneflow/kernels/index.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise.h"
@@ -14,12 +16,7 @@ namespace {
 Tensor require(const Tensor& condition, const std::string& op, const std::string& complaint) {
   OF_CHECK(condition.rank() == 0 && !complaint.empty(), "expected a 0-d condition and a complaint");
   const vm::OpScope scope(vm::intern(op));
-  vm::IndexRange range{1, false};
-  complaint.copy(range.complaint, sizeof(range.complaint) - 1);
-  const Tensor zero = blank({}, DType::kInt64, condition.device());
-  dispatch(condition.device(), kernels::kCheckIndex, range,
-           {writes(zero), reads(to_dtype(pw::logical_not(condition), DType::kInt64))});
-  return zero + 1;
+  return zero_if(condition, complaint) + 1;
 }
 
 const OpTable table{
@@ -28,4 +25,14 @@ const OpTable table{
 };
 
 }  // namespace
+
+Tensor zero_if(const Tensor& condition, std::string_view complaint) {
+  vm::IndexRange range{1, false};
+  complaint.copy(range.complaint, sizeof(range.complaint) - 1);
+  Tensor zero = blank({}, DType::kInt64, condition.device());
+  dispatch(condition.device(), kernels::kCheckIndex, range,
+           {writes(zero), reads(to_dtype(pw::logical_not(condition), DType::kInt64))});
+  return zero;
+}
+
 }  // namespace oneflow::ops
