@@ -115,6 +115,7 @@ NOT_IN_THE_TABLE = {
     *("storage_bytes", "storage_id", "requires_grad_", "retain_grad"),
     *("sgd_step", "adam_step", "zero_grads", "scale_many", "clamp_many", "norm_many"),
     *("_recurrent_scan", "_recurrent_scan_gradient", "_resample"),
+    *("_roi_align", "_roi_pool", "_deform_conv2d", "_suppress_boxes"),
     "grouped_mm",  # it has test_grouped_mm.py
     *("_reduce_bags", "_scan", "_scatter_reduce", "_index_at_rank", "_require"),
     *("_grid_sample", "_grid_sample_gradient"),

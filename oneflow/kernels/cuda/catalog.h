@@ -7,6 +7,7 @@
 #include "oneflow/kernels/cuda/device/batch_norm.cuh"
 #include "oneflow/kernels/cuda/device/cross_entropy.cuh"
 #include "oneflow/kernels/cuda/device/depthwise.cuh"
+#include "oneflow/kernels/cuda/device/detection.cuh"
 #include "oneflow/kernels/cuda/device/embedding.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
 #include "oneflow/kernels/cuda/device/grid_sample.cuh"
@@ -49,6 +50,14 @@ inline constexpr KernelTemplate<DepthwiseParams, DType, int, int, bool> kDepthwi
                                                                                    "depthwise"};
 inline constexpr KernelTemplate<DepthwiseParams, DType, int, int> kDepthwiseWeightGrad{
     "depthwise.cuh", "depthwise_weight_grad"};
+
+// Arguments: dtype, detection::Job, whether a thread takes a whole lane.
+inline constexpr KernelTemplate<detection::Work, DType, int, bool> kSampleImage{"detection.cuh",
+                                                                                "sample_image"};
+inline constexpr KernelTemplate<SuppressionParams, DType> kFindOverlaps{"detection.cuh",
+                                                                        "find_overlaps"};
+inline constexpr KernelTemplate<SuppressionParams> kSweepOverlaps{"detection.cuh",
+                                                                  "sweep_overlaps"};
 
 inline constexpr KernelTemplate<EmbeddingGradParams> kFindRowStarts{"embedding.cuh",
                                                                     "find_row_starts"};

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from oneflow import Tensor
+from oneflow import _C, Tensor
 from oneflow.vision import ops
-from oneflow.vision.ops._regions import pool_with_indices
 
 
 def _roi_align(
@@ -17,7 +16,8 @@ def _roi_align(
 def _roi_pool(
     input: Tensor, rois: Tensor, scale: float, height: int, width: int
 ) -> tuple[Tensor, Tensor]:
-    return pool_with_indices(input, rois, (height, width), scale)
+    values, places = _C._roi_pool(input, rois, scale, height, width)
+    return values, places.fmod(max(input.shape[2] * input.shape[3], 1)).where(places >= 0, -1).int()
 
 
 def _deform_conv2d(

@@ -219,6 +219,15 @@ TEST(CudaCompile, Segments) {
                    catalog::kReduceSegments.code(kFloat64, static_cast<int>(kMax), 1)});
 }
 
+TEST(CudaCompile, Detection) {
+  using enum detection::Job;
+  Kernels kernels{catalog::kFindOverlaps.code(kFloat32), catalog::kSweepOverlaps.code()};
+  for (const auto job : {kAlign, kAlignGrad, kFindLargest, kDeform, kOffsetGrad})
+    kernels.push_back(catalog::kSampleImage.code(kFloat32, static_cast<int>(job), false));
+  kernels.push_back(catalog::kSampleImage.code(kFloat64, static_cast<int>(kDeformGrad), true));
+  expect_compiles(kernels);
+}
+
 TEST(CudaCompile, Indexing) {
   Kernels kernels{catalog::kArmGuard.code(),
                   catalog::kClearFaults.code(),
