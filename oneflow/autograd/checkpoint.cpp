@@ -7,6 +7,7 @@
 #include "oneflow/autograd/global_gradients.h"
 #include "oneflow/common/error.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/ops/same_choices.h"
 
 namespace oneflow::autograd {
 namespace {
@@ -20,6 +21,7 @@ bool can_drop(const SavedTensor& saved) {
 
 // The nodes that `run` makes for its results and that have something to drop, oldest first.
 Nodes saving_nodes_of(const std::function<TensorList()>& run) {
+  const ops::SameChoices same_in_both_runs;
   const uint64_t start = Node("").sequence;
   Nodes found;
   std::unordered_set<const Node*> seen;

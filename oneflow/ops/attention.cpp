@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "oneflow/common/logging.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/matmul.h"
@@ -12,9 +13,12 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
+#include "oneflow/ops/same_choices.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/softmax.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/vm/recently_used.h"
+#include "oneflow/vm/signature.h"
 
 namespace oneflow::ops {
 namespace {
@@ -87,15 +91,30 @@ void check_mask(const Attention& a, const Tensor& mask, const Dims& scores) {
            ", which does not broadcast to that of the scores, ", scores);
 }
 
+// Whether the problem has been among the latest few so often that no one step explains it.
+bool keeps_coming_back(const Attention& a, const Dims& scores) {
+  constexpr size_t kRemembered = 16;
+  constexpr int kCalls = 192;
+  static const bool adapts = env_flag("ONEFLOW_AUTOTUNE", true);
+  if (!adapts || settings().deterministic_libraries() || SameChoices::are_needed()) return false;
+  uint64_t problem = a.query.size(-1);
+  for (const int64_t size : scores) problem = vm::hash_mix(problem, size);
+  static auto& calls = *new vm::RecentlyUsed<uint64_t, int>(kRemembered);
+  int& count = calls.insert(problem);
+  count = std::min(count + 1, kCalls);
+  return count == kCalls;
+}
+
 // cuDNN's kernels are the quicker on a large problem without a mask or dropout, but each new length
-// takes it up to a second to compile. Lengths that are this round are few.
+// takes it half a second to compile. Lengths that are round are few.
 bool suits_cudnn(const Attention& a, const Dims& scores) {
   constexpr int64_t kRoundLength = 128;
-  constexpr double kManyProducts = 0x1p32;
-  return a.dropout == 0 && a.query.size(-2) % kRoundLength == 0 &&
-         a.key.size(-2) % kRoundLength == 0 &&
-         static_cast<double>(scores.product()) * static_cast<double>(a.query.size(-1)) >=
-             kManyProducts;
+  constexpr double kManyProducts = 0x1p31;
+  const double products =
+      static_cast<double>(scores.product()) * static_cast<double>(a.query.size(-1));
+  if (a.dropout != 0 || products < kManyProducts || a.query.size(-2) < kRoundLength) return false;
+  return (a.query.size(-2) % kRoundLength == 0 && a.key.size(-2) % kRoundLength == 0) ||
+         keeps_coming_back(a, scores);
 }
 
 Tensor composed_attention(const Attention& a, bool follows_query) {

@@ -120,17 +120,31 @@ def test_dropout_keeps_its_share_and_the_gradients_follow_its_mask(queries, keys
 def test_new_lengths_need_no_compilation_and_no_room_for_the_scores(run_script, tmp_path):
     done = run_script(
         """
-        import os
-        def step(length):
+        for length in (20, 33, 64, 500, 8000):
             x = flow.ones(1, 8, length, 64, device="cuda", requires_grad=True)
             seen = flow.ones(length, dtype=flow.bool, device="cuda")
             flow.nn.functional.scaled_dot_product_attention(x, x, x, seen).backward(x)
-            flow.cuda.synchronize()
-            return len(os.listdir(os.environ["ONEFLOW_CACHE_DIR"] + "/kernels"))
-        step(600)  # few rows and many keys take a second kernel
-        print(len({step(length) for length in (20, 33, 64, 500, 8000)}))
-        print(flow.cuda.max_memory_allocated() < 8 * 8000 * 64 * 4 * 8)
+        print(flow.cuda.max_memory_allocated() < 8 * x.nbytes)
         """,
-        os.environ | {"ONEFLOW_CACHE_DIR": str(tmp_path)},
+        os.environ | {"ONEFLOW_CACHE_DIR": str(tmp_path), "GLOG_v": "1"},
     )
-    assert done.stdout == "1\nTrue\n", done.stderr
+    # One kernel for the result, and two for the gradients.
+    assert (done.stdout, done.stderr.count("compiling attention")) == ("True\n", 3), done.stderr
+
+
+def test_a_shape_that_keeps_coming_back_goes_to_cudnn_but_not_between_a_checkpoints_runs(run_script):
+    done = run_script(
+        """
+        from oneflow.utils.checkpoint import checkpoint
+        attend = flow.nn.functional.scaled_dot_product_attention
+        x = flow.randn(128, 8, 200, 64, device="cuda", dtype=flow.bfloat16, requires_grad=True)
+        early = checkpoint(attend, x, x, x, use_reentrant=False)
+        for _ in range(200):
+            late = attend(x, x, x)
+        grads = [flow.autograd.grad(y, x, x.detach())[0].float() for y in (early, late)]
+        print(early.grad_fn.name(), late.grad_fn.name())
+        print(((grads[0] - grads[1]).norm() / grads[0].norm()).item() < 0.02)
+        """,
+        os.environ | {"ONEFLOW_AUTOTUNE": "1"},
+    )
+    assert done.stdout == "TiledAttentionBackward FlashAttentionBackward\nTrue\n", done.stderr
