@@ -28,6 +28,7 @@ constexpr size_t kMostRestingBlocks = 16;
 constexpr size_t kLongestResting = size_t{1} << 14;
 // In blocks parked since. With changing shapes, many owners never come back.
 constexpr uint64_t kLongestParking = uint64_t{1} << 15;
+constexpr size_t kMostIterationsParked = 16;
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 size_t block_size(size_t bytes) { return round_up(std::max<size_t>(bytes, 1), kGranule); }
@@ -118,6 +119,16 @@ void CachingAllocator::set_resting(const Stream* pool, bool on) {
   }
   resting_pool_ = pool;
   rests_left_ = on ? kLongestResting : 0;
+}
+
+void CachingAllocator::end_iteration() {
+  const std::lock_guard guard(mutex_);
+  parkings_at_iterations_.push_back(parkings_);
+  if (parkings_at_iterations_.size() <= kMostIterationsParked) return;
+  while (!parked_by_age_.empty() &&
+         parked_by_age_.begin()->first <= parkings_at_iterations_.front())
+    merge(unpark(parked_by_age_.begin()->second));
+  parkings_at_iterations_.pop_front();
 }
 
 bool CachingAllocator::wake_oldest() {

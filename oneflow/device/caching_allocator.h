@@ -43,6 +43,8 @@ class CachingAllocator : public Allocator {
   // While this is on, the last few blocks that were freed in the pool are handed out only if no
   // other fits. They count as free. It wears off by itself after many blocks.
   void set_resting(const Stream* pool, bool on);
+  // A loop starts again. Frees the blocks that have been parked for many of its iterations.
+  void end_iteration();
 
  private:
   // Small blocks have segments of their own, so that they do not keep large segments alive. So do
@@ -103,6 +105,7 @@ class CachingAllocator : public Allocator {
   size_t rests_left_ = 0;
   size_t parked_bytes_ = 0;
   uint64_t parkings_ = 0;
+  std::deque<uint64_t> parkings_at_iterations_;
   bool has_run_short_ = false;  // until empty_cache()
   MemoryStats stats_;
   size_t high_water_ = 0;  // unlike the peak, only empty_cache() resets it

@@ -80,7 +80,9 @@ void Replay::set_resting(bool on) {
 
 void Replay::end_iteration() {
   set_resting(false);
+  recurrence_.end_iteration();
   Allocator& allocator = worker_.allocator();
+  if (auto* cache = dynamic_cast<CachingAllocator*>(&allocator)) cache->end_iteration();
   if (!trimmer_.is_due_after_iteration(sites_.end_iteration(), allocator.stats().reserved)) return;
   // Giving memory back waits for the whole device, and a collective there may be waiting for a peer
   // that needs this stream's later work.
@@ -118,9 +120,10 @@ bool Replay::is_free(const std::vector<ScratchBlock>& scratch) {
 
 bool Replay::defer(Instruction& instruction, uint64_t guard) {
   describe(instruction, guard != 0);
-  const KnownLaunch* known = launches_.find(latest_);
-  why_declined_ = known == nullptr ? PlainReason::kFirstSighting : PlainReason::kScratchInUse;
-  if (known == nullptr) return false;
+  KnownLaunch* known = launches_.find(latest_);
+  why_declined_ = PlainReason::kFirstSighting;
+  if (known == nullptr || recurrence_.is_passing(known->history)) return false;
+  why_declined_ = PlainReason::kScratchInUse;
   const KnownLaunch found = *known;
   if (guard != 0 && run_guard_ != 0 && guard != run_guard_) worker_.flush();
 
@@ -147,6 +150,7 @@ bool Replay::defer(Instruction& instruction, uint64_t guard) {
 void Replay::remember(const std::vector<ScratchBlock>& scratch) {
   new_launches.add();
   KnownLaunch& known = launches_.insert(latest_, latest_.size());
+  if (known.id == 0) recurrence_.is_passing(known.history);
   known.id = ++last_id_;
   known.scratch = scratch.empty() ? nullptr : std::make_shared<std::vector<ScratchBlock>>(scratch);
 }

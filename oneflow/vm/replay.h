@@ -11,7 +11,8 @@
 // So there is nothing to invalidate. What differs from last time, be it a learning rate, a random
 // offset, a new input or a branch, is new: it launches plainly, between the graphs on either side.
 // Runs end where a launch's hash says so, which puts the ends in the same places after any such
-// disturbance.
+// disturbance. A launch that only comes back for a while, as attention at one length does in each
+// layer, stays plain too: it would make its whole run as short-lived as itself.
 
 #include <memory>
 #include <vector>
@@ -62,6 +63,7 @@ class Replay {
  private:
   struct KnownLaunch {
     uint64_t id = 0;  // never given twice
+    Recurrence::History history;
     std::shared_ptr<const std::vector<ScratchBlock>> scratch;
   };
   struct Deferred {
@@ -106,6 +108,7 @@ class Replay {
   RecentlyUsed<uint64_t, int> sightings_{kRunCapacity};  // by a run's hash
   RecentlyUsed<Signature, KnownRun, Signature::Hash> graphs_{kGraphCapacity};
   uint64_t last_id_ = 0;
+  Recurrence recurrence_;
   size_t credit_ = kMaxCredit;
 
   Signature latest_;  // of the launch that defer() saw last

@@ -1,6 +1,5 @@
 #include "oneflow/vm/sites.h"
 
-#include <bit>
 #include <utility>
 
 #include "oneflow/device/passer_by.h"
@@ -12,9 +11,9 @@ namespace {
 // A site forgets its ancestors after 64 / this many generations, or a loop that carries a value
 // from one iteration to the next would never repeat one.
 constexpr int kForgottenBits = 8;
-// A site comes back if it does so within this many results, or this many backward passes.
-constexpr uint64_t kLongestLoop = 8192;
-constexpr uint32_t kMostIterationsInALoop = 4;
+// A bit of Storage::site. What is computed from such a storage takes its site from the other
+// inputs.
+constexpr uint64_t kUnsettled = 2;
 // Larger results are too few to shift much, and would take much room apart.
 constexpr size_t kLargestSetApart = size_t{1} << 20;
 
@@ -25,47 +24,50 @@ uint64_t Sites::site_of(const Instruction& instruction, size_t operand) const {
                                  instruction.operands[operand].storage->bytes);
   const Storage* oldest = nullptr;
   for (const Operand& input : instruction.operands) {
-    if (!input.present() || input.access == Access::kWrite || input.storage->data == nullptr)
+    if (!input.present() || input.access == Access::kWrite || input.storage->data == nullptr ||
+        (input.storage->site & kUnsettled) != 0)
       continue;
     if (oldest == nullptr || input.storage->created_in_call < oldest->created_in_call) {
       oldest = input.storage;
     }
   }
-  if (oldest == nullptr) return hash_mix(work, latest_) | 1;
+  if (oldest == nullptr) return hash_mix(work, latest_) << 2 | 1;
   const uint64_t parent = oldest->site != 0 ? oldest->site : hash_mix(0, oldest->data);
-  return (parent << kForgottenBits ^ work) | 1;
+  return parent << kForgottenBits ^ work << 2 ^ 1;
 }
 
 Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
-  latest_ = storage.site = site;
-  storage.iteration = iteration_;
+  const Recurrence::Moment now = recurrence_.now();
+  storage.site = site;
+  storage.iteration = now.iteration;
   sizes_ = hash_mix(sizes_, storage.bytes);
   Site& known = sites_.insert(site);
   // Between backward passes, a site that makes two results has only been used twice in one step.
-  const bool is_training = iteration_ > 0 && binds_ - iteration_began_at_ <= kLongestLoop;
-  if (known.alive++ > 0 && (!is_training || known.iteration != iteration_)) known.outlives = true;
-  const uint64_t earlier = std::exchange(known.bound_at, ++binds_);
-  const uint32_t iterations = iteration_ - std::exchange(known.iteration, iteration_);
-  const bool recurs = earlier != 0 && (binds_ - earlier <= kLongestLoop ||
-                                       (iterations > 0 && iterations <= kMostIterationsInALoop));
-  recurrences_ = recurrences_ << 1 | uint64_t{recurs};
-  if (recurs) return {known.outlives ? site : 0};
-  const bool disturbs = std::popcount(recurrences_) > 32 && storage.bytes <= kLargestSetApart;
-  return disturbs ? kPasserBy : Allocator::Owner{};
+  const bool is_training =
+      now.iteration > 0 && now.count - iteration_began_at_ <= Recurrence::kLongestLoop;
+  if (known.alive++ > 0 && (!is_training || known.history.last.iteration != now.iteration))
+    known.outlives = true;
+  if (recurrence_.is_passing(known.history)) {
+    storage.site |= kUnsettled;
+    return storage.bytes <= kLargestSetApart ? kPasserBy : Allocator::Owner{};
+  }
+  latest_ = site;
+  // One return may be chance, where shapes change at random.
+  return {known.outlives && known.history.returns > 1 ? site : 0};
 }
 
 void Sites::release(const Storage& storage) {
-  Site* known = storage.site != 0 ? sites_.find(storage.site) : nullptr;
+  Site* known = storage.site != 0 ? sites_.find(storage.site & ~kUnsettled) : nullptr;
   if (known == nullptr) return;
   // The site may have been forgotten and met again since.
   if (known->alive > 0) --known->alive;
-  known->outlives =
-      known->outlives || storage.iteration != iteration_ || !storage.other_uses.empty();
+  known->outlives = known->outlives || storage.iteration != recurrence_.now().iteration ||
+                    !storage.other_uses.empty();
 }
 
 uint64_t Sites::end_iteration() {
-  ++iteration_;
-  iteration_began_at_ = binds_;
+  recurrence_.end_iteration();
+  iteration_began_at_ = recurrence_.now().count;
   return std::exchange(sizes_, 0);
 }
 

@@ -13,11 +13,12 @@
 // site.
 //
 // Results whose size keeps changing, such as a growing cache of keys, shift the others too. Each is
-// from a site that is new. So while most sites are coming back, the small results of the rest are
+// from a site that is new. So while most sites have settled, the small results of the rest are
 // set apart, and only the launches that touch them go without a graph.
 
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/recently_used.h"
+#include "oneflow/vm/recurrence.h"
 
 namespace oneflow::vm {
 
@@ -36,17 +37,14 @@ class Sites {
   struct Site {
     int64_t alive = 0;
     bool outlives = false;
-    uint32_t iteration = 0;  // of its latest result
-    uint64_t bound_at = 0;   // binds_ at that time
+    Recurrence::History history;
   };
 
   RecentlyUsed<uint64_t, Site> sites_{size_t{1} << 16};
   uint64_t latest_ = 0;
   uint64_t sizes_ = 0;
-  uint32_t iteration_ = 0;
-  uint64_t binds_ = 0;
+  Recurrence recurrence_;
   uint64_t iteration_began_at_ = 0;
-  uint64_t recurrences_ = 0;  // a bit for each of the latest results: whether its site came back
 };
 
 }  // namespace oneflow::vm

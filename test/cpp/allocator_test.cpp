@@ -130,6 +130,15 @@ TEST(CachingAllocator, OwnersThatNeverComeBackDoNotMakeItGrow) {
   EXPECT_EQ(reserved_after(10000), settled);
 }
 
+TEST(CachingAllocator, ABlockWhoseOwnerStaysAwayForManyIterationsServesAnother) {
+  CachingAllocator allocator = allocator_of(64 * kMiB);
+  void* block = allocator.allocate_for({1}, 100, nullptr);
+  allocator.free(block, 100);
+  for (int iteration = 0; iteration < 20; ++iteration) allocator.end_iteration();
+  EXPECT_EQ(allocator.allocate_for({2}, 100, nullptr), block);
+  allocator.free(block, 100);
+}
+
 TEST(CachingAllocator, ParkedBlocksDoNotMakeItRunOutOfMemory) {
   CachingAllocator allocator = allocator_of(20 * kMiB);
   void* kept = allocator.allocate_for({1}, 2 * kMiB, nullptr);

@@ -273,7 +273,7 @@ def test_decoding_with_a_growing_cache_is_mostly_replayed():
     def program():
         layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(24)).cuda().requires_grad_(False)
         state, caches = flow.randn(1, 1, 1, 64).cuda(), [flow.zeros(1, 1, 0, 64).cuda()] * 4
-        for _ in range(60):
+        for _ in range(150):
             before = count("launches_in_graphs")
             for index, layer in enumerate(layers):
                 state = layer(state).tanh() + state
