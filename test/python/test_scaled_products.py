@@ -38,7 +38,7 @@ def test_a_product_that_overflows_unscaled_is_finite(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (0.3, -1.7), (3, 0)])
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (0.3, 1), (1, -1), (0.3, -1.7), (3, 0)])
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [

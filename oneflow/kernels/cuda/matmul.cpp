@@ -175,6 +175,18 @@ class Multiplier {
   PlanCache<MatmulProblem, Choice> choices_;
 };
 
+// Puts the addend into the output, and returns the beta to multiply with. Given a beta of 1, the
+// library rounds a 16-bit product before it adds it, so then both change their sign.
+float load_addend(vm::KernelContext& context, const vm::Operand& output, const vm::Operand& addend,
+                  float beta) {
+  if (beta == 1 && is_16bit_float(output.dtype)) {
+    negate_elements(context, output, addend);
+    return -1;
+  }
+  if (beta != 0) copy_elements(context, output, addend);
+  return beta;
+}
+
 void multiply(vm::KernelContext& context, const Product& product) {
   const vm::Operand& output = product.output;
   const vm::Operand& a = product.a;
@@ -194,6 +206,7 @@ void multiply(vm::KernelContext& context, const Product& product) {
                         .deterministic = attrs.deterministic};
   Multiplier& multiplier = stream_of(context).local<Multiplier>();
 
+  float beta = product.beta;
   if (product.bias.present()) {
     vm::Operand bias = product.bias;
     // Some kernels read the bias 16 bytes at a time, whatever address the heuristics have seen.
@@ -203,11 +216,10 @@ void multiply(vm::KernelContext& context, const Product& product) {
     }
     bias.shape = output.shape;
     bias.strides = {0, 0, 1};
-    copy_elements(context, output, bias);
+    beta = load_addend(context, output, bias, 1);
     problem.bias_alignment = 0;
     problem.accumulate = true;
   }
-  const float beta = product.bias.present() ? 1 : product.beta;
   OF_CHECK(multiplier.multiply(context, problem,
                                {output.data, b.data, a.data, nullptr, attrs.alpha, beta}),
            "cuBLASLt cannot multiply ", a.shape, " by ", b.shape, " in ", output.dtype);
@@ -219,8 +231,7 @@ void matmul(vm::KernelContext& context) {
   vm::Operand bias = operands.size() > 3 ? operands[3] : vm::Operand{};
   float beta = 0;
   if (bias.rank() == 3) {
-    beta = context.attrs<kernels::MatmulAttrs>().beta;
-    if (beta != 0) copy_elements(context, operands[0], bias);
+    beta = load_addend(context, operands[0], bias, context.attrs<kernels::MatmulAttrs>().beta);
     bias = {};
   }
   const int64_t batch = operands[0].shape[0];

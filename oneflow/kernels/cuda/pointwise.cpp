@@ -209,6 +209,10 @@ void copy_elements(vm::KernelContext& context, const vm::Operand& to, const vm::
   apply(context, kernels::PointwiseOp::copy, {to, from});
 }
 
+void negate_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from) {
+  apply(context, kernels::PointwiseOp::neg, {to, from});
+}
+
 void add_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from) {
   apply(context, kernels::PointwiseOp::add, {to, to, from});
 }

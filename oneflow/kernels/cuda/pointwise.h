@@ -7,6 +7,7 @@
 namespace oneflow::cuda {
 
 void copy_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
+void negate_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
 void add_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
 
 }  // namespace oneflow::cuda
