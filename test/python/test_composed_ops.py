@@ -6,6 +6,7 @@ import pytest
 import oneflow as flow
 from composed_calls import CALLS
 from oneflow._ops import _composing
+from oneflow.utils.checkpoint import checkpoint
 
 
 def each(calls):
@@ -59,9 +60,11 @@ def test_sixteen_bits_are_rounded_once(call, dtype, block, device, small_blocks)
         assert not result.is_floating_point() or result.dtype == getattr(flow, dtype)
         # Half a unit in the last place, and what float32 loses where terms cancel.
         allowed = 0.51 * info.eps * np.maximum(np.abs(wanted), info.tiny)
-        allowed += 4e-6 * np.abs(wanted).max()
+        allowed += 4e-6 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         fits = np.abs(wanted) < info.max
-        assert (np.abs(got - wanted) / allowed)[fits].max(initial=0) <= 1, f"result {number}"
+        assert (np.abs(got[fits] - wanted[fits]) / allowed[fits]).max(initial=0) <= 1, (
+            f"result {number}"
+        )
 
 
 @each(call for call in CALLS if not call.random)
@@ -91,9 +94,50 @@ def test_the_peak_is_a_small_multiple_of_what_goes_in_and_out(call, small_blocks
     assert flow._C._memory_stats(place).peak_allocated - held <= 4 * needed + (1 << 18)
 
 
+@pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float32], ids=str)
+def test_an_input_may_change_in_place_where_pytorch_saves_none(dtype, small_blocks):
+    small_blocks(100)
+    leaf = flow.full((1024,), -1, dtype=dtype, requires_grad=True)
+    features = leaf * 1
+    loss = flow.nn.functional.l1_loss(features, flow.zeros_like(leaf), reduction="sum")
+    features.relu_()
+    loss.backward()
+    assert leaf.grad.unique().tolist() == [-1]
+
+
 def test_blocks_keep_the_order_in_memory_and_refuse_what_does_not_broadcast(small_blocks):
     small_blocks(100)
     images = flow.randn(3, 8, 9, 9).contiguous(memory_format=flow.channels_last)
     assert images.asinh().stride() == images.stride()
     with pytest.raises(RuntimeError, match=r"broadcast|must match"):
         flow.hypot(flow.ones(1000), flow.ones(2000))
+
+
+def test_blocks_work_in_a_graph_a_checkpoint_and_autocast(small_blocks):
+    small_blocks(100)
+    flow.manual_seed(0)
+    layer, x = flow.nn.Linear(8, 64), flow.randn(32, 8)
+
+    def loss(inputs):
+        return flow.nn.functional.smooth_l1_loss(
+            flow.cdist(layer(inputs), inputs.repeat(1, 8)), x[:, :1].expand(32, 32)
+        )
+
+    class Step(flow.nn.Graph):
+        def __init__(self):
+            super().__init__()
+            self.layer = layer
+            self.add_optimizer(flow.optim.SGD([layer.weight], 1))
+
+        def build(self, inputs):
+            loss(inputs).backward()
+
+    (wanted,) = flow.autograd.grad(loss(x), layer.weight)
+    (again,) = flow.autograd.grad(checkpoint(loss, x), layer.weight)
+    flow.testing.assert_close(again, wanted)
+    with flow.autocast("cpu"):
+        (rough,) = flow.autograd.grad(loss(x), layer.weight)
+    flow.testing.assert_close(rough, wanted, rtol=0.05, atol=2e-3)
+    before = layer.weight.detach().clone()
+    Step()(x)
+    flow.testing.assert_close(before - layer.weight.detach(), wanted)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._forms import as_floating, is_autocast, widened, without_autocast
+from oneflow._ops._forms import as_floating, widened, without_autocast
 from oneflow.autograd import Function, enable_grad, grad
 
 # It takes tensors, or None for an absent one. If it returns a tuple of tensors and not one, so do
@@ -60,9 +60,8 @@ def _widely(formula: Formula, tensors: Sequence[Any]) -> Any:
 def rounded_once(formula: Formula, *tensors: Any, dtype: _C.dtype | None = None) -> Tensor:
     """Floating-point results have `dtype`, which by default is that of the tensors' sum."""
     narrow = _is_narrow(tensors)
-    result: Tensor = (
-        _widely(formula, tensors) if narrow or is_autocast(tensors[0]) else formula(*tensors)
-    )
+    autocast = _C._autocast_enabled("cuda" if tensors[0].is_cuda else "cpu")
+    result: Tensor = _widely(formula, tensors) if narrow or autocast else formula(*tensors)
     if narrow or dtype is not None:
         result = _rounded(result, dtype or _promoted(tensors))
     return result
@@ -226,6 +225,19 @@ def _cut(
     return shape, {dim: steps[dim] for dim in dims if steps[dim] < shape[dim]}
 
 
+def _may_be_large(tensors: Sequence[Tensor | None], cost: int) -> bool:
+    """Quick, since every small call pays for it."""
+    bound, previous = cost, None
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        grown = bound * tensor.numel()
+        if grown <= _PER_THREAD or previous is None or tensor.shape != previous.shape:
+            bound = grown
+        previous = tensor
+    return bound > _PER_THREAD
+
+
 def in_blocks(
     formula: Formula,
     *tensors: Any,
@@ -240,26 +252,24 @@ def in_blocks(
 
     Its results have the other dimensions in their places. `cost` is how many elements a position
     counts as; by default, as many as lie along `whole`. The "sum" or "mean" of the one result may
-    be returned in its place. A formula that saves little is faster without `recompute`: a call that
-    needs a gradient is then cut only if it has 16-bit floats.
+    be returned in its place.
+
+    Without `recompute`, a call that needs a gradient is cut only if it has 16-bit floats, and then
+    saves copies. That is faster for a formula that saves little, and lets the program go on to
+    change the inputs in place.
     """
-    bound = cost or 1
-    shape = None
-    for tensor in tensors:
-        if tensor is not None and (other := tensor.shape) != shape:
-            bound, shape = bound * tensor.numel(), other
-    cut = None
-    if bound > _PER_THREAD:
+    if _may_be_large(tensors, cost or 1):
         present = [t for t in tensors if t is not None]
-        tracked = _C.is_grad_enabled() and any(t.requires_grad for t in present)
-        if recompute or not tracked or _is_narrow(present):
-            cut = _cut(present, whole, cost)
-    if cut is None:
-        return rounded_once(_reduced(formula, reduction), *tensors, dtype=dtype)
-    if dtype is None and _is_narrow(tensors):
-        dtype = _promoted(tensors)
-    result: Tensor = Blockwise.apply(_Plan(formula, reduction, dtype, *cut), *tensors)
-    return result
+        narrow = _is_narrow(present)
+        spared = not recompute and _C.is_grad_enabled() and any(t.requires_grad for t in present)
+        if (narrow or not spared) and (cut := _cut(present, whole, cost)) is not None:
+            plan = _Plan(
+                formula, reduction, dtype or (_promoted(present) if narrow else None), *cut
+            )
+            saved = [t.clone() if spared and t is not None else t for t in tensors]
+            result: Tensor = Blockwise.apply(plan, *saved)
+            return result
+    return rounded_once(_reduced(formula, reduction), *tensors, dtype=dtype)
 
 
 class Pointwise(Function):

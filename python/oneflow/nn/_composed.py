@@ -6,7 +6,7 @@ import math
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import float_on_gpu, in_blocks, rounded_once
+from oneflow._ops._composing import float_on_gpu, in_blocks
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -38,12 +38,12 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|)."""
-    return rounded_once(lambda x: x / (1 + x.abs()), input)
+    return in_blocks(lambda x: x / (1 + x.abs()), input, recompute=False)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
     """x - tanh(x)."""
-    return rounded_once(lambda x: x - x.tanh(), input)
+    return in_blocks(lambda x: x - x.tanh(), input, recompute=False)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
@@ -68,8 +68,12 @@ def normalize(
     out: Tensor | None = None,
 ) -> Tensor:
     """Divides by the `p`-norm along `dim`, or by `eps` where that is larger."""
-    input = float_on_gpu(input)
-    result = rounded_once(lambda x: x / x.norm(p, dim, keepdim=True).clamp(min=eps), input)
+    result = in_blocks(
+        lambda x: x / x.norm(p, dim, keepdim=True).clamp(min=eps),
+        float_on_gpu(input),
+        whole=[dim] if isinstance(dim, int) else dim or range(input.ndim),
+        recompute=False,
+    )
     if out is None:
         return result
     if out.shape != result.shape:
@@ -94,7 +98,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         length.detach().clamp_(min=eps)
         return x / length
 
-    return rounded_once(lambda a, b: (direction(a) * direction(b)).sum(dim), x1, x2)
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        return (direction(a) * direction(b)).sum(dim, True)
+
+    return in_blocks(formula, x1, x2, whole=[dim], recompute=False).squeeze(dim)
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -140,7 +147,7 @@ def _drop_channels(
     # In 16 bits, 1 / (1 - p) would be rounded.
     dtype = _C.float32 if input.is_floating_point() and input.itemsize == 2 else input.dtype
     scale = _C.dropout(_C.ones(shape, dtype=dtype, device=input.device), p, True)
-    return input.mul_(scale) if inplace else rounded_once(lambda x: x * scale, input)
+    return input.mul_(scale) if inplace else (input * scale).to(input.dtype)
 
 
 def dropout1d(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import float_on_gpu, in_blocks, rounded_once
+from oneflow._ops._composing import float_on_gpu, in_blocks
 from oneflow._ops.contraction import row_lengths
 
 
@@ -12,7 +12,10 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return rounded_once(lambda a, b: (a - b + eps).norm(p, -1, keepdim), float_on_gpu(x1), x2)
+    pair = float_on_gpu(x1), x2
+    return in_blocks(
+        lambda a, b: (a - b + eps).norm(p, -1, keepdim), *pair, whole=[-1], recompute=False
+    )
 
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:

@@ -6,6 +6,7 @@ Under autocast they are computed in float32.
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from oneflow import _C
@@ -39,11 +40,12 @@ def reduce_loss(op: str, loss: Tensor, reduction: str) -> Tensor:
     return loss.mean() if reduction == "mean" else loss.sum()
 
 
-def loss_of(op: str, formula: Formula, reduction: str, *tensors: Tensor | None) -> Tensor:
-    """Rounds once, after the reduction, and uses no blocks. Those would save the inputs, which
-    PyTorch lets a program change in place after such a loss.
-    """
-    return rounded_once(lambda *wide: reduce_loss(op, formula(*wide), reduction), *tensors)
+def loss_of(
+    op: str, formula: Formula, reduction: str, *tensors: Tensor | None, whole: Sequence[int] = ()
+) -> Tensor:
+    """For the losses after which PyTorch lets a program change the inputs in place."""
+    reduction = checked_reduction(op, reduction)
+    return in_blocks(formula, *tensors, whole=whole, reduction=reduction, recompute=False)
 
 
 def dtype_of(like: Tensor) -> _C.dtype | None:
@@ -282,9 +284,12 @@ def kl_div(
     reduction = resolve_reduction(size_average, reduce, reduction)
 
     def formula(x: Tensor, goal: Tensor) -> Tensor:
-        loss = goal.exp() * (goal - x) if log_target else goal.xlogy(goal) - goal * x
-        if reduction == "batchmean":
-            return loss.sum() / (x.shape[0] if x.dim() else 1)
-        return reduce_loss("kl_div", loss, reduction)
+        return goal.exp() * (goal - x) if log_target else goal.xlogy(goal) - goal * x
 
-    return rounded_once(formula, _autocast_float(input), _autocast_float(target))
+    pair = _autocast_float(input), _autocast_float(target)
+    if reduction != "batchmean":
+        return loss_of("kl_div", formula, reduction, *pair)
+    dtype = floating_result_type(*pair)
+    wide = _C.promote_types(dtype, _C.float32)
+    total = in_blocks(formula, *pair, reduction="sum", dtype=wide, recompute=False)
+    return (total / (input.shape[0] if input.dim() else 1)).to(dtype)

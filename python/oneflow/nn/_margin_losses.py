@@ -48,11 +48,18 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """The input where the target is 1, and max(0, margin - input) where it is -1."""
 
-    def formula(x: Tensor) -> Tensor:
-        return _C.where(target != -1, x, 0) + _C.where(target != 1, (margin - x).clamp(min=0), 0)
+    def formula(x: Tensor, near: Tensor, far: Tensor) -> Tensor:
+        return _C.where(near, x, 0) + _C.where(far, (margin - x).clamp(min=0), 0)
 
     reduction = resolve_reduction(size_average, reduce, reduction)
-    return loss_of("hinge_embedding_loss", formula, reduction, _autocast_float(input))
+    return loss_of(
+        "hinge_embedding_loss",
+        formula,
+        reduction,
+        _autocast_float(input),
+        target != -1,
+        target != 1,
+    )
 
 
 def cosine_embedding_loss(
@@ -72,13 +79,15 @@ def cosine_embedding_loss(
             f"{list(input2.shape)} for {list(target.shape)}"
         )
 
-    def formula(a: Tensor, b: Tensor) -> Tensor:
+    def formula(a: Tensor, b: Tensor, alike: Tensor, unlike: Tensor) -> Tensor:
         cosine = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
-        apart = _C.where(target == -1, (cosine - margin).clamp(min=0), 0)
-        return _C.where(target == 1, 1 - cosine, apart)
+        apart = _C.where(unlike[..., 0], (cosine - margin).clamp(min=0), 0)
+        return _C.where(alike[..., 0], 1 - cosine, apart)
 
     reduction = resolve_reduction(size_average, reduce, reduction)
-    return loss_of(op, formula, reduction, _autocast_float(input1), _autocast_float(input2))
+    pair = (_autocast_float(as_floating(x)) for x in (input1, input2))
+    signs = target.unsqueeze(-1)
+    return loss_of(op, formula, reduction, *pair, signs == 1, signs == -1, whole=[-1])
 
 
 def soft_margin_loss(
@@ -118,7 +127,8 @@ def multilabel_soft_margin_loss(
 
     reduction = resolve_reduction(size_average, reduce, reduction)
     tensors = _autocast_float(input), target, weight
-    return loss_of("multilabel_soft_margin_loss", formula, reduction, *tensors)
+    whole = range(input.ndim - 1, max(t.ndim for t in tensors if t is not None))
+    return loss_of("multilabel_soft_margin_loss", formula, reduction, *tensors, whole=whole)
 
 
 def _scores(op: str, input: Tensor, target: Tensor, fits: bool) -> Tensor:
