@@ -153,10 +153,7 @@ POINTWISE = [
 
 ALONG_A_DIMENSION = [
     *(Call(name, X, 1) for name in ("cummax", "median", "nanmedian", "mode", "nansum", "nanmean")),
-    *(
-        Call(f"{name} of a vector", LINE, 0, narrow=name != "cummin")
-        for name in ("logcumsumexp", "cummin")
-    ),
+    *(Call(f"{name} of a vector", LINE, 0) for name in ("logcumsumexp", "cummin")),
     Call("logcumsumexp", X, 0),
     Call("median of all", X),
     Call("kthvalue", X, 3),
@@ -221,7 +218,7 @@ REARRANGING = [
     Call("diag_embed", normal(None, 8), size=1 / 8),
     Call("take_along_dim", X, below(64, None, 64), 1),
     Call("masked_scatter", X, X, run=lambda lib, x, y: x.masked_scatter(x > 0, y)),
-    Call("put", X, below(1.0, None), normal(None), True, narrow=False),
+    Call("put", X, below(1.0, None), normal(None), True),
     Call("slice_scatter", X, normal(None, 8), 1, 0, 8),
     Call("block_diag", X, X, size=0.25),
     Call(

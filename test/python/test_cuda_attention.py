@@ -132,7 +132,9 @@ def test_new_lengths_need_no_compilation_and_no_room_for_the_scores(run_script, 
     assert (done.stdout, done.stderr.count("compiling attention")) == ("True\n", 3), done.stderr
 
 
-def test_a_shape_that_keeps_coming_back_goes_to_cudnn_but_not_between_a_checkpoints_runs(run_script):
+def test_a_shape_that_keeps_coming_back_goes_to_cudnn_but_not_between_a_checkpoints_runs(
+    run_script,
+):
     done = run_script(
         """
         from oneflow.utils.checkpoint import checkpoint
