@@ -149,4 +149,4 @@ def test_a_shape_that_keeps_coming_back_goes_to_cudnn_but_not_between_a_checkpoi
         """,
         os.environ | {"ONEFLOW_AUTOTUNE": "1"},
     )
-    assert done.stdout == "TiledAttentionBackward FlashAttentionBackward\nTrue\n", done.stderr
+    assert done.stdout == "TiledAttentionBackward0 FlashAttentionBackward0\nTrue\n", done.stderr
