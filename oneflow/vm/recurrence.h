@@ -38,10 +38,13 @@ class Recurrence {
         history.last.count != 0 && (now_.count - history.last.count <= kLongestLoop ||
                                     (iterations > 0 && iterations <= kMostIterationsInALoop));
     history = is_back ? History{history.first, now_, history.returns + 1} : History{now_, now_};
-    const bool has_settled =
-        now_.count - history.first.count >= kSettling || history.first.iteration != now_.iteration;
-    settled_ = settled_ << 1 | uint64_t{has_settled};
-    return !has_settled && std::popcount(settled_) > 32;
+    settled_ = settled_ << 1 | uint64_t{has_settled(history)};
+    return !has_settled(history) && std::popcount(settled_) > 32;
+  }
+
+  static bool has_settled(const History& history) {
+    return history.last.count - history.first.count >= kSettling ||
+           history.last.iteration != history.first.iteration;
   }
 
  private:

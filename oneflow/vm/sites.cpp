@@ -16,6 +16,7 @@ constexpr int kForgottenBits = 8;
 constexpr uint64_t kUnsettled = 2;
 // Larger results are too few to shift much, and would take much room apart.
 constexpr size_t kLargestSetApart = size_t{1} << 20;
+constexpr size_t kLargestKept = size_t{1} << 16;
 
 }  // namespace
 
@@ -52,6 +53,8 @@ Allocator::Owner Sites::bind(Storage& storage, uint64_t site) {
     return storage.bytes <= kLargestSetApart ? kPasserBy : Allocator::Owner{};
   }
   latest_ = site;
+  if (!is_training && storage.bytes <= kLargestKept && Recurrence::has_settled(known.history))
+    return {site};
   // One return may be chance, where shapes change at random.
   return {known.outlives && known.history.returns > 1 ? site : 0};
 }

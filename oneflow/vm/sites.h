@@ -14,7 +14,9 @@
 //
 // Results whose size keeps changing, such as a growing cache of keys, shift the others too. Each is
 // from a site that is new. So while most sites have settled, the small results of the rest are
-// set apart, and only the launches that touch them go without a graph.
+// set apart, and only the launches that touch them go without a graph. Nor does a loop without a
+// backward pass show where it starts again, and which of its results are alive there. So in such a
+// loop every settled site keeps its block, if that is small enough for it to cost little.
 
 #include "oneflow/vm/instruction.h"
 #include "oneflow/vm/recently_used.h"
