@@ -6,6 +6,7 @@
 #include "oneflow/common/meta_device.h"
 #include "oneflow/tensor/inference.h"
 #include "oneflow/tensor/tracer.h"
+#include "oneflow/tensor/wrapper.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -32,6 +33,7 @@ std::pair<uintptr_t, uintptr_t> byte_range(const TensorData& data, uintptr_t sta
 }  // namespace
 
 TensorImpl::~TensorImpl() {
+  if (wrapper != nullptr) release_wrapper(*this);
   if (!grad.defined()) return;
   std::shared_ptr<void> link = std::exchange(grad, {}).impl();
   drop_link(std::move(link));

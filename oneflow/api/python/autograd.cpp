@@ -57,16 +57,47 @@ TensorList tensors_among(const py::tuple& values) {
   return tensors;
 }
 
+// Whether a tensor still has the elements and the history with which it was saved.
+bool is_unchanged(const Tensor& tensor, const Tensor& saved) {
+  return tensor.shares_storage(saved) && tensor.data().offset == saved.data().offset &&
+         tensor.shape() == saved.shape() && tensor.strides() == saved.strides() &&
+         tensor.dtype() == saved.dtype() && tensor->grad_fn == saved->grad_fn &&
+         tensor->global == saved->global && tensor.requires_grad() == saved.requires_grad();
+}
+
+// A node saves elements and history, and not the tensor itself. That will not do for one whose
+// object has something to lose. An output would keep its own node alive.
+void keep_originals(const TensorList& results, const TensorList& saved, uint64_t start) {
+  for (const Tensor& result : results) {
+    // A view that was changed in place still has its old node.
+    if (!result.defined() || result->grad_fn == nullptr || result->grad_fn->sequence < start ||
+        result->grad_fn->backward.target<PythonBackward>() == nullptr)
+      continue;
+    for (size_t i = 0; i < saved.size(); ++i) {
+      SavedTensor& entry = result->grad_fn->saved[i];
+      if (saved[i].defined() && !entry.is_output && !entry.leaf.defined() &&
+          has_own_state(saved[i]))
+        entry.leaf = saved[i];
+    }
+    return;
+  }
+}
+
 py::tuple record_function(const std::string& name, const py::tuple& inputs,
                           const py::tuple& outputs, py::handle dirty, py::handle non_differentiable,
                           const py::tuple& saved, bool materialize, const py::object& backward) {
-  PythonBackward run{Callback(backward), saved.size(), materialize, tensors_among(outputs)};
+  const TensorList to_save = tensors_or_nones(saved);
+  PythonBackward run{Callback(backward), {}, materialize, tensors_among(outputs)};
+  for (const Tensor& tensor : to_save) run.originals.push_back(tensor.impl());
   for (Tensor& output : run.global_outputs)
     output = parallel::is_global(output) ? parallel::make_global({}, parallel::describe(output))
                                          : Tensor();
-  return wrap_all(autograd::record_custom({name, tensors_among(inputs), tensors_among(outputs),
-                                           all_tensors(dirty), all_tensors(non_differentiable),
-                                           tensors_or_nones(saved), run}));
+  const uint64_t start = Node("").sequence;
+  const TensorList results =
+      autograd::record_custom({name, tensors_among(inputs), tensors_among(outputs),
+                               all_tensors(dirty), all_tensors(non_differentiable), to_save, run});
+  keep_originals(results, to_save, start);
+  return wrap_all(results);
 }
 
 py::tuple with_grads(py::handle parameters) {
@@ -133,7 +164,11 @@ void PythonHook::operator()(TensorList& values, const TensorList& context) const
 
 void PythonBackward::operator()(Backward& step) const {
   TensorList saved;
-  for (size_t i = 0; i < saved_count; ++i) saved.push_back(step.saved(i));
+  for (size_t i = 0; i < originals.size(); ++i) {
+    const Tensor twin = step.saved(i);
+    const Tensor original(originals[i].lock());
+    saved.push_back(original.defined() && is_unchanged(original, twin) ? original : twin);
+  }
   for (size_t i = 0; materialize && i < step.grads.size(); ++i) {
     const Node::Output& output = step.node().outputs[i];
     if (step.grads[i].defined() || !output.is_tensor) continue;

@@ -4,6 +4,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <memory>
 #include <optional>
 
 #include "oneflow/api/python/errors.h"
@@ -13,8 +14,13 @@
 
 namespace oneflow::python {
 
+// Note: Who owns whom. An object owns its tensor. But when Python drops one that has something to
+// lose (attributes, a subclass, weak references) while the core still holds the tensor, as `grad`
+// or in a graph, the two change places: `tensor` is emptied, and the tensor owns the object. They
+// change back at the object's next use.
 struct TensorObject {
   PyObject_HEAD Tensor tensor;
+  std::weak_ptr<TensorImpl> owner;
   PyObject* dict;
   PyObject* weak_references;
 };
@@ -23,9 +29,15 @@ PyTypeObject* tensor_type();
 inline bool is_tensor(py::handle object) {
   return PyObject_TypeCheck(object.ptr(), tensor_type()) != 0;
 }
-inline const Tensor& tensor_of(py::handle object) {
-  return reinterpret_cast<TensorObject*>(object.ptr())->tensor;
+void take_back_tensor(TensorObject* object);
+inline const Tensor& tensor_of(py::handle handle) {
+  auto* object = reinterpret_cast<TensorObject*>(handle.ptr());
+  if (!object->tensor.defined()) [[unlikely]]
+    take_back_tensor(object);
+  return object->tensor;
 }
+// Whether the tensor has an object that a new one could not stand in for.
+bool has_own_state(const Tensor& tensor);
 
 // While an object for a tensor is alive, this returns that one. An undefined tensor is None.
 py::object wrap(const Tensor& tensor);

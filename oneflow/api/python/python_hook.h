@@ -25,7 +25,8 @@ struct PythonBackward {
   void operator()(Backward& step) const;
 
   Callback function;
-  size_t saved_count;
+  // The saved tensors themselves, which it hands back if they are still there.
+  std::vector<std::weak_ptr<TensorImpl>> originals;
   bool materialize;  // whether missing gradients become zeros
   // For each output that is global, a tensor without values that is spread as it was.
   TensorList global_outputs;

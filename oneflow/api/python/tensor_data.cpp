@@ -27,6 +27,20 @@ py::object without_wide_unsigned(py::handle array, DType wanted) {
   return array.attr("astype")(is_floating(wanted) ? "float64" : "int64");
 }
 
+// Whether it is a NumPy array of that dtype, whose memory a tensor can use as it is.
+bool can_share(py::handle array, DType dtype) {
+  const py::object type = py::getattr(array, "dtype", py::none());
+  const py::object flags = py::getattr(array, "flags", py::none());
+  if (flags.is_none() || py::str(type).cast<std::string>() != concat(dtype) ||
+      !flags.attr("writeable").cast<bool>() || !flags.attr("aligned").cast<bool>()) {
+    return false;
+  }
+  for (const py::handle stride : array.attr("strides")) {
+    if (stride.cast<int64_t>() < 0) return false;
+  }
+  return true;
+}
+
 // A contiguous CPU tensor that nothing else writes.
 Tensor host_copy(const Tensor& tensor) {
   return ops::copy_(blank(tensor.shape(), tensor.dtype(), Device{}),
@@ -163,6 +177,8 @@ Tensor construct_tensor(const py::tuple& arguments, std::optional<DType> dtype) 
                   "takes no global tensor. Use to() or clone()");
       return ops::view(ops::to_dtype(source, dtype.value_or(source.dtype())), source.shape());
     }
+    if (is_array(data) && can_share(data, type))
+      return tensor_of(py::module_::import("oneflow._C").attr("from_numpy")(data));
     if (!py::type::of(data).is(py::type::of(wrap_size({})))) return copy_of_data(data, type);
     sizes = data;
   }

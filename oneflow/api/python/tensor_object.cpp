@@ -16,6 +16,7 @@
 #include "oneflow/common/meta_device.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/tensor/wrapper.h"
 
 namespace oneflow::python {
 namespace {
@@ -27,6 +28,7 @@ TensorObject* object_of(PyObject* self) { return reinterpret_cast<TensorObject*>
 py::object new_object(PyTypeObject* type, const Tensor& tensor) {
   py::object object = checked(type->tp_alloc(type, 0));
   new (&object_of(object.ptr())->tensor) Tensor(tensor);
+  new (&object_of(object.ptr())->owner) std::weak_ptr<TensorImpl>();
   tensor->wrapper = object.ptr();
   return object;
 }
@@ -42,13 +44,21 @@ PyObject* tensor_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   });
 }
 
+// Its attributes must then outlast Python's references to it.
+bool is_kept_by_core(PyObject* self) { return object_of(self)->tensor.impl().use_count() > 1; }
+
 // A hook or an autograd.Function's context often refers to its own tensor. The garbage collector
 // is shown the functions that nothing but this object keeps alive.
 int tensor_traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
+  if (is_kept_by_core(self)) return 0;
   Py_VISIT(object_of(self)->dict);
   const Tensor& tensor = object_of(self)->tensor;
-  if (tensor.impl().use_count() != 1) return 0;
+  if (!tensor.defined()) return 0;
+  for (const Tensor* held : {&tensor->grad, &tensor->base}) {
+    // Its object, if it has one, is then one that it owns.
+    if (held->impl().use_count() == 1) Py_VISIT(static_cast<PyObject*>((*held)->wrapper));
+  }
 
   std::array<const Hooks*, 5> lists{};
   if (const LeafState* leaf = tensor->leaf.get()) {
@@ -75,6 +85,7 @@ int tensor_traverse(PyObject* self, visitproc visit, void* arg) {
 }
 
 int tensor_clear(PyObject* self) {
+  if (is_kept_by_core(self)) return 0;
   Py_CLEAR(object_of(self)->dict);
   const Tensor& tensor = object_of(self)->tensor;
   if (tensor.impl().use_count() != 1) return 0;
@@ -84,15 +95,40 @@ int tensor_clear(PyObject* self) {
 }
 
 void tensor_dealloc(PyObject* self) {
-  PyObject_GC_UnTrack(self);
   TensorObject* object = object_of(self);
+  if (is_kept_by_core(self) && object->tensor->wrapper == self && has_own_state(object->tensor)) {
+    Py_SET_REFCNT(self, 1);
+    object->owner = std::exchange(object->tensor, {}).impl();
+    return;
+  }
+  PyObject_GC_UnTrack(self);
   if (object->tensor->wrapper == self) object->tensor->wrapper = nullptr;
   if (object->weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_CLEAR(object->dict);
   object->tensor.~Tensor();
+  object->owner.~weak_ptr();
   PyTypeObject* type = Py_TYPE(self);
   type->tp_free(self);
   Py_DECREF(type);
+}
+
+// Python may have found the object again through a weak reference, so it gets the tensor's remains.
+void release_object(TensorImpl& ending) {
+  if (Py_IsInitialized() == 0) return;
+  const Tensor& heir = object_of(static_cast<PyObject*>(ending.wrapper))->tensor =
+      Tensor(std::move(ending.data));
+  heir->requires_grad = ending.requires_grad;
+  heir->is_inference = ending.is_inference;
+  heir->grad_fn = std::move(ending.grad_fn);
+  heir->output_slot = ending.output_slot;
+  heir->grad = std::move(ending.grad);
+  heir->leaf = std::move(ending.leaf);
+  heir->base = std::move(ending.base);
+  heir->view_kind = ending.view_kind;
+  heir->base_history = ending.base_history;
+  heir->global = std::move(ending.global);
+  heir->wrapper = ending.wrapper;
+  into_python([&] { Py_DECREF(static_cast<PyObject*>(ending.wrapper)); });
 }
 
 Py_hash_t tensor_hash(PyObject* self) {
@@ -233,13 +269,27 @@ PyType_Slot slot(int id, Function* function) {
 
 PyTypeObject* tensor_type() { return the_tensor_type; }
 
+void take_back_tensor(TensorObject* object) {
+  object->tensor = Tensor(std::exchange(object->owner, {}).lock());
+  Py_DECREF(object);
+}
+
+bool has_own_state(const Tensor& tensor) {
+  auto* self = static_cast<PyObject*>(tensor->wrapper);
+  if (self == nullptr) return false;
+  const TensorObject* object = object_of(self);
+  return Py_TYPE(self) != the_tensor_type || object->weak_references != nullptr ||
+         (object->dict != nullptr && PyDict_GET_SIZE(object->dict) > 0);
+}
+
 py::object wrap(const Tensor& tensor) {
   if (!tensor.defined()) return py::none();
   // An object whose count is 0 is being destroyed.
   auto* existing = static_cast<PyObject*>(tensor->wrapper);
-  if (existing != nullptr && Py_REFCNT(existing) > 0)
-    return py::reinterpret_borrow<py::object>(existing);
-  return new_object(the_tensor_type, tensor);
+  if (existing == nullptr || Py_REFCNT(existing) == 0) return new_object(the_tensor_type, tensor);
+  auto object = py::reinterpret_borrow<py::object>(existing);
+  if (!object_of(existing)->tensor.defined()) take_back_tensor(object_of(existing));
+  return object;
 }
 
 py::tuple wrap_all(const TensorList& tensors) {
@@ -280,6 +330,7 @@ void bind_tensor(py::module_& module) {
                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
   const py::handle type = checked(PyType_FromSpec(&spec)).release();
   the_tensor_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  release_wrapper = release_object;
   module.attr("Tensor") = type;
   type.attr("_make_subclass") =
       py::staticmethod(py::cpp_function(make_subclass, py::name("_make_subclass"), py::arg("cls"),
