@@ -5,9 +5,12 @@
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/tensor/dispatch.h"
+#include "oneflow/tensor/growth.h"
+#include "oneflow/tensor/memory.h"
 
 namespace oneflow::ops {
 namespace {
@@ -167,6 +170,22 @@ Tensor whole_storage(const Tensor& input) {
   Tensor bytes = alias(input, {static_cast<int64_t>(storage_bytes(input))}, {1}, 0);
   bytes->data.dtype = DType::kUInt8;
   return bytes;
+}
+
+// Makes the storage hold so many elements. Its other tensors follow, unless its address is fixed.
+void grow(const Tensor& target, int64_t elements) {
+  const Tensor larger = blank({elements}, {1}, target.dtype(), target.device(), is_pinned(target));
+  allocate(larger);
+  const Tensor old_bytes = whole_storage(target);
+  launch_pointwise(narrow(whole_storage(larger), 0, 0, old_bytes.numel()), PointwiseOp::copy,
+                   DType::kUInt8, {old_bytes});
+  // `target` and `old_bytes` have one reference each.
+  if (target.data().storage.use_count() > 2 && can_grow_storage(target))
+    return grow_storage(target, larger);
+  const int64_t offset = offset_of(target);
+  target->data = larger.data();
+  target->data.offset = offset;
+  target->base = {};
 }
 
 TensorList broadcast_tensors(const TensorList& tensors) {
@@ -419,18 +438,11 @@ Tensor resize_(const Tensor& target, const Dims& shape) {
   if (shape == target.shape()) return target;
   OF_CHECK(!target.requires_grad(), "a tensor that requires grad cannot be resized");
   check_shape(shape);
+  const int64_t needed = offset_of(target) + shape.product();
   const auto capacity = static_cast<int64_t>(storage_bytes(target) / item_size(target.dtype()));
-  const int64_t available = std::max<int64_t>(capacity - offset_of(target), 0);
-  if (shape.product() > available) {
-    const Tensor grown = blank(shape, target.dtype(), target.device());
-    allocate(grown);
-    copy_(alias(grown, {available}, {1}, 0), alias(target, {available}, {1}, offset_of(target)));
-    target->data = grown.data();
-    target->base = {};
-  } else {
-    target->data.shape = shape;
-    target->data.strides = contiguous_strides(shape);
-  }
+  if (shape.product() > 0 && needed > capacity) grow(target, needed);
+  target->data.shape = shape;
+  target->data.strides = contiguous_strides(shape);
   return target;
 }
 
