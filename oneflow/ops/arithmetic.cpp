@@ -8,6 +8,7 @@
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 
 namespace oneflow::ops {
@@ -44,8 +45,11 @@ struct FormsOf<kChoose> {
 };
 
 void check_factor(Scalar factor, Args operands) {
-  OF_CHECK(!factor.is_floating() || is_floating(result_type(operands)),
-           "for integer tensors the factor must be an integer, but it is ", factor);
+  const DType dtype = result_type(operands);
+  if (is_floating(dtype)) return;
+  OF_CHECK(!factor.is_floating(), "for integer tensors the factor must be an integer, but it is ",
+           factor);
+  checked_cast(factor, dtype);
 }
 
 // A bound, an exponent or a chosen value that an integer dtype cannot hold would wrap around.
@@ -90,7 +94,8 @@ Call power(const Arg& base, const Arg& exponent) {
     check_numbers_fit({base, exponent});
     return {Op::pow, {base, exponent}};
   }
-  if (value == 1) return {Op::copy, {base}};
+  // The gradient of a copy would not depend on the base, and so could not be differentiated by it.
+  if (value == 1 && !needs_grad(base.tensor)) return {Op::copy, {base}};
   if (value == 2) return {Op::square, {base}};
   if (value == 3) return {Op::cube, {base}};
   if (value == 0.5) return {Op::sqrt, {base}};
@@ -321,8 +326,14 @@ const OpTable table{
     OF_CHOSEN("bitwise_not", "bitwise_not_", "(input)", bitwise_not, "Inverts every bit."),
     OF_CHOSEN("nan_to_num", "nan_to_num_", "(input, nan=0.0, posinf=None, neginf=None)", nan_to_num,
               "Replaces NaN and the infinities with finite numbers."),
-    OF_CHOSEN("masked_fill", "masked_fill_", "(input, mask, value)", masked_fill,
-              "Puts `value` where the mask is true."),
+    def(
+        "masked_fill(input, mask, value)", kBoth,
+        [](const Tensor& input, const Tensor& mask, const Arg& value) {
+          return contiguous(masked_fill(input, mask, value).run());
+        },
+        "Puts `value` where the mask is true."),
+    def("masked_fill_(input, mask, value)", kMethod, masked_fill_,
+        "Puts `value` where the mask is true. In place."),
     def("where(condition, input, other)", kFunction, where,
         "`input` where the condition is true, and else `other`."),
     def(

@@ -6,6 +6,7 @@
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/window.h"
+#include "oneflow/ops/zero_curvature.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
@@ -64,6 +65,9 @@ void composed_backward(Backward& step, const BatchNormAttrs& attrs) {
       free_part * (step.saved(kWeight).defined() ? scale * per_channel(kWeight) : scale);
   step.results[1] = sum(along, others);
   step.results[2] = sum(grad, others);
+  for (size_t i = 0; i < step.results.size(); ++i) {
+    if (!needs_grad(step.results[i])) add_zero_curvature(step, i);
+  }
 }
 
 Tensor batch_norm(const Tensor& input, const OptionalTensor& running_mean,

@@ -8,6 +8,7 @@
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/window.h"
+#include "oneflow/ops/zero_curvature.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
@@ -25,7 +26,9 @@ struct Factor {
   const Tensor& tensor;
 };
 
-Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvAttrs attrs) {
+// `addend` is added before the result is rounded. Only 16-bit floats on the CPU can have one.
+Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvAttrs attrs,
+             const Tensor& addend = {}) {
   const auto role = static_cast<Role>(kInput + kWeight + kOutput - first.role - second.role);
   // Each kernel takes the output before the input, and the weight last.
   const bool swap = second.role == kOutput || first.role == kWeight;
@@ -38,30 +41,35 @@ Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvA
   };
 
   Tensor result = blank_image(shape, format, a.dtype(), a.device());
+  const Tensor sums = addend.defined() ? blank_like(result, DType::kFloat32) : result;
   if (a.numel() == 0 || b.numel() == 0) {
-    fill_(result, 0);
+    fill_(sums, 0);
   } else {
     attrs.allow_tf32 = settings().conv_allow_tf32;
     attrs.deterministic = settings().deterministic_libraries();
     constexpr const vm::KernelSpec* kKernels[] = {&kernels::kConvInputGrad,
                                                   &kernels::kConvWeightGrad, &kernels::kConv};
     dispatch(a.device(), *kKernels[role], attrs,
-             {writes(result), reads(arranged(a)), reads(arranged(b))});
+             {writes(sums), reads(arranged(a)), reads(arranged(b))});
   }
+  if (addend.defined()) launch_pointwise(result, PointwiseOp::add, sums.dtype(), {sums, addend});
 
-  if (needs_grad(a, b)) {
+  if (needs_grad(a, b, addend)) {
     const Tensor none;
     const Tensor& one = first.tensor;
     const Tensor& two = second.tensor;
-    record("ConvolutionBackward", {one, two}, {result},
+    const std::array inputs{one, two, addend};
+    record("ConvolutionBackward", TensorSpan(inputs.data(), addend.defined() ? 3 : 2), {result},
            {needs_grad(two) ? one : none, needs_grad(one) ? two : none},
            [role, attrs, roles = std::array{first.role, second.role},
             shapes = std::array{one.shape(), two.shape()}](Backward& step) {
              for (size_t i = 0; i < 2; ++i) {
-               if (step.wants(i))
-                 step.results[i] = solve(shapes[i], {role, step.grad()},
-                                         {roles[1 - i], step.saved(1 - i)}, attrs);
+               if (!step.wants(i)) continue;
+               step.results[i] =
+                   solve(shapes[i], {role, step.grad()}, {roles[1 - i], step.saved(1 - i)}, attrs);
+               if (!needs_grad(step.results[i])) add_zero_curvature(step, i);
              }
+             if (step.results.size() > 2) step.results[2] = step.grad();
            });
   }
   return result;
@@ -106,12 +114,13 @@ struct Problem {
     check_same_dtype_and_device(input, bias);
     OF_CHECK(!bias.defined() || bias.shape() == Dims{shape[1]}, "expected a bias of shape [",
              shape[1], "], but it is ", bias.shape());
-    const Tensor result = solve(shape, {input_role, input}, {kWeight, weight}, attrs);
-    if (bias.defined()) {
-      Dims per_channel = Dims::filled(spatial_axes() + 1, 1);
-      per_channel[0] = shape[1];
-      add_(result, view(bias, per_channel));
-    }
+    Dims per_channel = Dims::filled(spatial_axes() + 1, 1);
+    per_channel[0] = shape[1];
+    const Tensor addend = bias.defined() ? with_zero_curvature(bias, per_channel) : bias;
+    const bool adds_first = input.device().is_cpu() && is_16bit_float(input.dtype());
+    const Tensor result =
+        solve(shape, {input_role, input}, {kWeight, weight}, attrs, adds_first ? addend : Tensor());
+    if (bias.defined() && !adds_first) add_(result, addend);
     return form.for_user(result);
   }
 

@@ -76,40 +76,8 @@ TensorList chunk(const Tensor& input, int64_t count, int64_t dim) {
   return split_with_sizes(input, IntList(count, 0), dim);
 }
 
-Tensor hstack(const TensorList& tensors) {
-  return cat(with_rank_at_least(tensors, 1), !tensors.empty() && tensors[0].rank() > 1 ? 1 : 0);
-}
-
-const OpTable table{
-    def("cat|concat|concatenate(tensors, dim=0)", kFunction, cat,
-        "Joins tensors along an existing dimension."),
-    def("stack(tensors, dim=0)", kFunction, stack,
-        "Joins tensors of one shape along a new dimension."),
-    def("hstack(tensors)", kFunction, hstack, "Joins tensors side by side."),
-    def(
-        "vstack(tensors)", kFunction,
-        [](const TensorList& tensors) { return cat(with_rank_at_least(tensors, 2), 0); },
-        "Joins tensors one below the other."),
-    def("split(input, split_size_or_sections, dim=0)", kBoth, split,
-        "Views of consecutive pieces along a dimension, of one size or of the listed sizes."),
-    def("split(input, split_size_or_sections, dim=0)", kBoth, split_with_sizes, ""),
-    def("split(input, split_size, dim=0)", kMethod, split, ""),
-    def("split(input, split_size, dim=0)", kMethod, split_with_sizes, ""),
-    def("chunk(input, chunks, dim=0)", kBoth, chunk,
-        "Views of at most `chunks` equal pieces; the last may be shorter."),
-    def("unbind(input, dim=0)", kBoth, unbind, "Views of every position along a dimension."),
-};
-
-}  // namespace
-
-TensorList with_rank_at_least(TensorList tensors, int rank) {
-  for (Tensor& tensor : tensors) {
-    while (tensor.rank() < rank) tensor = unsqueeze(tensor, 0);
-  }
-  return tensors;
-}
-
-Tensor cat(const TensorList& tensors, int64_t dim) {
+// With `keeps_format`, the result is channels-last if all the tensors are.
+Tensor joined(const TensorList& tensors, int64_t dim, bool keeps_format) {
   OF_CHECK_AS(kValue, !tensors.empty(), "expected at least one tensor");
   const auto found = std::find_if_not(tensors.begin(), tensors.end(), is_placeholder);
   const Tensor& first = found != tensors.end() ? *found : tensors[0];
@@ -119,7 +87,7 @@ Tensor cat(const TensorList& tensors, int64_t dim) {
   shape[axis] = 0;
   const Dims cross_section = shape;
   DType dtype = first.dtype();
-  MemoryFormat format = first.memory_format();
+  MemoryFormat format = keeps_format ? first.memory_format() : MemoryFormat::kContiguous;
   IntList sizes;
   for (const Tensor& tensor : tensors) {
     OF_CHECK(tensor.rank() > 0, "the 0-dim tensor at position ", sizes.size(),
@@ -158,6 +126,41 @@ Tensor cat(const TensorList& tensors, int64_t dim) {
   return result;
 }
 
+Tensor hstack(const TensorList& tensors) {
+  return cat(with_rank_at_least(tensors, 1), !tensors.empty() && tensors[0].rank() > 1 ? 1 : 0);
+}
+
+const OpTable table{
+    def("cat|concat|concatenate(tensors, dim=0)", kFunction, cat,
+        "Joins tensors along an existing dimension."),
+    def("stack(tensors, dim=0)", kFunction, stack,
+        "Joins tensors of one shape along a new dimension."),
+    def("hstack(tensors)", kFunction, hstack, "Joins tensors side by side."),
+    def(
+        "vstack(tensors)", kFunction,
+        [](const TensorList& tensors) { return cat(with_rank_at_least(tensors, 2), 0); },
+        "Joins tensors one below the other."),
+    def("split(input, split_size_or_sections, dim=0)", kBoth, split,
+        "Views of consecutive pieces along a dimension, of one size or of the listed sizes."),
+    def("split(input, split_size_or_sections, dim=0)", kBoth, split_with_sizes, ""),
+    def("split(input, split_size, dim=0)", kMethod, split, ""),
+    def("split(input, split_size, dim=0)", kMethod, split_with_sizes, ""),
+    def("chunk(input, chunks, dim=0)", kBoth, chunk,
+        "Views of at most `chunks` equal pieces; the last may be shorter."),
+    def("unbind(input, dim=0)", kBoth, unbind, "Views of every position along a dimension."),
+};
+
+}  // namespace
+
+TensorList with_rank_at_least(TensorList tensors, int rank) {
+  for (Tensor& tensor : tensors) {
+    while (tensor.rank() < rank) tensor = unsqueeze(tensor, 0);
+  }
+  return tensors;
+}
+
+Tensor cat(const TensorList& tensors, int64_t dim) { return joined(tensors, dim, true); }
+
 Tensor stack(const TensorList& tensors, int64_t dim) {
   OF_CHECK(!tensors.empty(), "expected at least one tensor");
   TensorList layers;
@@ -167,7 +170,7 @@ Tensor stack(const TensorList& tensors, int64_t dim) {
              layers.size(), " is ", tensor.shape());
     layers.push_back(unsqueeze(tensor, dim));
   }
-  return cat(layers, dim);
+  return joined(layers, dim, false);
 }
 
 TensorList split_with_sizes(const Tensor& input, const IntList& sizes, int64_t dim) {

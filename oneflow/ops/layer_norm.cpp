@@ -9,6 +9,7 @@
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/ops/zero_curvature.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
@@ -80,6 +81,7 @@ void composed_backward(Backward& step, const Norm& norm) {
       (centered(weighted) - normalized * mean(weighted * normalized, axes, true)) * scale;
   step.results[1] = grad * normalized;
   step.results[2] = grad;
+  add_zero_curvature(step, 2);
 }
 
 void check_shapes(const Tensor& input, const Dims& shape, const Tensor& weight,

@@ -11,6 +11,7 @@
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/softmax.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/ops/zero_curvature.h"
 
 namespace oneflow::ops {
 namespace {
@@ -126,11 +127,10 @@ Tensor loss_of_probabilities(const Tensor& scores, const Tensor& target, const T
            "a target of the input's shape holds probabilities, but this one is ", target.dtype());
   const int axis = class_axis(scores);
   const double uniform = smoothing / static_cast<double>(scores.size(axis));
-  const Tensor wanted = smoothing > 0 ? target * (1 - smoothing) + uniform : target;
-  const Tensor terms = weighted_by_class(scores * wanted, weight);
-  const Tensor loss = -sum(terms, Dims{axis}, false, math_dtype(terms.dtype()));
-  if (reduction == "none") return to_dtype(loss, terms.dtype());
-  return to_dtype(reduction == "mean" ? mean(loss) : sum(loss), terms.dtype());
+  const Tensor wanted = smoothing > 0 ? widened(target) * (1 - smoothing) + uniform : target;
+  const Tensor loss = -sum(weighted_by_class(scores * wanted, weight), Dims{axis});
+  if (reduction == "none") return loss;
+  return reduction == "mean" ? mean(loss) : sum(loss);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,
@@ -139,8 +139,9 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const OptionalTensor&
   const std::string reduction = chosen_reduction(size_average, reduce, given_reduction);
   check_arguments(input, target, weight, reduction, input.dtype());
   const Labels labels = read_labels(input, target, ignore_index);
-  return to_dtype(reduced(losses_of_scores(input, labels, weight, 0), labels, weight, reduction),
-                  input.dtype());
+  const Tensor losses =
+      losses_of_scores(with_zero_curvature(input, input.shape()), labels, weight, 0);
+  return to_dtype(reduced(losses, labels, weight, reduction), input.dtype());
 }
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const OptionalTensor& given_weight,
@@ -156,10 +157,12 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const OptionalTe
                   has_probabilities && weight.defined() ? weight.dtype() : dtype);
   OF_CHECK(smoothing >= 0 && smoothing <= 1, "label_smoothing must be from 0 to 1, but is ",
            smoothing);
-  const auto scores = [&] { return log_softmax(input, class_axis(input), dtype); };
+  const auto scores = [&] { return log_softmax(input, class_axis(input), math_dtype(dtype)); };
   if (has_probabilities) {
     OF_CHECK(ignore_index < 0, "ignore_index does not apply to a target of probabilities");
-    return loss_of_probabilities(scores(), target, weight, reduction, smoothing);
+    const DType promoted = promote(dtype, target.dtype());
+    return to_dtype(loss_of_probabilities(scores(), target, weight, reduction, smoothing),
+                    weight.defined() ? promote(promoted, weight.dtype()) : promoted);
   }
   const Labels labels = read_labels(input, target, ignore_index);
   const Tensor losses = needs_grad(weight) ? losses_of_scores(scores(), labels, weight, smoothing)

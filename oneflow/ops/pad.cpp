@@ -4,11 +4,12 @@
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
-#include "oneflow/ops/index.h"
+#include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/ops/zero_curvature.h"
 
 namespace oneflow::ops {
 namespace {
@@ -73,13 +74,18 @@ Tensor pad(const Tensor& input, const IntList& amounts, const std::string& mode,
   OF_CHECK_AS(kNotImplemented, !margins.empty() && (leading == 1 || leading == 2), "the mode '",
               mode, "' pads all but the first one or two dimensions, but the shape is ",
               input.shape(), " and there are ", amounts.size(), " amounts");
-  Tensor result = input;
+  Dims shape = input.shape();
+  for (const auto& [axis, before, after] : margins) shape[axis] += before + after;
+  Lookup lookup(shape);
+  for (int axis = 0; axis < leading; ++axis) lookup.walk(axis, axis);
   for (const Margin& margin : margins) {
-    result =
-        index_select(result, margin.axis,
-                     source_positions(mode, margin, input.shape()[margin.axis], input.device()));
+    Dims line = Dims::filled(shape.size() - margin.axis, 1);
+    line[0] = shape[margin.axis];
+    const Tensor positions =
+        source_positions(mode, margin, input.shape()[margin.axis], input.device());
+    lookup.index_by(view(positions, line), input, margin.axis, false);
   }
-  return result;
+  return lookup.read(mode == "circular" ? input : with_zero_curvature(input, input.shape()));
 }
 
 const OpTable table{

@@ -1,11 +1,13 @@
 #include "oneflow/ops/pointwise.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <span>
 #include <utility>
 
 #include "oneflow/common/meta_device.h"
+#include "oneflow/kernels/pointwise_program.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/pointwise_gradient.h"
 #include "oneflow/ops/recording.h"
@@ -124,6 +126,14 @@ Dims result_strides(const Dims& shape, Args args) {
   return strides;
 }
 
+Tensor run(const Plan& plan, PointwiseOp op, Args args) {
+  Tensor result =
+      blank(plan.shape, result_strides(plan.shape, args), plan.result_dtype, plan.device);
+  launch_pointwise(result, op, plan.dtype, args);
+  if (plan.tracked) record_pointwise(op, args, args, result);
+  return result;
+}
+
 }  // namespace
 
 DType result_type(Args args) {
@@ -171,17 +181,27 @@ void launch_pointwise(const Tensor& output, PointwiseOp op, DType dtype, Args ar
     const Scalar value = by_value ? item(tensor) : args[i].scalar;
     attrs.immediates[i] = compares || !is_floating(dtype) ? value.rounded_to(dtype) : value;
     attrs.immediate_mask |= 1U << i;
+    // A GPU would not notice.
+    OF_CHECK(i != 1 || is_floating(dtype) || !kernels::divides(op) || output.numel() == 0 ||
+                 attrs.immediates[i].to_bool(),
+             "ZeroDivisionError: an integer was divided by zero");
   }
   dispatch(output.device(), kernels::kPointwise, attrs, std::move(operands));
 }
 
-Tensor pointwise(PointwiseOp op, Args args) {
-  const Plan plan = make_plan(op, args);
-  Tensor result =
-      blank(plan.shape, result_strides(plan.shape, args), plan.result_dtype, plan.device);
-  launch_pointwise(result, op, plan.dtype, args);
-  if (plan.tracked) record_pointwise(op, args, args, result);
-  return result;
+Tensor pointwise(PointwiseOp op, Args args) { return run(make_plan(op, args), op, args); }
+
+Tensor pointwise_in(DType least, std::optional<DType> dtype, PointwiseOp op, Args args) {
+  Plan plan = make_plan(op, args);
+  if (kernels::info_of(op).rule == TypeRule::kPredicate) return run(plan, op, args);
+  // A 16-bit op computes in float32 as it is, unless it would first round a wider argument.
+  const auto fits = [&](const Arg& arg) {
+    return !arg.is_tensor() || arg.tensor.dtype() == dtype || arg.tensor.dtype() == DType::kBool;
+  };
+  if (plan.dtype != dtype || !std::ranges::all_of(args, fits))
+    plan.dtype = promote(plan.dtype, least);
+  plan.result_dtype = dtype.value_or(plan.dtype);
+  return run(plan, op, args);
 }
 
 Tensor safe_to_read(const Tensor& source, const Tensor& target) {

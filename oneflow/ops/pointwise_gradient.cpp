@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cctype>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,16 +20,36 @@ constexpr unsigned kResultBit = 1U << kMaxPointwiseArgs;
 // The language of the table's derivatives. Arithmetic on two numbers gives a number.
 namespace language {
 
-struct Term {
+// A term's last op waits until the term is used, because only then is it known whether its result
+// is the derivative. The steps before that one are never rounded to 16 bits.
+class Term {
+ public:
   template <class T>
-  Term(T value) : arg(std::move(value)) {}
-  Arg arg;
+  requires std::is_arithmetic_v<T> Term(T number) : args_{number} {}
+  Term(Arg value, DType precision) : args_{std::move(value)}, precision_(precision) {}
+  [[gnu::noinline]] Term(PointwiseOp op, std::initializer_list<Term> terms) : op_(op) {
+    for (const Term& term : terms) {
+      args_[count_++] = term.value();
+      precision_ = promote(precision_, term.precision_);
+    }
+  }
+
+  bool is_number() const { return count_ == 0 && !args_[0].is_tensor(); }
+  Arg value(std::optional<DType> dtype = {}) const {
+    return count_ == 0 ? args_[0] : pointwise_in(precision_, dtype, op_, {args_.data(), count_});
+  }
+
+ private:
+  std::array<Arg, kMaxPointwiseArgs> args_;
+  size_t count_ = 0;  // 0 if it is just args_[0]
+  PointwiseOp op_{};
+  DType precision_ = DType::kFloat32;
 };
 
 template <class Fold>
 Term combine(PointwiseOp op, const Term& a, const Term& b, Fold fold) {
-  if (a.arg.is_tensor() || b.arg.is_tensor()) return pointwise(op, {a.arg, b.arg});
-  return fold(a.arg.scalar.to_double(), b.arg.scalar.to_double());
+  if (!a.is_number() || !b.is_number()) return {op, {a, b}};
+  return fold(a.value().scalar.to_double(), b.value().scalar.to_double());
 }
 Term operator+(const Term& a, const Term& b) {
   return combine(PointwiseOp::add, a, b, std::plus());
@@ -44,21 +65,17 @@ Term operator/(const Term& a, const Term& b) {
 }
 Term operator-(const Term& a) { return a * -1; }
 
-[[gnu::noinline]] Term apply(PointwiseOp op, std::initializer_list<Term> terms) {
-  std::array<Arg, kMaxPointwiseArgs> args;
-  size_t count = 0;
-  for (const Term& term : terms) args[count++] = term.arg;
-  return pointwise(op, {args.data(), count});
-}
-
-#define OF_POINTWISE(name, ...)                        \
-  template <class... Terms>                            \
-  Term name(const Terms&... terms) {                   \
-    return apply(PointwiseOp::name, {Term(terms)...}); \
+#define OF_POINTWISE(name, ...)                   \
+  template <class... Terms>                       \
+  Term name(const Terms&... terms) {              \
+    return {PointwiseOp::name, {Term(terms)...}}; \
   }
 #include "oneflow/kernels/pointwise.def"
 
-Term zeros_like(const Term& term) { return zeros_on(term.arg.tensor, term.arg.tensor.shape()); }
+Term zeros_like(const Term& term) {
+  const Tensor like = term.value().tensor;
+  return {zeros_on(like, like.shape()), math_dtype(like.dtype())};
+}
 
 Term missing() { fail(ErrorKind::kNotImplemented, "this derivative is not implemented"); }
 
@@ -156,17 +173,22 @@ void record_pointwise(PointwiseOp op, Args args, Args values, const Tensor& resu
 
   const auto backward = [op, numbers, saved_names](Backward& step) {
     size_t next = 0;
+    const DType dtype = step.grad().dtype();
     const auto term = [&](size_t name) -> language::Term {
-      if ((saved_names >> name & 1U) != 0) return step.saved(next++);
-      return name < numbers.size() ? numbers[name] : Scalar();
+      if ((saved_names >> name & 1U) != 0) return {step.saved(next++), math_dtype(dtype)};
+      return {name < numbers.size() ? numbers[name] : Scalar(), math_dtype(dtype)};
     };
     const std::array terms{term(0), term(1), term(2), term(3), term(4)};
+    const language::Term grad(step.grad(), math_dtype(dtype));
     for (size_t i = 0; i < step.results.size(); ++i) {
       if (!step.wants(i)) continue;
       if (i >= kDifferentiableArgs) language::missing();
+      const Edge& edge = step.node().inputs[i];
+      const bool is_narrow = is_16bit_float(dtype) && edge.node->outputs[edge.slot].dtype == dtype;
       step.results[i] = derivative(op, i)
-                            .evaluate(terms[0], terms[1], terms[2], terms[3], terms[4], step.grad())
-                            .arg.tensor;
+                            .evaluate(terms[0], terms[1], terms[2], terms[3], terms[4], grad)
+                            .value(is_narrow ? std::optional(dtype) : std::nullopt)
+                            .tensor;
     }
   };
   record(node_name(op), {inputs.data(), args.size()}, {result}, {saved.data(), saved_count},

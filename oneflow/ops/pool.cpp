@@ -6,6 +6,7 @@
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/window.h"
+#include "oneflow/ops/zero_curvature.h"
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
@@ -36,8 +37,12 @@ struct Pooling {
       dispatch(source.device(), backward ? kernels::kAvgPoolGrad : kernels::kAvgPool, attrs,
                {writes(result), reads(contiguous(detach(source), format))});
     }
-    record_linear("AvgPoolBackward", source, result,
-                  [*this, backward](const Tensor& grad) { return average(grad, !backward); });
+    if (needs_grad(source)) {
+      record("AvgPoolBackward", {source}, {result}, {}, [*this, backward](Backward& step) {
+        step.results[0] = average(step.grad(), !backward);
+        if (!backward) add_zero_curvature(step);
+      });
+    }
     return result;
   }
 
@@ -53,7 +58,10 @@ struct Pooling {
         {writes(result.values), writes(result.indices), reads(contiguous(detach(image), format))});
     if (needs_grad(image)) {
       record("MaxPoolBackward", {image}, {result.values}, {result.indices},
-             [*this](Backward& step) { step.results[0] = route_back(step.grad(), step.saved(0)); });
+             [*this](Backward& step) {
+               step.results[0] = route_back(step.grad(), step.saved(0));
+               add_zero_curvature(step);
+             });
     }
     return result;
   }
@@ -100,15 +108,16 @@ Pooling windowed(int spatial_rank, const Tensor& image, const Dims& given_window
   return pooling;
 }
 
-// The binding turns a None among the sizes into -1, which keeps the input's size.
-Pooling adaptive(int spatial_rank, const Tensor& image, const Dims& given_size) {
-  const Dims size = per_axis("output_size", given_size, spatial_rank, -1, 1);
+Pooling adaptive(int spatial_rank, const Tensor& image, Dims size) {
+  if (size.size() == 1) size = Dims::filled(spatial_rank, size[0]);
+  for (int axis = 0; size.size() == spatial_rank && axis < spatial_rank; ++axis) {
+    if (size[axis] == kKeepSize) size[axis] = image.size(axis - spatial_rank);
+  }
+  size = per_axis("output_size", size, spatial_rank, 0, 1);
   check_floating(image);
   Pooling pooling(image);
   pooling.attrs.adaptive = true;
-  for (int axis = 0; axis < 2; ++axis) {
-    if (size[axis] >= 0) pooling.output_shape[axis + 2] = size[axis];
-  }
+  for (int axis = 0; axis < 2; ++axis) pooling.output_shape[axis + 2] = size[axis];
   return pooling;
 }
 

@@ -13,6 +13,7 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
+#include "oneflow/ops/zero_curvature.h"
 
 namespace oneflow::ops {
 namespace {
@@ -61,6 +62,9 @@ DType accumulator_for(DType dtype) { return is_floating(dtype) ? dtype : DType::
 Tensor cast_if_asked(const Tensor& tensor, MaybeDType dtype) {
   return dtype ? to_dtype(tensor, *dtype) : tensor;
 }
+
+// A gradient of several steps is computed from these, and the engine rounds it.
+Tensor widened(const Tensor& tensor) { return to_dtype(tensor, math_dtype(tensor.dtype())); }
 
 Tensor add_up(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype, bool average) {
   const bool widens = dtype == DType::kFloat32 && is_16bit_float(given.dtype());
@@ -112,10 +116,11 @@ Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtyp
   if (needs_grad(input)) {
     // The product of the others, without dividing by a zero.
     record("ProdBackward", {input}, {result}, {input}, [reduction, dims](Backward& step) {
-      const Tensor x = step.saved(0);
-      if (grad_enabled()) {
+      const Tensor x = widened(step.saved(0));
+      if (grad_enabled() || reduction.count == 1) {
         step.results[0] =
             reduction.restore_axes(step.grad()) * products_of_others(x, reduction.kept);
+        if (reduction.count <= 1 || x.numel() == 0) add_zero_curvature(step);
         return;
       }
       const Tensor is_zero = pw::eq(x, 0);
@@ -141,8 +146,9 @@ Tensor extreme(ReduceOp op, const Tensor& input, const Axes& dims, bool keepdim)
              const Tensor x = step.saved(0);
              const Tensor hits =
                  pw::logical_or(pw::eq(x, reduction.restore_axes(step.saved(1))), pw::isnan(x));
-             step.results[0] =
-                 pw::where(hits, reduction.restore_axes(step.grad()) / sum(hits, dims, true), 0);
+             const Tensor shares =
+                 widened(reduction.restore_axes(step.grad())) / sum(hits, dims, true);
+             step.results[0] = pw::where(hits, to_dtype(shares, x.dtype()), 0);
            });
   }
   return result;
@@ -195,20 +201,22 @@ Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
     // Before the first zero, dividing by the element is safe. At it, the products are taken again
     // with a one in its place. After it, every product has that zero as a factor.
     record("CumprodBackward", {input}, {result}, {input, result}, [axis](Backward& step) {
-      const Tensor x = step.saved(0);
+      const Tensor x = widened(step.saved(0));
       if (x.numel() <= 1) {
         step.results[0] = step.grad();
         return;
       }
       if (grad_enabled()) {
-        step.results[0] = differentiable_cumprod_gradient(step.grad(), x, axis);
+        step.results[0] = differentiable_cumprod_gradient(widened(step.grad()), x, axis);
         return;
       }
       const Tensor is_zero = pw::eq(x, 0);
       const Tensor zeros_so_far = cumsum(is_zero, axis);
       const Tensor at_first = pw::logical_and(is_zero, pw::eq(zeros_so_far, 1));
+      const Tensor products =
+          is_16bit_float(step.grad().dtype()) ? cumprod(x, axis, {}) : step.saved(1);
       const Tensor before =
-          sums_to_the_end(step.grad() * step.saved(1), axis) / pw::where(is_zero, 1, x);
+          sums_to_the_end(step.grad() * products, axis) / pw::where(is_zero, 1, x);
       const Tensor at =
           sums_to_the_end(step.grad() * cumprod(pw::where(at_first, 1, x), axis, {}), axis);
       step.results[0] = pw::where(at_first, at, pw::where(pw::eq(zeros_so_far, 0), before, 0));
@@ -219,8 +227,10 @@ Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
 
 Tensor checked_sum_to_size(const Tensor& input, const Dims& shape) {
   broadcast_strides(shape, shape, input.shape());
-  return sum_to_size(
-      shape == input.shape() || input.device().is_cpu() ? input : autocast_float(input), shape);
+  // As in PyTorch, summing to no dimensions always makes a new tensor.
+  if (shape.empty() && input.rank() == 0) return sum(input);
+  if (shape == input.shape()) return input;
+  return sum_to_size(input.device().is_cpu() ? input : autocast_float(input), shape);
 }
 
 const OpTable table{

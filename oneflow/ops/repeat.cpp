@@ -6,6 +6,7 @@
 #include "oneflow/ops/index.h"
 #include "oneflow/ops/join.h"
 #include "oneflow/ops/pointwise.h"
+#include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/require.h"
@@ -24,10 +25,24 @@ Tensor repeat_along(const Tensor& input, int axis, int64_t count, bool whole) {
                  axis + 1);
 }
 
+// Adds up the copies. Only the last sum is rounded to 16 bits.
+Tensor repeat_gradient(Tensor grad, const Dims& shape, const Dims& counts) {
+  if (grad.numel() == 0) return zeros_on(grad, shape);
+  for (int axis = 0; axis < counts.size(); ++axis) {
+    if (counts[axis] == 1) continue;
+    Dims copies = grad.shape();
+    copies[axis] = shape[axis];
+    copies.insert(axis, counts[axis]);
+    grad = sum(reshape(grad, copies), Dims{axis}, false, math_dtype(grad.dtype()));
+  }
+  return grad;
+}
+
 Tensor repeat(const Tensor& input, const Dims& counts) {
   OF_CHECK(counts.size() >= input.rank(), "the counts ", counts,
            " are fewer than the dimensions of the shape ", input.shape());
-  Tensor result = with_rank_at_least({input}, counts.size())[0];
+  Tensor result = with_rank_at_least({detach(input)}, counts.size())[0];
+  const Dims shape = result.shape();
   // Counts of 0 come first, so that an empty result takes no memory on the way.
   for (int axis = 0; axis < counts.size(); ++axis) {
     if (counts[axis] == 0) result = repeat_along(result, axis, 0, true);
@@ -36,7 +51,11 @@ Tensor repeat(const Tensor& input, const Dims& counts) {
     if (counts[axis] != 0 && counts[axis] != 1)
       result = repeat_along(result, axis, counts[axis], true);
   }
-  return result.shares_storage(input) ? clone(result, MemoryFormat::kContiguous) : result;
+  result = result.shares_storage(input) ? clone(result, MemoryFormat::kContiguous) : detach(result);
+  record_linear("RepeatBackward", input, result, [shape, counts](const Tensor& grad) {
+    return repeat_gradient(grad, shape, counts);
+  });
+  return result;
 }
 
 Tensor tile(const Tensor& input, const Dims& counts) {

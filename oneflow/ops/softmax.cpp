@@ -15,8 +15,10 @@ namespace {
 Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool log, DType dtype) {
   // The composed form can be differentiated again.
   if (grad_enabled()) {
-    if (log) return grad - pw::exp(result) * sum(grad, Dims{axis}, true);
-    return result * (grad - sum(grad * result, Dims{axis}, true));
+    const Tensor g = to_dtype(grad, math_dtype(grad.dtype()));
+    const Tensor y = to_dtype(result, g.dtype());
+    if (log) return g - pw::exp(y) * sum(g, Dims{axis}, true);
+    return y * (g - sum(g * y, Dims{axis}, true));
   }
   Tensor input_grad = blank(result.shape(), dtype, result.device());
   dispatch(result.device(), kernels::kSoftmaxGrad, kernels::SoftmaxAttrs{log},

@@ -3,9 +3,12 @@
 #include "oneflow/ops/statistics.h"
 
 #include <cmath>
+#include <limits>
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/join.h"
+#include "oneflow/ops/pieces.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
@@ -16,10 +19,32 @@
 namespace oneflow::ops {
 namespace {
 
-Tensor widened(const Tensor& input) {
-  OF_CHECK(is_floating(input.dtype()), "expected a floating-point tensor, but the dtype is ",
-           input.dtype());
-  return to_dtype(input, math_dtype(input.dtype()));
+void check_is_float(DType dtype) {
+  OF_CHECK(is_floating(dtype), "expected a floating-point tensor, but the dtype is ", dtype);
+}
+
+using Reducer = Tensor (*)(const Tensor&, const Axes&, bool);
+
+Tensor plain_sum(const Tensor& input, const Axes& dims, bool keepdim) {
+  return sum(input, dims, keepdim);
+}
+
+// Reduces term(x - center), in at least float32. The center is optional, and has the input's rank.
+template <class Term>
+Tensor reduce_terms(Reducer reduce, const Term& term, const Tensor& input, const Tensor& center,
+                    const Axes& dims, bool keepdim) {
+  const auto terms = [&](const Tensor& x, const Tensor& own_center) {
+    const Tensor wide = to_dtype(x, math_dtype(x.dtype()));
+    return term(own_center.defined() ? wide - own_center : wide);
+  };
+  const Pieces pieces(input);
+  if (pieces.count() == 1 || needs_grad(input)) return reduce(terms(input, center), dims, keepdim);
+  TensorList partial;
+  for (int64_t i = 0; i < pieces.count(); ++i) {
+    const Tensor own_center = center.defined() ? pieces.of(center, i) : center;
+    partial.push_back(reduce(terms(pieces.of(input, i), own_center), dims, true));
+  }
+  return reduce(cat(partial, pieces.axis()), dims, keepdim);
 }
 
 // value^exponent, with a zero gradient where the value is 0 and the true one is infinite.
@@ -39,10 +64,15 @@ template <bool kRoot>
 struct Spread {
   static Tensor corrected(const Tensor& input, const Axes& dims, std::optional<double> correction,
                           bool keepdim) {
-    const Tensor x = widened(input);
+    check_is_float(input.dtype());
+    // The gradients through the mean and through the deviations are added before they are rounded.
+    const DType dtype = math_dtype(input.dtype());
+    const Tensor x = needs_grad(input) ? to_dtype(input, dtype) : input;
     const auto count = static_cast<double>(reduced_count(x, dims));
     const double degrees = count > 0 ? std::fmax(count - correction.value_or(1), 0) : 0;
-    const Tensor variance = sum(pw::square(x - mean(x, dims, true)), dims, keepdim) / degrees;
+    const Tensor variance =
+        reduce_terms(plain_sum, pw::square<Tensor>, x, mean(x, dims, true, dtype), dims, keepdim) /
+        degrees;
     return to_dtype(kRoot ? root(variance, 0.5) : variance, input.dtype());
   }
   static Tensor by_flag(const Tensor& input, const Axes& dims, bool unbiased, bool keepdim) {
@@ -50,6 +80,9 @@ struct Spread {
   }
   static Tensor of_all(const Tensor& input, bool unbiased) {
     return by_flag(input, {}, unbiased, false);
+  }
+  static TensorList of_all_with_mean(const Tensor& input, bool unbiased) {
+    return {of_all(input, unbiased), mean(input)};
   }
 };
 
@@ -72,10 +105,12 @@ Tensor named_norm(const Tensor& input, const std::optional<std::string>& name, c
 
 Tensor logsumexp(const Tensor& input, const Dims& dims, bool keepdim) {
   const DType dtype = is_floating(input.dtype()) ? input.dtype() : settings().default_dtype;
-  const Tensor x = to_dtype(input, math_dtype(dtype));
+  const Tensor x = input.dtype() == dtype ? input : to_dtype(input, math_dtype(dtype));
   if (x.numel() == 0) return to_dtype(pw::log(sum(x, dims, keepdim)), dtype);
-  const Tensor peak = pw::nan_to_num(amax(detach(x), dims, true), 0, 0, 0);
-  const Tensor total = sum(pw::exp(x - peak), dims, keepdim);
+  // Beside an infinite element, the others' terms are 0 and do not overflow.
+  const Tensor peak = pw::nan_to_num(to_dtype(amax(detach(x), dims, true), math_dtype(dtype)), 0,
+                                     std::numeric_limits<float>::max(), 0);
+  const Tensor total = reduce_terms(plain_sum, pw::exp<Tensor>, x, peak, dims, keepdim);
   return to_dtype(pw::log(total) + view(peak, total.shape()), dtype);
 }
 
@@ -105,12 +140,13 @@ bool equal(const Tensor& input, const Tensor& other) {
 
 #define OF_BY_CORRECTION "(input, dim=None, *, correction=None, keepdim=False)"
 #define OF_BY_FLAG "(input, dim=None, unbiased=True, keepdim=False)"
-#define OF_SPREAD(name, root, doc)                                                           \
-  def(name "(input, unbiased)", kBoth, Spread<root>::of_all, doc),                           \
-      def(name OF_BY_CORRECTION, kBoth, Spread<root>::corrected, ""),                        \
-      def(name OF_BY_FLAG, kBoth, Spread<root>::by_flag, ""),                                \
-      def(name "_mean" OF_BY_CORRECTION, kFunction, WithMean<Spread<root>::corrected>::call, \
-          doc " Also returns the mean."),                                                    \
+#define OF_SPREAD(name, root, doc)                                                                \
+  def(name "(input, unbiased)", kBoth, Spread<root>::of_all, doc),                                \
+      def(name OF_BY_CORRECTION, kBoth, Spread<root>::corrected, ""),                             \
+      def(name OF_BY_FLAG, kBoth, Spread<root>::by_flag, ""),                                     \
+      def(name "_mean(input, unbiased)", kFunction, Spread<root>::of_all_with_mean,               \
+          doc " Also returns the mean."),                                                         \
+      def(name "_mean" OF_BY_CORRECTION, kFunction, WithMean<Spread<root>::corrected>::call, ""), \
       def(name "_mean" OF_BY_FLAG, kFunction, WithMean<Spread<root>::by_flag>::call, "")
 
 const OpTable table{
@@ -135,18 +171,25 @@ const OpTable table{
 Tensor vector_norm(const Tensor& input, double order, const Axes& dims, bool keepdim,
                    std::optional<DType> dtype) {
   const DType result_dtype = dtype.value_or(input.dtype());
-  const Tensor x = widened(to_dtype(input, result_dtype));
+  check_is_float(result_dtype);
+  const Tensor x =
+      math_dtype(input.dtype()) == result_dtype ? input : to_dtype(input, result_dtype);
+  const auto over_elements = [&](Reducer reduce, const auto& term) {
+    return reduce_terms(reduce, term, x, {}, dims, keepdim);
+  };
   Tensor norm;
   if (order == 2) {
-    norm = root(sum(pw::square(x), dims, keepdim), 0.5);
+    norm = root(over_elements(plain_sum, pw::square<Tensor>), 0.5);
   } else if (order == 1 || is_one_term(order, reduced_count(x, dims))) {
-    norm = sum(pw::abs(x), dims, keepdim);
+    norm = over_elements(plain_sum, pw::abs<Tensor>);
   } else if (order == 0) {
-    norm = sum(pw::abs(pw::sign(x)) + pw::isnan(x), dims, keepdim);
+    norm = over_elements(
+        plain_sum, [](const Tensor& part) { return pw::abs(pw::sign(part)) + pw::isnan(part); });
   } else if (std::isinf(order)) {
-    norm = order > 0 ? amax(pw::abs(x), dims, keepdim) : amin(pw::abs(x), dims, keepdim);
+    norm = over_elements(order > 0 ? amax : amin, pw::abs<Tensor>);
   } else {
-    norm = root(sum(root(pw::abs(x), order), dims, keepdim), 1 / order);
+    const auto powers = [order](const Tensor& part) { return root(pw::abs(part), order); };
+    norm = root(over_elements(plain_sum, powers), 1 / order);
   }
   return to_dtype(norm, result_dtype);
 }

@@ -4,14 +4,22 @@
 
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
-#include "oneflow/ops/index.h"
+#include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
 
 namespace oneflow::ops {
 namespace {
+
+// 0, step, 2 * step and so on, along one axis of a shape.
+Tensor steps_along(const Dims& shape, int axis, int64_t step, Device device) {
+  Dims line = Dims::filled(shape.size() - axis, 1);
+  line[0] = shape[axis];
+  return view(progression(0, step, shape[axis], DType::kInt64, device), line);
+}
 
 // A flat stand-in for the stretch of storage that two geometries reach.
 class Canvas {
@@ -23,7 +31,9 @@ class Canvas {
     flat_ = zeros_on(like, {end - start_});
   }
 
-  Tensor window(const Geometry& geometry) const { return window_on(flat_, geometry); }
+  Tensor window(const Geometry& geometry) const {
+    return as_strided(flat_, geometry.shape, geometry.strides, geometry.offset - start_);
+  }
 
   // Adds `values` to the geometry's elements, which are still zero. An element that the geometry
   // has several times gets the sum.
@@ -32,8 +42,14 @@ class Canvas {
       copy_(window(geometry), values);
       return;
     }
-    const Tensor positions = window_on(positions_up_to(flat_.numel(), flat_.device()), geometry);
-    index_put_(flat_, {positions}, values, true);
+    // An element's position is a sum with a term for each axis, so no table of them all is needed.
+    const Tensor target = slice(flat_, 0, geometry.offset - start_, flat_.numel());
+    Lookup lookup(geometry.shape);
+    for (int axis = 0; axis < geometry.shape.size(); ++axis) {
+      lookup.index_by(steps_along(geometry.shape, axis, geometry.strides[axis], flat_.device()),
+                      target, 0, false);
+    }
+    lookup.write(target, values, true);
   }
 
   static bool may_repeat_elements(const Geometry& geometry) {
@@ -51,13 +67,23 @@ class Canvas {
   }
 
  private:
-  Tensor window_on(const Tensor& flat, const Geometry& geometry) const {
-    return as_strided(flat, geometry.shape, geometry.strides, geometry.offset - start_);
-  }
-
   int64_t start_;
   Tensor flat_;
 };
+
+// Adds each window back to where it came from, in a tensor of that shape.
+Tensor unfold_gradient(const Tensor& grad, const Dims& shape, int axis, int64_t step) {
+  const Tensor whole = zeros_on(grad, shape);
+  if (shape.empty() || grad.numel() == 0) return shape.empty() ? sum(grad) : whole;
+  const Dims& windows = grad.shape();
+  Lookup lookup(windows);
+  for (int other = 0; other < shape.size(); ++other) {
+    if (other != axis) lookup.walk(other, other);
+  }
+  lookup.index_by(steps_along(windows, axis, step, grad.device()), whole, axis, false);
+  lookup.index_by(steps_along(windows, shape.size(), 1, grad.device()), whole, axis, false);
+  return lookup.write(whole, grad, true);
+}
 
 Tensor unfold(const Tensor& input, int64_t dim, int64_t size, int64_t step) {
   const int axis = wrap_dim(dim, input.rank());
@@ -65,25 +91,19 @@ Tensor unfold(const Tensor& input, int64_t dim, int64_t size, int64_t step) {
   OF_CHECK(size >= 0 && size <= length, "the window size ", size,
            " does not fit a dimension of size ", length);
   OF_CHECK(step > 0, "the step must be positive, but is ", step);
-  const auto windows_of = [&](Geometry geometry) {
-    const bool has_axis = !geometry.shape.empty();
-    geometry.shape.push_back(size);
-    geometry.strides.push_back(has_axis ? geometry.strides[axis] : 1);
-    if (has_axis) {
-      geometry.shape[axis] = (length - size) / step + 1;
-      geometry.strides[axis] *= std::min(step, std::max<int64_t>(length, 1));
-    }
-    return geometry;
-  };
-  Geometry whole(input);
-  const Geometry part = windows_of(whole);
+  Geometry part(input);
+  part.shape.push_back(size);
+  part.strides.push_back(input.rank() > 0 ? part.strides[axis] : 1);
+  if (input.rank() > 0) {
+    part.shape[axis] = (length - size) / step + 1;
+    step = std::min(step, std::max<int64_t>(length, 1));
+    part.strides[axis] *= step;
+  }
   check_shape(part.shape);
   Tensor result = make_view(input, part.shape, part.strides, part.offset);
-  // The gradient goes by position, also where the input's elements share memory.
-  whole.strides = contiguous_strides(whole.shape);
   record_linear("UnfoldBackward", input, result,
-                [whole, windows = windows_of(whole)](const Tensor& grad) {
-                  return as_strided_gradient(grad, whole, windows);
+                [shape = input.shape(), axis, step](const Tensor& grad) {
+                  return unfold_gradient(grad, shape, axis, step);
                 });
   return result;
 }
@@ -123,12 +143,14 @@ Tensor as_strided(const Tensor& input, const Dims& shape, const Dims& strides,
 
 Tensor as_strided_gradient(const Tensor& grad, const Geometry& whole, const Geometry& part) {
   if (grad.numel() == 0) return zeros_on(grad, whole.shape);
-  const Canvas sums(grad, whole, part);
-  sums.add(part, grad);
-  if (!Canvas::may_repeat_elements(whole)) return sums.window(whole);
+  const bool shares = Canvas::may_repeat_elements(whole);
+  const Tensor terms = shares ? to_dtype(grad, math_dtype(grad.dtype())) : grad;
+  const Canvas sums(terms, whole, part);
+  sums.add(part, terms);
+  if (!shares) return sums.window(whole);
   // Elements of `whole` that are the same memory share its gradient equally.
-  const Canvas counts(grad, whole, part);
-  counts.add(whole, full_on(grad, whole.shape, 1));
+  const Canvas counts(terms, whole, part);
+  counts.add(whole, full_on(terms, {}, 1));
   return sums.window(whole) / counts.window(whole);
 }
 

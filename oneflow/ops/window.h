@@ -5,10 +5,14 @@
 
 #include <cstdint>
 
+#include "oneflow/ops/copy.h"
 #include "oneflow/ops/types.h"
 #include "oneflow/ops/view.h"
 
 namespace oneflow::ops {
+
+// What the binding makes of a None in `output_size`. No caller means this number.
+inline constexpr int64_t kKeepSize = -0x5a5a5a5a5a5a5a5a;
 
 // Repeats a single value, and checks the range. A 1-d op runs as a 2-d one of height 1, so its
 // argument gets `neutral` in front.
@@ -39,9 +43,9 @@ class ImageForm {
   }
   Tensor with_height(const Tensor& tensor) const { return line_ ? unsqueeze(tensor, 2) : tensor; }
 
-  // `image` is a new result.
+  // `image` is a new result. As in PyTorch, only those of two or more axes are ever channels-last.
   Tensor for_user(Tensor image) const {
-    if (line_) image = squeeze(image, Dims{2});
+    if (line_) image = contiguous(squeeze(image, Dims{2}));
     if (!batched_) image = squeeze(image, Dims{0});
     image->base = {};
     return image;

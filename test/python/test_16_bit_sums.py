@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import oneflow as flow
+import oneflow.nn.functional as F
 
 
 @pytest.fixture(params=[flow.bfloat16, flow.float16], ids=["bfloat16", "float16"])
@@ -28,6 +29,15 @@ def assert_rounded_once(function, dtype, *inputs):
     exact = function(*(x.to(dtype).double() for x in inputs))
     assert actual.dtype == dtype
     assert flow.equal(actual, exact.to(dtype))
+
+
+def gradient_of(function):
+    def gradient(x):
+        result = function(x.requires_grad_())
+        weights = whole_numbers(*result.shape, below=200, device=x.device, seed=1)
+        return flow.autograd.grad(result, x, weights.to(x.dtype) / 64)[0]
+
+    return gradient
 
 
 WRITES = {
@@ -77,3 +87,76 @@ def test_a_bad_index_leaves_the_target_as_it_was(rows, dtype, device):
     with pytest.raises(IndexError):
         target.index_add_(0, at, flow.ones(4, 3, dtype=dtype, device=device)).tolist()
     assert target.eq(1).all()
+
+
+def zeros(x, *shape):
+    return flow.zeros(shape, dtype=flow.int64, device=x.device)
+
+
+READS = {
+    "gather": lambda x: x.gather(3, zeros(x, 2, 3, 12, 900)),
+    "index_select": lambda x: x.index_select(1, zeros(x, 700)),
+    "subscripts": lambda x: x[:, zeros(x, 700), :, zeros(x, 700)],
+    "take": lambda x: x.take(zeros(x, 3_000)),
+    "embedding": lambda x: F.embedding(zeros(x, 3_000), x[0, 0]),
+    "replicate": lambda x: F.pad(x, (30, 30, 30, 30), "replicate"),
+    "reflect": lambda x: F.pad(x, (11, 11, 11, 11), "reflect"),
+    "circular": lambda x: F.pad(x, (12, 12, 12, 12), "circular"),
+    "repeat": lambda x: x.repeat(2, 7, 5, 3, 3),
+    "repeat_interleave": lambda x: x.repeat_interleave(zeros(x, 3) + 300, 1),
+    "expand": lambda x: x[:, :1].expand(40, 2, 30, 12, 12),
+    "unfold": lambda x: x.flatten(1).unfold(1, 200, 1),
+    "as_strided": lambda x: x.as_strided((90, 4, 90), (1, 0, 1), 5),
+    "max_pool": lambda x: F.max_pool2d(x, 11, 1, 5),
+    "avg_pool": lambda x: F.avg_pool2d(x, 8, 1, 4),
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_the_gradient_of_repeated_reads(name, dtype, device):
+    x = whole_numbers(2, 3, 12, 12, below=200, device=device)
+    assert_rounded_once(gradient_of(READS[name]), dtype, x)
+
+
+def test_more_equal_extremes_than_float16_can_count_share_the_gradient(device):
+    x = flow.zeros(2**17, dtype=flow.float16, device=device, requires_grad=True)
+    x.amax().backward(flow.tensor(1024.0, device=device).half())
+    assert x.grad.eq(2**-7).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "weight"),
+    [
+        (flow.reciprocal, [2**-10], 2**-8),
+        (flow.rsqrt, [2**-12], 2**-8),
+        (flow.atan, [512], 2**10),
+        (lambda x: x**3, [256], 2**-8),
+        (lambda x: x.atan2(x.detach()), [512], 1),
+        (lambda x: 2 / x, [2**-10], 2**-8),
+        (flow.prod, [512, 256], 1),
+        (lambda x: x.cumprod(0)[-1], [512, 256], 1),
+    ],
+)
+def test_a_gradient_does_not_overflow_between_its_steps(function, values, weight, device):
+    def gradient(x):
+        result = function(x.requires_grad_())
+        return flow.autograd.grad(result, x, flow.full_like(result, weight))[0]
+
+    assert_rounded_once(gradient, flow.float16, flow.tensor(values, device=device))
+
+
+def test_a_convolution_on_the_cpu_adds_its_bias_before_rounding():
+    x = flow.tensor([[[256.0, 1.0]]]).bfloat16()
+    assert F.conv1d(x, flow.ones_like(x), -x[0, 0, :1]).item() == 1
+
+
+def test_cross_entropy_with_probabilities_is_rounded_once(dtype, device):
+    logits = whole_numbers(64, 500, below=60, device=device).to(dtype) / 8
+    target = whole_numbers(64, 500, below=4, device=device, seed=1).to(dtype) / 512
+
+    def gradient(x, wanted):
+        loss = F.cross_entropy(x.requires_grad_(), wanted, reduction="sum")
+        return flow.autograd.grad(loss, x)[0]
+
+    exact = gradient(logits.double(), target.double())
+    assert flow.allclose(gradient(logits, target).double(), exact, flow.finfo(dtype).eps, 1e-7)

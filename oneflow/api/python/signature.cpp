@@ -3,6 +3,7 @@
 #include <span>
 
 #include "oneflow/ops/copy.h"
+#include "oneflow/ops/window.h"
 #include "oneflow/parallel/conversion.h"
 
 namespace oneflow::python {
@@ -57,7 +58,7 @@ bool convert_integers(Items items, bool none_keeps, Value& value) {
   List& list = value.emplace<List>();
   for (PyObject* item : items) {
     const std::optional<Scalar> number =
-        none_keeps && item == Py_None ? Scalar(-1) : scalar_from(item);
+        none_keeps && item == Py_None ? Scalar(ops::kKeepSize) : scalar_from(item);
     if (!number || number->dtype() != DType::kInt64) return false;
     list.push_back(number->to_int());
   }
