@@ -129,9 +129,10 @@ Call round(const Tensor& input, int64_t decimals) {
   if (decimals == 0) return {Op::round, {input}};
   check_floating(input);
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  const Tensor wide = to_dtype(input, math_dtype(input.dtype()));
-  const Tensor result =
-      decimals > 0 ? pw::round(wide * scale) / scale : pw::round(wide / scale) * scale;
+  Tensor result = to_dtype(input, math_dtype(input.dtype()));
+  result = decimals > 0 ? result * scale : result / scale;
+  pointwise_into(result, Op::round, {result});
+  pointwise_into(result, decimals > 0 ? Op::true_divide : Op::mul, {result, scale});
   return {Op::copy, {to_dtype(result, input.dtype())}};
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "oneflow/ops/creation.h"
 #include "oneflow/ops/recording.h"
@@ -27,28 +28,33 @@ class Term {
   template <class T>
   requires std::is_arithmetic_v<T> Term(T number) : args_{number} {}
   Term(Arg value, DType precision) : args_{std::move(value)}, precision_(precision) {}
-  [[gnu::noinline]] Term(PointwiseOp op, std::initializer_list<Term> terms) : op_(op) {
-    for (const Term& term : terms) {
-      args_[count_++] = term.value();
-      precision_ = promote(precision_, term.precision_);
+  [[gnu::noinline]] Term(PointwiseOp op, std::initializer_list<const Term*> terms) : op_(op) {
+    for (const Term* term : terms) {
+      args_[count_++] = term->value();
+      precision_ = promote(precision_, term->precision_);
     }
   }
 
   bool is_number() const { return count_ == 0 && !args_[0].is_tensor(); }
+  // A waiting op is used once, and then lets go of its arguments.
   Arg value(std::optional<DType> dtype = {}) const {
-    return count_ == 0 ? args_[0] : pointwise_in(precision_, dtype, op_, {args_.data(), count_});
+    if (count_ == 0) return args_[0];
+    const auto args = std::exchange(args_, {});
+    return pointwise_in(precision_, dtype, op_, {args.data(), count_});
   }
 
  private:
-  std::array<Arg, kMaxPointwiseArgs> args_;
+  mutable std::array<Arg, kMaxPointwiseArgs> args_;
   size_t count_ = 0;  // 0 if it is just args_[0]
   PointwiseOp op_{};
   DType precision_ = DType::kFloat32;
 };
 
+const Term* address(const Term& term) { return &term; }
+
 template <class Fold>
 Term combine(PointwiseOp op, const Term& a, const Term& b, Fold fold) {
-  if (!a.is_number() || !b.is_number()) return {op, {a, b}};
+  if (!a.is_number() || !b.is_number()) return {op, {&a, &b}};
   return fold(a.value().scalar.to_double(), b.value().scalar.to_double());
 }
 Term operator+(const Term& a, const Term& b) {
@@ -65,10 +71,10 @@ Term operator/(const Term& a, const Term& b) {
 }
 Term operator-(const Term& a) { return a * -1; }
 
-#define OF_POINTWISE(name, ...)                   \
-  template <class... Terms>                       \
-  Term name(const Terms&... terms) {              \
-    return {PointwiseOp::name, {Term(terms)...}}; \
+#define OF_POINTWISE(name, ...)                      \
+  template <class... Terms>                          \
+  Term name(const Terms&... terms) {                 \
+    return {PointwiseOp::name, {address(terms)...}}; \
   }
 #include "oneflow/kernels/pointwise.def"
 

@@ -125,10 +125,13 @@ Tensor prod(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtyp
       }
       const Tensor is_zero = pw::eq(x, 0);
       const Tensor factors = pw::where(is_zero, 1, x);
-      const Tensor other_zeros = sum(is_zero, dims, true) - to_dtype(is_zero, DType::kInt64);
-      const Tensor others =
-          pw::where(pw::eq(other_zeros, 0), prod(factors, dims, true, {}) / factors, 0);
-      step.results[0] = reduction.restore_axes(step.grad()) * others;
+      const Tensor zeros = sum(is_zero, dims, true);
+      const Tensor product = prod(factors, dims, true, {});
+      Tensor others = pw::where(is_zero, pw::where(pw::eq(zeros, 1), product, 0),
+                                pw::where(pw::eq(zeros, 0), product, 0));
+      pointwise_into(others, PointwiseOp::true_divide, {others, factors});
+      step.results[0] =
+          pointwise_into(others, PointwiseOp::mul, {others, reduction.restore_axes(step.grad())});
     });
   }
   return cast_if_asked(result, dtype);
@@ -176,8 +179,11 @@ Tensor scan(ReduceOp op, const Tensor& input, int axis) {
   return result;
 }
 
-Tensor sums_to_the_end(const Tensor& input, int axis) {
-  return flip(cumsum(flip(input, {axis}), axis), {axis});
+// Each step's input is dropped before the next one's result is made.
+Tensor sums_to_the_end(Tensor terms, int axis) {
+  terms = flip(terms, {axis});
+  terms = cumsum(terms, axis);
+  return flip(terms, {axis});
 }
 
 // The gradient of cumprod is the product of the elements before i, times s[i] = grad[i] + x[i + 1]
@@ -193,13 +199,30 @@ Tensor differentiable_cumprod_gradient(const Tensor& grad, const Tensor& x, int 
   return products_before(x, axis) * sums;
 }
 
+// Before the first zero, dividing by the element is safe. At it, the products are taken again with
+// a one in its place. After it, every product has that zero as a factor. `y` is the result, if that
+// is as precise as `x`.
+Tensor cumprod_gradient(const Tensor& grad, const Tensor& x, const Tensor& y, int axis) {
+  Tensor zeros_so_far = cumsum(pw::eq(x, 0), axis, x.dtype());
+  const Tensor is_before = pw::eq(zeros_so_far, 0);
+  const Tensor at_first = pw::logical_and(pw::eq(x, 0), pw::eq(zeros_so_far, 1));
+  zeros_so_far = {};
+  const auto weighted_sums = [&](Tensor products) {
+    products = grad * products;
+    return sums_to_the_end(std::move(products), axis);
+  };
+  Tensor result = weighted_sums(cumprod(pw::where(at_first, 1, x), axis, {}));
+  result = pw::where(at_first, result, 0);
+  Tensor before = weighted_sums(y.defined() ? y : cumprod(x, axis, {}));
+  before = before / x;
+  return pw::where(is_before, before, result);
+}
+
 Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
   const Tensor input = cast_if_asked(given, dtype);
   const int axis = wrap_dim(dim, input.rank());
   const Tensor result = scan(ReduceOp::kProd, input, axis);
   if (needs_grad(input)) {
-    // Before the first zero, dividing by the element is safe. At it, the products are taken again
-    // with a one in its place. After it, every product has that zero as a factor.
     record("CumprodBackward", {input}, {result}, {input, result}, [axis](Backward& step) {
       const Tensor x = widened(step.saved(0));
       if (x.numel() <= 1) {
@@ -210,16 +233,9 @@ Tensor cumprod(const Tensor& given, int64_t dim, MaybeDType dtype) {
         step.results[0] = differentiable_cumprod_gradient(widened(step.grad()), x, axis);
         return;
       }
-      const Tensor is_zero = pw::eq(x, 0);
-      const Tensor zeros_so_far = cumsum(is_zero, axis);
-      const Tensor at_first = pw::logical_and(is_zero, pw::eq(zeros_so_far, 1));
-      const Tensor products =
-          is_16bit_float(step.grad().dtype()) ? cumprod(x, axis, {}) : step.saved(1);
-      const Tensor before =
-          sums_to_the_end(step.grad() * products, axis) / pw::where(is_zero, 1, x);
-      const Tensor at =
-          sums_to_the_end(step.grad() * cumprod(pw::where(at_first, 1, x), axis, {}), axis);
-      step.results[0] = pw::where(at_first, at, pw::where(pw::eq(zeros_so_far, 0), before, 0));
+      const Tensor y = step.saved(1);
+      step.results[0] =
+          cumprod_gradient(step.grad(), x, y.dtype() == x.dtype() ? y : Tensor(), axis);
     });
   }
   return cast_if_asked(result, dtype);

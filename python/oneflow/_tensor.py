@@ -327,6 +327,18 @@ def _unpickle(
     return _over_bytes(tensor(memoryview(data), device=device), like, cls, requires_grad)
 
 
+def _unpickle_meta(
+    dtype: _C.dtype,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    cls: type[Tensor],
+    requires_grad: bool,
+) -> Tensor:
+    reach = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
+    blank = _C.empty(reach + 1, dtype=dtype, device="meta").as_strided(shape, strides)
+    return Tensor._make_subclass(cls, blank, requires_grad)
+
+
 @_method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     if self.is_global:
@@ -334,6 +346,9 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
             "a global tensor cannot be pickled. Call save(..., global_dst_rank=) on all ranks, or "
             "pickle its to_local()"
         )
+    if self.is_meta:
+        described = (self.dtype, tuple(self.shape), self.stride(), type(self), self.requires_grad)
+        return _unpickle_meta, described, vars(self) or None
     # Only the tensor's own elements travel: a clone is dense, and has nothing else in its storage.
     dense = self.detach().to("cpu", copy=True)
     data = _C.storage_bytes(dense).numpy().tobytes()

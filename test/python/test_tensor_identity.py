@@ -1,4 +1,4 @@
-"""A tensor is one Python object for as long as anything holds it, and shares memory as PyTorch's."""
+"""A tensor is one Python object while anything holds it, and shares memory as PyTorch's do."""
 
 import gc
 import weakref

@@ -206,10 +206,8 @@ void bind_autograd(py::module_& module) {
 
   module.def("is_grad_enabled", grad_enabled,
              "Whether ops on this thread are recorded for backward().");
-  module.def("_set_grad_enabled", set_grad_enabled);
   module.def("is_inference_mode_enabled", inference_enabled,
              "Whether this thread is inside inference_mode().");
-  module.def("_set_inference_enabled", set_inference_enabled);
   add_tensor_method(
       "is_inference", +[](const Tensor& tensor) { return tensor->is_inference; },
       "Whether its memory was made inside inference_mode().");

@@ -14,6 +14,7 @@
 #include "oneflow/kernels/cpu/copy.h"
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/slabs.h"
 
 namespace oneflow::kernels::cpu {
 namespace {
@@ -58,6 +59,12 @@ struct PoolAxis {
   std::vector<Range> coverers;  // per input, a range with all the outputs that read it
 };
 
+bool all_channels_last(const vm::KernelContext& ctx) {
+  return std::ranges::all_of(ctx.operands, [](const vm::Operand& operand) {
+    return !operand.present() || is_channels_last(operand.shape, operand.strides);
+  });
+}
+
 class Pooling {
  public:
   Pooling(vm::KernelContext& ctx, const vm::Operand& input, const vm::Operand& output)
@@ -68,9 +75,7 @@ class Pooling {
         ctx_(ctx),
         elements_(std::max(input.numel(), output.numel())),
         fixed_divisor_(ctx.attrs<PoolAttrs>().adaptive ? 0 : ctx.attrs<PoolAttrs>().divisor),
-        channels_last_(std::ranges::all_of(ctx.operands, [](const vm::Operand& operand) {
-          return !operand.present() || is_channels_last(operand.shape, operand.strides);
-        })) {
+        channels_last_(all_channels_last(ctx)) {
     if (!channels_last_) channels *= std::exchange(images, 1);
   }
 
@@ -287,10 +292,22 @@ void pool_grad(vm::KernelContext& ctx) {
   input_grad.write_back();
 }
 
-const vm::KernelRegistration kMaxForward{DeviceType::kCpu, kMaxPool, max_pool};
-const vm::KernelRegistration kMaxBackward{DeviceType::kCpu, kMaxPoolGrad, pool_grad<true>};
-const vm::KernelRegistration kAverageForward{DeviceType::kCpu, kAvgPool, avg_pool};
-const vm::KernelRegistration kAverageBackward{DeviceType::kCpu, kAvgPoolGrad, pool_grad<false>};
+template <vm::KernelFunction kKernel>
+void slabwise(vm::KernelContext& ctx) {
+  if (all_channels_last(ctx) && compute_dtype(ctx.operands[0].dtype) == ctx.operands[0].dtype)
+    return kKernel(ctx);
+  // Planes are pooled side by side, so a slab needs enough of them to fill a vector.
+  const bool is_wide = ctx.operands[0].shape[1] >= 16 || ctx.operands[0].shape[0] >= 256;
+  if (!is_wide) return kKernel(ctx);
+  in_slabs(ctx, kKernel, 0, 1, 16);
+}
+
+const vm::KernelRegistration kMaxForward{DeviceType::kCpu, kMaxPool, slabwise<max_pool>};
+const vm::KernelRegistration kMaxBackward{DeviceType::kCpu, kMaxPoolGrad,
+                                          slabwise<pool_grad<true>>};
+const vm::KernelRegistration kAverageForward{DeviceType::kCpu, kAvgPool, slabwise<avg_pool>};
+const vm::KernelRegistration kAverageBackward{DeviceType::kCpu, kAvgPoolGrad,
+                                              slabwise<pool_grad<false>>};
 
 }  // namespace
 }  // namespace oneflow::kernels::cpu

@@ -6,6 +6,7 @@
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/lines.h"
 #include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/slabs.h"
 #include "oneflow/kernels/log_scan.h"
 #include "oneflow/kernels/reduce.h"
 
@@ -51,8 +52,8 @@ void log_scan_strip(T* out, const T* in, Lines lines, int64_t width) {
 
 template <class LoopFor>
 void scan_strips(vm::KernelContext& ctx, const LoopFor& loop_for) {
-  const Staged output = Staged::output(ctx, ctx.operands[0]);
-  const Staged input = Staged::input(ctx, ctx.operands[1]);
+  const Staged output = packed_output(ctx, ctx.operands[0]);
+  const Staged input = packed_input(ctx, ctx.operands[1]);
   const Lines lines(ctx.operands[1]);
   visit_compute_type(ctx.operands[1].dtype, [&]<class T>(T) {
     const auto loop = loop_for(T());
@@ -80,7 +81,7 @@ void log_scan(vm::KernelContext& ctx) {
 }
 
 const vm::KernelRegistration kLogRegistration{DeviceType::kCpu, kLogScan, log_scan};
-const vm::KernelRegistration kRegistration{DeviceType::kCpu, kScan, scan};
+const vm::KernelRegistration kRegistration{DeviceType::kCpu, kScan, in_slabs_if_staged<scan>};
 
 }  // namespace
 }  // namespace oneflow::kernels::cpu

@@ -8,6 +8,7 @@
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/lines.h"
 #include "oneflow/kernels/cpu/parallel.h"
+#include "oneflow/kernels/cpu/slabs.h"
 #include "oneflow/kernels/cpu/vector_math.h"
 #include "oneflow/kernels/reduce.h"
 
@@ -127,8 +128,8 @@ void for_each_batch(const Lines& lines, const Visit& visit) {
 }
 
 void softmax(vm::KernelContext& ctx) {
-  const Staged output = Staged::output(ctx, ctx.operands[0]);
-  const Staged input = Staged::input(ctx, ctx.operands[1]);
+  const Staged output = packed_output(ctx, ctx.operands[0]);
+  const Staged input = packed_input(ctx, ctx.operands[1]);
   const bool log = ctx.attrs<SoftmaxAttrs>().log;
   visit_float_type(ctx.operands[0].dtype, [&]<class T>(T) {
     for_each_batch(Lines(ctx.operands[0]), [&](int64_t offset, Batch batch) {
@@ -139,9 +140,9 @@ void softmax(vm::KernelContext& ctx) {
 }
 
 void softmax_grad(vm::KernelContext& ctx) {
-  const Staged output = Staged::output(ctx, ctx.operands[0]);
-  const Staged grad = Staged::input(ctx, ctx.operands[1]);
-  const Staged result = Staged::input(ctx, ctx.operands[2]);
+  const Staged output = packed_output(ctx, ctx.operands[0]);
+  const Staged grad = packed_input(ctx, ctx.operands[1]);
+  const Staged result = packed_input(ctx, ctx.operands[2]);
   const bool log = ctx.attrs<SoftmaxAttrs>().log;
   visit_float_type(ctx.operands[0].dtype, [&]<class T>(T) {
     for_each_batch(Lines(ctx.operands[0]), [&](int64_t offset, Batch batch) {
@@ -152,8 +153,9 @@ void softmax_grad(vm::KernelContext& ctx) {
   output.write_back();
 }
 
-const vm::KernelRegistration kForward{DeviceType::kCpu, kSoftmax, softmax};
-const vm::KernelRegistration kBackward{DeviceType::kCpu, kSoftmaxGrad, softmax_grad};
+const vm::KernelRegistration kForward{DeviceType::kCpu, kSoftmax, in_slabs_if_staged<softmax>};
+const vm::KernelRegistration kBackward{DeviceType::kCpu, kSoftmaxGrad,
+                                       in_slabs_if_staged<softmax_grad>};
 
 }  // namespace
 }  // namespace oneflow::kernels::cpu

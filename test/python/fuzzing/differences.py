@@ -235,10 +235,6 @@ KNOWN = {
     "PyTorch computes on the CPU here, under the cap on memory.": [
         Rule("accepted", detail="can't allocate memory", when=on_gpu),
     ],
-    "On a GPU, checking the offsets of bags, or probabilities, would mean waiting for them.": [
-        Rule("accepted", "binary_cross_entropy", "between 0 and 1", on_gpu),
-        Rule("accepted", "embedding_bag", "(?i)offset", on_gpu),
-    ],
     "The call has one obvious meaning, and programs may rely on it, although PyTorch refuses it.": [
         Rule(
             "accepted",
@@ -255,7 +251,7 @@ KNOWN = {
         Rule("accepted", "multi_head.*", "expanded size of the tensor"),
         Rule("accepted", "view", r"stride\(-1\) must be 1", lambda d: d.tensors[0].shape[-1] == 1),
         Rule("accepted", "take", "index is on cpu"),
-        Rule("accepted", "adaptive_.*", "-1|output_size must be 3"),
+        Rule("accepted", "adaptive_.*", "output_size must be 3"),
         Rule(
             "accepted", "avg_pool3d|fractional.*", "kernel size|too large|single Int|3 dimensions"
         ),
