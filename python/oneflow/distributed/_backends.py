@@ -1,6 +1,7 @@
 """The names of back ends. Whatever a group's is, CPU tensors use Gloo and CUDA tensors NCCL."""
 
 import os
+from typing import ClassVar
 
 from oneflow import _C
 
@@ -12,6 +13,7 @@ class Backend(str):
 
     GLOO = "gloo"
     NCCL = "nccl"
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str) -> "Backend":
         known = {"gloo", "nccl", "cpu:gloo", "cuda:gloo", "cuda:nccl"}
@@ -47,6 +49,6 @@ def is_torchelastic_launched() -> bool:
 
 def get_default_backend_for_device(device: _C.device | str) -> str:
     """The back end whose collectives take the device's tensors."""
-    if (kind := _C.device(device).type) not in ("cpu", "cuda"):
+    if (kind := _C.device(device).type) not in Backend.default_device_backend_map:
         raise ValueError(f"there is no back end for the device {device}")
-    return "nccl" if kind == "cuda" else "gloo"
+    return Backend.default_device_backend_map[kind]

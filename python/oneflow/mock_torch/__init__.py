@@ -12,15 +12,7 @@ __all__ = ["enable", "is_enabled"]
 _IMPORTER = TorchImporter()
 _STARTUP_FOLDER = str(Path(__file__).with_name("_startup"))
 # These cannot be imported without libtorch, and libraries import them unasked if they find them.
-_NEED_LIBTORCH = (
-    "flash_attn",
-    "functorch",
-    "torchao",
-    "torchaudio",
-    "torchcodec",
-    "torchtext",
-    "xformers",
-)
+_NEED_LIBTORCH = ("flash_attn", "torchao", "torchaudio", "torchcodec", "torchtext", "xformers")
 
 
 def is_enabled() -> bool:

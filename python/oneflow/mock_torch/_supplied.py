@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import ContextDecorator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import oneflow
 from oneflow import Tensor, compiler, overrides
 from oneflow.mock_torch import _dtypes, _library, _pickles, _torchrun
 from oneflow.mock_torch._version import VERSION, TorchVersion
-from oneflow.nn import functional
+from oneflow.nn import Module, functional
 from oneflow.nn.modules._conversion import parse_to
 from oneflow.serialization import _tensors
 from oneflow.utils.data import _collate
@@ -59,6 +60,16 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
     return tuple(part.view(like.shape) for part, like in zip(parts, tensors, strict=True))
 
 
+class _DecoratorContextManager(ContextDecorator):
+    """The base of a context that can also decorate a function. Each call enters a clone."""
+
+    def clone(self) -> Self:
+        return type(self)()
+
+    def _recreate_cm(self) -> Self:
+        return self.clone()
+
+
 class UnpackedDualTensor(NamedTuple):
     """No tensor has a tangent here."""
 
@@ -88,6 +99,21 @@ def _default_group() -> Any:
     from oneflow.distributed._groups import member_group
 
     return member_group("_get_default_group", None)
+
+
+def _sync_module_states(
+    module: Module,
+    process_group: Any,
+    broadcast_bucket_size: int,
+    src: int,
+    params_and_buffers_to_ignore: Container[str],
+    broadcast_buffers: bool = True,
+) -> None:
+    """Gives every rank the module's tensors from the group's rank `src`."""
+    buffers = module.named_buffers() if broadcast_buffers else ()
+    for name, tensor in (*module.named_parameters(), *buffers):
+        if name not in params_and_buffers_to_ignore:
+            oneflow.distributed.broadcast(tensor.detach(), group=process_group, group_src=src)
 
 
 def _is_backend_available(backend: str) -> bool:
@@ -155,6 +181,7 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     # The launcher reports the first failure without it.
     "torch.distributed.elastic.multiprocessing.errors": {"record": _unchanged},
     "torch.distributed.run": {"get_args_parser": _torchrun.get_args_parser, "run": _torchrun.run},
+    "torch.distributed.utils": {"_sync_module_states": _sync_module_states},
     "torch.library": {
         "Library": _library.Library,
         "define": _library.define,
@@ -168,6 +195,7 @@ SUPPLIED: dict[str, dict[str, Any]] = {
     "torch.ops": {"load_library": _library.load_library, "__getattr__": _library.namespace},
     "torch.return_types": dict.fromkeys(_pickles.WITH_INDICES.split(), _pickles.VALUES_INDICES),
     "torch.torch_version": {"TorchVersion": TorchVersion, "__version__": VERSION},
+    "torch.utils._contextlib": {"_DecoratorContextManager": _DecoratorContextManager},
     "torch.utils._foreach_utils": {
         "_group_tensors_by_device_and_dtype": _group_tensors_by_device_and_dtype
     },

@@ -22,6 +22,20 @@ _DEFAULT_BUCKET_MB = 25
 _DeviceLike = _C.device | str | int
 
 
+def _prepare_for_backward(reducer: _C.Reducer, outputs: Sequence[Tensor]) -> None:
+    reducer.prepare(True)
+    reducer.watch(outputs)
+
+
+# Lightning calls these before each backward pass that a training step runs by itself. `prepare`
+# already orders the buckets.
+for _name, _member in {
+    "prepare_for_backward": _prepare_for_backward,
+    "_rebuild_buckets": lambda reducer: False,
+}.items():
+    setattr(_C.Reducer, _name, _member)
+
+
 class _Link:
     """What ties a wrapper to a running job. A pickled or copied wrapper makes its own."""
 
@@ -145,6 +159,11 @@ class DistributedDataParallel(Module):
     def device(self) -> _C.device:
         """Where the module's first parameter is."""
         return next((p.device for p in self.module.parameters()), _C.device("cpu"))
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """The settings. Lightning reads it when training ends."""
+        names = "broadcast_buffers", "find_unused_parameters", "static_graph"
+        return {name: getattr(self, name) for name in names}
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.device_ids:
