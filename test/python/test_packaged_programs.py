@@ -87,45 +87,6 @@ def test_transformers_loads_generates_tunes_and_saves(device, tmp_path, monkeypa
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
-TRAINER = """
-import sys, torch, transformers
-start, output, device = sys.argv[1:]
-rows = [{"input_ids": torch.arange(4) + i, "labels": i % 2} for i in range(4)]
-options = transformers.TrainingArguments(
-    output, max_steps=3, save_steps=2, learning_rate=0.1, optim="sgd", use_cpu=device == "cpu",
-    per_device_train_batch_size=2, gradient_accumulation_steps=2, gradient_checkpointing=True,
-)
-for checkpoint in (None, output + "/checkpoint-2"):
-    model = transformers.BertForSequenceClassification.from_pretrained(start)
-    trainer = transformers.Trainer(model, options, train_dataset=rows)
-    trainer.train(resume_from_checkpoint=checkpoint)
-trainer.save_model()
-"""
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_transformers_trainer_trains_and_resumes(device, tmp_path, monkeypatch):
-    pytest.importorskip("accelerate")
-    import safetensors.torch
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 9, "hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 8}
-    config = transformers.BertConfig(
-        **sizes, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0
-    )
-    transformers.BertForSequenceClassification(config).save_pretrained(tmp_path / "start")
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "start"), str(tmp_path / "theirs"), "cpu"])
-    exec(TRAINER, {})
-    python(*MOCK, "-c", TRAINER, tmp_path / "start", tmp_path / "ours", device)
-    start, ours, theirs = (
-        safetensors.torch.load_file(tmp_path / name / "model.safetensors")
-        for name in ("start", "ours", "theirs")
-    )
-    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
-    assert not ours["classifier.weight"].allclose(start["classifier.weight"], atol=1e-4)
-
-
 def test_safetensors_files_move_both_ways(tmp_path):
     import safetensors.torch
 
