@@ -243,6 +243,7 @@ OF_DETECTION void find_largest(const Work& w, const Item<T>& item) {
       for (Long x = xs.first; x < xs.end; ++x) {
         const Long at = item.image + c * item.plane + y * w.width + x;
         // A NaN wins, as in max pooling.
+        // NOLINTNEXTLINE(misc-redundant-expression)
         if (best >= 0 && (image[at] <= largest || largest != largest)) continue;
         best = at;
         largest = image[at];

@@ -1,7 +1,6 @@
 #include "oneflow/tensor/generator_state.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "oneflow/tensor/tape.h"
 #include "oneflow/tensor/tracer.h"
@@ -38,7 +37,7 @@ std::string to_bytes(const State& state) {
 template <class State>
 State from_bytes(std::string_view bytes) {
   State state;
-  std::memcpy(&state, bytes.data(), sizeof(State));
+  bytes.copy(reinterpret_cast<char*>(&state), sizeof(State));
   return state;
 }
 
