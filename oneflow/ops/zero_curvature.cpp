@@ -1,6 +1,7 @@
 #include "oneflow/ops/zero_curvature.h"
 
 #include "oneflow/ops/creation.h"
+#include "oneflow/ops/registry.h"
 #include "oneflow/ops/view.h"
 
 namespace oneflow::ops {
@@ -29,4 +30,14 @@ Tensor with_zero_curvature(const Tensor& input, const Dims& shape) {
   return same;
 }
 
+namespace {
+
+const OpTable table{
+    def(
+        "_with_zero_curvature(input)", kHidden,
+        [](const Tensor& input) { return with_zero_curvature(input, input.shape()); },
+        "The input, for an op whose gradient is constant but can be differentiated again."),
+};
+
+}  // namespace
 }  // namespace oneflow::ops

@@ -30,6 +30,8 @@ CAST_FOR_THEMSELVES = {
         "matrix_power",
         "multi_dot",
     ),
+    *("cdist", "dist", "erfinv", "renorm", "trapezoid", "cumulative_trapezoid"),
+    *("vector_norm", "matrix_norm", "interpolate", "group_norm", "local_response_norm"),
 }
 # Fake tensors skip the matrix products inside these, which autocast lowers. The CPU test has them.
 HIDDEN_PRODUCTS = {"linalg.pinv", "nn.functional.affine_grid"}
@@ -80,9 +82,6 @@ def short_name(form):
 
 def cuda_policy(form):
     name = short_name(form)
-    # linalg.norm only shares its name with a row.
-    if form.name == "linalg.norm":
-        return "none"
     return "own" if name in CAST_FOR_THEMSELVES else flow._C._autocast_rule(name)[1]
 
 

@@ -118,6 +118,7 @@ NOT_IN_THE_TABLE = {
     *("_roi_align", "_roi_pool", "_deform_conv2d", "_suppress_boxes"),
     "grouped_mm",  # it has test_grouped_mm.py
     *("_reduce_bags", "_scan", "_scatter_reduce", "_index_at_rank", "_require"),
+    "_with_zero_curvature",
     *("_grid_sample", "_grid_sample_gradient"),
 }
 

@@ -39,6 +39,9 @@ def test_the_result_is_contiguous_whatever_the_input(call, device):
     [
         lambda x: x**1,
         lambda x: x[:1, :1, :1].prod(),
+        F.hardshrink,
+        F.softshrink,
+        lambda x: F.prelu(x, x[0, :, 0].detach()),
         lambda x: F.max_pool1d(x, 2),
         lambda x: F.avg_pool2d(x, 2),
         lambda x: F.pad(x, (1, 2), "reflect"),

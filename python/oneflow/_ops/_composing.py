@@ -298,3 +298,8 @@ def pointwise(formula: Formula, slope: Formula, input: Tensor, cost: int = 1) ->
 def float_on_gpu(input: Tensor) -> Tensor:
     """For the ops that autocast runs in float32 only there."""
     return _C._autocast_float(input) if input.is_cuda else input
+
+
+def with_zero_curvature(input: Tensor) -> Tensor:
+    """For a piecewise linear formula, whose gradient can then be differentiated again."""
+    return _C._with_zero_curvature(input) if input.requires_grad and not input.is_global else input

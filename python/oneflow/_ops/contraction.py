@@ -89,12 +89,19 @@ def _without_broadcasts(term: _Term, sizes: dict[_Label, int]) -> _Term:
     return _Term(term.tensor.squeeze(dims), labels) if dims else term
 
 
-def _contract(a: _Term, b: _Term, kept: set[_Label], sizes: dict[_Label, int]) -> _Term:
+def _contract(
+    a: _Term, b: _Term, kept: set[_Label], sizes: dict[_Label, int], order: Sequence[_Label] = ()
+) -> _Term:
+    """The result lies in memory in the `order` of its labels, if a matrix product can do that."""
     a, b = a.summed_to(kept | {*b.labels}), b.summed_to(kept | {*a.labels})
     batch = [label for label in a.labels if label in b.labels and label in kept]
     summed = [label for label in a.labels if label not in kept]
     rows = [label for label in a.labels if label not in b.labels]
     columns = [label for label in b.labels if label not in a.labels]
+    if order:
+        batch, rows, columns = (sorted(group, key=order.index) for group in (batch, rows, columns))
+        if rows and columns and order.index(columns[-1]) < order.index(rows[0]):
+            a, b, rows, columns = b, a, columns, rows
     left, right = a.arranged(batch, rows, summed), b.arranged(batch, summed, columns)
     if left.dtype != right.dtype and not (left.is_floating_point() or right.is_floating_point()):
         left, right = left.long(), right.long()
@@ -143,7 +150,7 @@ def einsum(*args: Any) -> Tensor:
     while rest:
         following = rest.pop(0)
         kept = {*wanted, *(label for term in rest for label in term.labels)}
-        result = _contract(result, following, kept, sizes)
+        result = _contract(result, following, kept, sizes, () if rest else wanted)
     result = result.summed_to({*wanted})
     return result.tensor.permute([result.labels.index(label) for label in wanted])
 

@@ -6,7 +6,7 @@ import math
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import float_on_gpu, in_blocks
+from oneflow._ops._composing import float_on_gpu, in_blocks, with_zero_curvature
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
         )
     input, weight = _C._autocast_lower(input), _C._autocast_lower(weight)
     slope = weight.reshape([-1] + [1] * (input.dim() - 2) if input.dim() else [])
-    return in_blocks(lambda x, a: x * _C.where(x > 0, 1, a), input, slope)
+    return in_blocks(lambda x, a: x * _C.where(x > 0, 1, a), with_zero_curvature(input), slope)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
@@ -48,7 +48,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 where |x| is at most `lambd`, else x."""
-    return input.masked_fill(input.detach().abs() <= lambd, 0)
+    return with_zero_curvature(input).masked_fill(input.detach().abs() <= lambd, 0)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
@@ -56,7 +56,8 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if not lambd >= 0:
         raise RuntimeError(f"softshrink: lambd must not be negative, but is {lambd}")
     return in_blocks(
-        lambda x: (x - lambd * x.detach().sign()).masked_fill(x.detach().abs() <= lambd, 0), input
+        lambda x: (x - lambd * x.detach().sign()).masked_fill(x.detach().abs() <= lambd, 0),
+        with_zero_curvature(input),
     )
 
 

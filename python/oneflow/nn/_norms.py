@@ -6,7 +6,7 @@ import math
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import rounded_once
+from oneflow._ops._composing import rounded_once, with_zero_curvature
 from oneflow._ops._forms import format_of, widened
 
 
@@ -73,6 +73,7 @@ def instance_norm(
         for running, moment in zip((running_var, running_mean), moments, strict=True):
             if running is not None:
                 running.data.lerp_(moment.mean(0).to(running.dtype), momentum)
+    bias = None if bias is None else with_zero_curvature(bias)
     return _in_groups(input, input.shape[1], weight, bias, eps)
 
 

@@ -11,7 +11,7 @@ import torch
 
 import oneflow as flow
 
-from .inputs import FLOATS, Arguments, Call, Input, Layout, between, call, tensor
+from .inputs import FLOATS, NARROW_FLOATS, Arguments, Call, Input, Layout, between, call, tensor
 from .row import Form, Match, Op
 
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError)
@@ -32,34 +32,47 @@ def flatten(result) -> list:
     return [result]
 
 
-def assert_close(actual, expected, ulps: float, *, least_scale=0.0, computed_in="float64") -> None:
-    """Allows an error of `ulps` epsilons, relative to the element or to a typical one if larger.
+def _errors(actual, expected, least_scale: float, computed_in: str) -> np.ndarray:
+    """In epsilons, relative to the element or to a typical one if larger.
 
     An element that is small because larger terms cancelled cannot be more accurate than they were.
     """
-    name = dtype_name(actual)
-    got = to_array(actual)
-    if name not in FLOATS or ulps == 0:
-        np.testing.assert_array_equal(got, to_array(expected), strict=True)
-        return
-    info = torch.finfo(getattr(torch, name))
+    dtype = getattr(torch, dtype_name(actual))
+    info = torch.finfo(dtype)
     epsilon = max(info.eps, torch.finfo(getattr(torch, computed_in)).eps)
-    exact = to_array(expected.double())
-    # What overflows the dtype must be infinite.
-    rounded = to_array(expected.to(getattr(torch, name)))
+    got, exact = to_array(actual), to_array(expected.double())
+    rounded = to_array(expected.to(dtype))
     finite = np.isfinite(rounded)
-    if not finite.all():
-        np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    got, exact = got[finite], exact[finite]
     sizes = np.abs(exact)
-    sample = sizes[sizes > 0][:: 1 + sizes.size // 1000]
+    sample = sizes[finite & (sizes > 0)][:: 1 + sizes.size // 1000]
     scale = max(np.median(sample) if sample.size else 0, least_scale, info.tiny)
-    errors = np.abs(got - exact) / (np.maximum(sizes, scale) * epsilon)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.abs(got - exact) / (np.maximum(sizes, scale) * epsilon)
+    # What overflows the dtype must be infinite.
+    agrees = (got == rounded) | (np.isnan(got) & np.isnan(rounded))
+    return np.where(finite & np.isfinite(got), errors, np.where(agrees, 0, np.inf)).ravel()
+
+
+def assert_close(
+    actual, expected, ulps: float, *, rival=None, least_scale=0.0, computed_in="float64"
+) -> None:
+    """Allows `ulps` epsilons, but in 16 bits at most one more than twice the error of a `rival`.
+
+    A limit that suits float32 would be a tenth of a 16-bit value, so PyTorch's result sets theirs.
+    """
+    name = dtype_name(actual)
+    if name not in FLOATS or ulps == 0:
+        np.testing.assert_array_equal(to_array(actual), to_array(expected), strict=True)
+        return
+    if rival is not None and name in NARROW_FLOATS:
+        ulps = min(ulps, 1 + 2 * _errors(rival, expected, least_scale, computed_in).max(initial=0))
+    errors = _errors(actual, expected, least_scale, computed_in)
     if not (errors <= ulps).all():
-        worst = np.argmax(errors)  # the first NaN, if there is one
+        worst = np.argmax(errors)
+        got, exact = (to_array(value.double()).flat[worst] for value in (actual, expected))
         raise AssertionError(
-            f"{got[worst]} should be {exact[worst]}: off by {errors[worst]:.3g} epsilons of "
-            f"{name}, where {ulps} are allowed (element {worst} of {errors.size})"
+            f"{got} should be {exact}: off by {errors[worst]:.3g} epsilons of {name}, where "
+            f"{ulps:.3g} are allowed (element {worst} of {errors.size})"
         )
 
 
@@ -77,7 +90,7 @@ def assert_same_metadata(actual, expected, *, strides: bool) -> None:
     assert isinstance(actual, flow.Tensor)
     assert dtype_name(actual) == dtype_name(expected)
     assert tuple(actual.shape) == tuple(expected.shape)
-    if strides and expected.numel():
+    if (strides or expected.is_contiguous()) and expected.numel():
         axes = [axis for axis, size in enumerate(expected.shape) if size > 1]
         assert [actual.stride(a) for a in axes] == [expected.stride(a) for a in axes], "strides"
 
@@ -98,6 +111,20 @@ class Run:
         """The results, then the whole storage of each argument, gaps included."""
         results = [value for value in self.results if isinstance(value, self.library.Tensor)]
         return results + self.arguments.storages
+
+    def shared_arguments(self) -> list[list[int]]:
+        """For each result that has elements, the arguments whose memory it shares."""
+        identify = flow._C.storage_id if self.library is flow else _storage_address
+        arguments = [identify(storage) for storage in self.arguments.storages]
+        return [
+            [i for i, argument in enumerate(arguments) if argument == identify(value)]
+            for value in self.results
+            if isinstance(value, self.library.Tensor) and value.numel()
+        ]
+
+
+def _storage_address(value: torch.Tensor) -> int:
+    return value.untyped_storage().data_ptr()
 
 
 def refusal_by_pytorch(form: Form, described: Call, dtype: str) -> type[Exception] | None:
@@ -131,6 +158,7 @@ def check_values(op: Op, form: Form, described: Call, dtype: str, device: str) -
             assert actual == expected or (actual != actual and expected != expected)
     if form.in_place:
         assert ours.results[0] is ours.first
+    assert ours.shared_arguments() == theirs.shared_arguments(), "aliasing"
     if op.match is Match.DISTRIBUTION:
         assert_same_distribution(ours.results[0], theirs.results[0])
     if op.match is not Match.VALUES:
@@ -138,8 +166,10 @@ def check_values(op: Op, form: Form, described: Call, dtype: str, device: str) -
 
     widen = op.ulps != 0 and dtype in FLOATS and dtype != "float64"
     exact = Run(torch, form, described, dtype, widen=True) if widen else theirs
-    for actual, expected in zip(ours.tensors(), exact.tensors(), strict=True):
-        assert_close(actual, expected, op.ulps)
+    for actual, expected, rival in zip(
+        ours.tensors(), exact.tensors(), theirs.tensors(), strict=True
+    ):
+        assert_close(actual, expected, op.ulps, rival=rival)
     if op.ulps == 0:
         # A result changes with the arguments if it is a view, and only then.
         for storage in ours.arguments.storages + theirs.arguments.storages:
@@ -193,24 +223,33 @@ def check_gradients(op: Op, form: Form, described: Call, dtype: str, device: str
     actual, expected = ours.results, theirs.results
     assert [a.requires_grad for a in actual] == [e.requires_grad for e in expected]
 
+    rivals = [None] * len(ours.arguments.leaves)
+    if dtype in NARROW_FLOATS:
+        narrow = Run(torch, form, described, dtype, track=True)
+        if outputs := [value for value in narrow.results if value.requires_grad]:
+            rivals = differentiate(narrow, outputs, list(map(dtype_name, outputs)), False)
+            rivals = [None if rival is None else rival.clone() for rival in rivals]
+
     order = op.order if dtype == "float64" else 1
     for remaining in reversed(range(order)):
         live = [i for i, value in enumerate(expected) if value is not None and value.requires_grad]
+        live = [i for i in live if actual[i].requires_grad or actual[i].numel()]
         if not live:
             return
         dtypes = [dtype_name(actual[i]) for i in live]
         expected = differentiate(theirs, [expected[i] for i in live], dtypes, remaining > 0)
-        # Ours may have seen that a gradient is constant. Adding it to a zero that depends on a leaf
-        # keeps it differentiable.
-        zero = ours.arguments.leaves[0].flatten()[:0].sum()
-        outputs = [actual[i] if actual[i].requires_grad else actual[i] + zero for i in live]
-        actual = differentiate(ours, outputs, dtypes, remaining > 0)
+        actual = differentiate(ours, [actual[i] for i in live], dtypes, remaining > 0)
         for i, leaf in enumerate(ours.arguments.leaves):
             # A gradient of None stands for zeros.
+            if expected[i] is not None and expected[i].requires_grad and leaf.numel():
+                assert actual[i] is not None, "no gradient"
+                assert actual[i].requires_grad, "the gradient cannot be differentiated"
             if actual[i] is None:
                 actual[i] = flow.zeros_like(leaf)
             if expected[i] is None or expected[i]._is_zerotensor():
                 expected[i] = torch.zeros_like(theirs.arguments.leaves[i])
             assert (actual[i].dtype, actual[i].shape) == (leaf.dtype, leaf.shape)
             ulps = op.gradient_ulps * (1 if remaining == order - 1 else 16)
-            assert_close(actual[i], expected[i], ulps, least_scale=0.25, computed_in=dtype)
+            assert_close(
+                actual[i], expected[i], ulps, rival=rivals[i], least_scale=0.25, computed_in=dtype
+            )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .inputs import (
+    FLOATS,
     SPECIAL,
     TIED,
     WIDE_FLOATS,
@@ -30,8 +31,8 @@ STEPS = literal([-2, 0, 0, 1, 3, 3, 3])
 COUNTED = {"dtypes": ("float32", "int64"), "order": 0}
 
 
-def composed(name, *calls, bad=(), dtypes=WIDE_FLOATS, **options):
-    settings = {"ulps": 8, "gradient_ulps": 16, "same_strides": False} | options
+def composed(name, *calls, bad=(), dtypes=FLOATS, **options):
+    settings = {"ulps": 8, "gradient_ulps": 16} | options
     return Op(name, calls, dtypes, bad_calls=bad, **settings)
 
 
@@ -59,6 +60,7 @@ CONTRACTIONS = [
             call("i1", MATRIX),
             call("ij,j", MATRIX),
         ],
+        same_strides=False,
     ),
     composed(
         "tensordot",
@@ -69,7 +71,7 @@ CONTRACTIONS = [
     ),
     composed("inner", call(BOX, tensor(2, 5)), call(SCALAR, MATRIX), bad=[call(BOX, MATRIX)]),
     composed("kron", call(MATRIX, tensor(2, 2)), call(VECTOR, BOX)),
-    composed("trace", call(MATRIX), bad=[call(BOX)]),
+    composed("trace", call(MATRIX), bad=[call(BOX)], dtypes=WIDE_FLOATS),
     composed("cross", call(MATRIX, MATRIX), call(tensor(3, 3), tensor(1, 3), 1)),
     composed(
         "cdist",
@@ -77,6 +79,7 @@ CONTRACTIONS = [
         call(tensor(30, 4), MATRIX),
         call(MATRIX, tensor(2, 4), 1),
         bad=[call(BOX, MATRIX)],
+        dtypes=WIDE_FLOATS,
         order=1,
         ulps=64,
         gradient_ulps=64,
@@ -102,7 +105,9 @@ SQUARES = tensor(
     2, 3, 3, values=lambda rng, shape, dtype: rng.uniform(-1, 1, shape) + 3 * np.eye(3)
 )
 TALL = tensor(5, 3)
-CONDITIONED = {"ulps": 256, "gradient_ulps": 256}
+# PyTorch leaves these to LAPACK, which has no 16-bit floats and stores by columns.
+LAPACK = {"dtypes": WIDE_FLOATS, "same_strides": False}
+CONDITIONED = {"ulps": 256, "gradient_ulps": 256, **LAPACK}
 SOLVERS = [
     composed(
         "linalg.solve",
@@ -154,7 +159,8 @@ ELEMENTWISE = [
     # PyTorch cannot differentiate their in-place forms.
     *(composed(name, call(BOX), order=0) for name in ("asinh", "acosh", "atanh")),
     composed("hypot", call(BOX, tensor(5)), call(ODD, literal([1e30])).without_gradient()),
-    composed("signbit", call(ODD)),
+    # PyTorch sets the sign of a NaN that it converts to bfloat16.
+    composed("signbit", call(ODD), dtypes=(*WIDE_FLOATS, "float16")),
     composed("copysign", call(BOX, tensor(5)), call(BOX, -0.0)),
     composed("sgn", call(BOX)),
     composed("dist", call(BOX, tensor(5), 3), order=1),
@@ -174,7 +180,7 @@ ORDERING = [
         composed(name, call(TIES, 0), call(HOLES, -1), call(SCALAR, 0), call(tensor(0, 2), 0))
         for name in ("cummax", "cummin")
     ),
-    composed("argwhere", call(TIES), **COUNTED),
+    composed("argwhere", call(TIES), same_strides=False, **COUNTED),
     composed("kthvalue", call(BOX, 2), call(BOX, 3, 0, True), call(SCALAR, 1), bad=[call(BOX, 6)]),
     composed("median", call(BOX, 1), call(BOX, 0, True), call(TIES), call(ODD, 0), call(SCALAR)),
     composed("nanmedian", call(BOX, 1), call(HOLES), call(literal([3, math.nan, 1, 2]), 0)),
@@ -188,6 +194,7 @@ ORDERING = [
             for how in ("lower", "higher", "nearest", "midpoint")
         ),
         bad=[call(BOX, 1.5)],
+        dtypes=WIDE_FLOATS,
         ulps=32,
     ),
     composed(
@@ -222,6 +229,7 @@ ORDERING = [
         call(tensor(2, 9, values=one_of(0, 1)), return_inverse=True, return_counts=True, dim=1),
         call(tensor(0), return_counts=True),
         call(SCALAR, return_inverse=True),
+        same_strides=False,
         **COUNTED,
     ),
     composed("unique_consecutive", call(TIES, True, True), call(TIES, dim=0), **COUNTED),
@@ -285,7 +293,7 @@ WRITING = [
         call(TIES, 0, index(6, 3, below=3), TIES, "amax"),
         call(HOLES, 1, index(4, 7, below=3), HOLES, "amin").without_gradient().only("float32"),
         bad=[call(MATRIX, 0, index(1, 4, below=3), MATRIX, "median")],
-        dtypes=(*WIDE_FLOATS, "int64"),
+        dtypes=(*FLOATS, "int64"),
         order=1,
     ),
     composed("select_scatter", call(MATRIX, VECTOR, 0, -1), bad=[call(MATRIX, VECTOR, 1, 0)]),

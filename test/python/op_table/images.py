@@ -1,7 +1,7 @@
 """Rows for resizing, sampling, patches and the norms over groups of channels."""
 
 from .compositions import composed
-from .inputs import POSITIVE, Layout, between, call, constant, tensor
+from .inputs import POSITIVE, WIDE_FLOATS, Layout, between, call, constant, tensor
 
 LINE = tensor(2, 3, 7)
 IMAGE = tensor(2, 4, 5, 6)
@@ -41,7 +41,7 @@ ROWS = [
             for target in ({"size": 1}, {"size": 4}, {"scale_factor": 1.7})
         ),
         *(
-            call(tensor(1, 2, 13, 6), size, mode=mode, antialias=True)
+            call(tensor(1, 2, 13, 6), size, mode=mode, antialias=True).only(*WIDE_FLOATS)
             for mode in ("bilinear", "bicubic")
             for size in ((4, 9), (13, 1))
         ),
@@ -78,7 +78,7 @@ ROWS = [
     layer(
         "affine_grid",
         call(tensor(2, 2, 3), (2, 1, 4, 5), False),
-        call(tensor(1, 3, 4), (1, 2, 1, 4, 3), True),
+        call(tensor(1, 3, 4), (1, 2, 1, 4, 3), True).only(*WIDE_FLOATS),
         bad=[call(tensor(2, 2, 2), (2, 1, 4, 5), False)],
     ),
     layer(
@@ -107,5 +107,7 @@ ROWS = [
         call(IMAGE, STATISTIC, STATISTIC, PER_CHANNEL, None, False),
         bad=[call(tensor(2, 3, 1)), call(IMAGE, use_input_stats=False)],
     ),
-    layer("local_response_norm", call(IMAGE, 2, 0.5), call(LINE, 5, 0.5, 0.5, 2.0)),
+    layer(
+        "local_response_norm", call(IMAGE, 2, 0.5).only(*WIDE_FLOATS), call(LINE, 5, 0.5, 0.5, 2.0)
+    ),
 ]

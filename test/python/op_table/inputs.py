@@ -11,6 +11,7 @@ import numpy as np
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 WIDE_FLOATS = FLOATS[:2]
+NARROW_FLOATS = FLOATS[2:]
 SIGNED = ("int64", "int32", "int16", "int8")
 INTEGERS = (*SIGNED, "uint8")
 NUMBERS = FLOATS + INTEGERS
@@ -227,7 +228,7 @@ class Arguments:
 
         def build(argument):
             if argument is Placeholder.DTYPE:
-                return getattr(library, dtype)
+                return getattr(library, "float64" if widen and dtype in FLOATS else dtype)
             if argument is Placeholder.DEVICE:
                 return device
             if isinstance(argument, Named):

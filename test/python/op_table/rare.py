@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .compositions import BOX, MATRIX, ODD, SCALAR, SQUARES, TALL, TIES, VECTOR, composed
+from .compositions import BOX, LAPACK, MATRIX, ODD, SCALAR, SQUARES, TALL, TIES, VECTOR, composed
 from .inputs import POSITIVE, Placeholder, between, call, index, literal, tensor
 
 # PyTorch's own series are good to about this.
@@ -124,7 +124,7 @@ ARRANGING = [
     composed("diagflat", call(MATRIX, -1)),
     composed("block_diag", call(MATRIX, VECTOR, SCALAR), bad=[call(BOX)]),
     composed("combinations", call(VECTOR), call(VECTOR, 3, True), call(VECTOR, 5)),
-    composed("unravel_index", call(index(2, 3, below=24), (2, 3, 4)), order=0),
+    composed("unravel_index", call(index(2, 3, below=24), (2, 3, 4)), order=0, same_strides=False),
     composed("vander", call(VECTOR), call(VECTOR, 2, True), order=0),
     composed(
         "addbmm",
@@ -161,7 +161,7 @@ def up_to_signs(name, **options):
 
 DEFINITE = tensor(2, 3, 3, values=_positive_definite)
 SINGULAR = literal([[1, 2], [2, 4]])
-LOOSE = {"ulps": 256, "gradient_ulps": 2048}
+LOOSE = {"ulps": 256, "gradient_ulps": 2048, **LAPACK}
 DECOMPOSITIONS = [
     composed(
         "linalg.cholesky",
@@ -176,6 +176,7 @@ DECOMPOSITIONS = [
         call(literal([[[1, 2], [2, 1]], [[0, 0], [0, 1]], [[1, 0], [0, 1]]])),
         run=lambda library, A: library.linalg.cholesky_ex(A).info,
         order=0,
+        **LAPACK,
     ),
     composed(
         "cholesky_solve", call(MATRIX, SQUARES), call(MATRIX, SQUARES, True), order=0, **LOOSE
@@ -213,7 +214,9 @@ DECOMPOSITIONS = [
         **LOOSE,
     ),
     composed("linalg.householder_product", call(TALL, tensor(3)), order=1, **LOOSE),
-    composed("linalg.matrix_rank", call(SINGULAR), call(BOX), call(BOX, atol=4.0), order=0),
+    composed(
+        "linalg.matrix_rank", call(SINGULAR), call(BOX), call(BOX, atol=4.0), order=0, **LAPACK
+    ),
     composed(
         "matrix_power",
         *(call(SQUARES, n) for n in (-2, 1, 5)),

@@ -78,7 +78,8 @@ class Op:
     calls: Sequence[Call]
     dtypes: tuple[str, ...] = ALL
     # The error allowed in a float result, in epsilons of its dtype: see `assert_close`. With 0,
-    # results equal PyTorch's in the same dtype; otherwise they are compared with its float64 ones.
+    # results equal PyTorch's in the same dtype; otherwise they are compared with its float64 ones,
+    # and a 16-bit result is also held to about twice the error of PyTorch's.
     ulps: float = 0
     gradient_ulps: float = 4
     # How many times the op can be differentiated.
@@ -91,7 +92,8 @@ class Op:
     takes_out: bool = False
     takes_inplace: bool = False
     match: Match = Match.VALUES
-    # False where PyTorch's strides are an accident of its implementation.
+    # False where PyTorch's strides are an accident of its implementation. A result that it makes
+    # contiguous must be so all the same, or `view` would refuse it.
     same_strides: bool = True
     # Replaces the call by name, as `run(library, *args, **kwargs)`.
     run: Callable | None = None
