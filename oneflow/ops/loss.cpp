@@ -130,7 +130,9 @@ Tensor loss_of_probabilities(const Tensor& scores, const Tensor& target, const T
   const Tensor wanted = smoothing > 0 ? widened(target) * (1 - smoothing) + uniform : target;
   const Tensor loss = -sum(weighted_by_class(scores * wanted, weight), Dims{axis});
   if (reduction == "none") return loss;
-  return reduction == "mean" ? mean(loss) : sum(loss);
+  if (reduction == "sum") return sum(loss);
+  // Without classes there is no distribution, and so no mean.
+  return scores.size(axis) > 0 ? mean(loss) : sum(loss) / 0.0;
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const OptionalTensor& weight,

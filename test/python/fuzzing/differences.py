@@ -43,6 +43,10 @@ def near_the_rank_limit(d: Disagreement) -> bool:
     return max(map(len, shapes)) > 10
 
 
+def gpu_divides_by_tensor(d: Disagreement) -> bool:
+    return on_gpu(d) and ("__r" in d.name or d.argument(1, "other") != 0)
+
+
 ABOUT_DTYPES = (
     r"(?i)not implemented for '|dtype|(scalar|result|input) type|type promot|floating.point"
     r"|\b(bool|integral) .*not supported|boolean tensor|long tensor for|indices (must|should) be"
@@ -68,7 +72,8 @@ KNOWN = {
     "A huge number becomes infinite in a float op, and wraps in an integer sum. With one, with "
     "NaN or with a negative power, the order of a formula decides what overflows.": [
         Rule("accepted", detail="without overflow", when=some_float),
-        Rule("accepted", ".*(add|sub).*|histc", "without overflow|int too big"),
+        Rule("accepted", "(foreach_)?addc(mul|div)|histc", "without overflow"),
+        Rule("accepted", ".*(add|sub).*|histc", "int too big"),
         Rule(
             "values",
             detail="nan|inf",
@@ -108,7 +113,7 @@ KNOWN = {
     ],
     "Unspecified: ties, new memory, the bases of decompositions, estimates of rank, the sign of "
     "NaN and how far it spreads, which write wins, gradients at a matrix that lacks rank, and "
-    "on a GPU, integer division by zero and the integer for a float that none holds.": [
+    "on a GPU, integers divided by a tensor's 0 and the integer for a float that none holds.": [
         Rule("values", "(arg)?sort|topk|kthvalue|.*median", when=unspecified.only_ties_differ),
         Rule("gradient", "quantile|segment_reduce", "^result", unspecified.has_repeats),
         Rule("values", "resize(_as)?", when=unspecified.only_new_memory_differs),
@@ -154,13 +159,13 @@ KNOWN = {
             "byte|char|short|int|long|to|type(_as)?|copy",
             when=lambda d: on_gpu(d) and unspecified.only_wild_casts_differ(d),
         ),
-        Rule("accepted", detail="ZeroDivisionError", when=on_gpu),
+        Rule("accepted", detail="ZeroDivisionError", when=gpu_divides_by_tensor),
     ],
     "PyTorch lacks a check, and ignores the argument, reads out of bounds or makes up a value.": [
         Rule("refused", ".*tensor|asarray|setitem", "sequence of length"),
         Rule("refused", "take_along_dim|ctc_loss|max_unpool.d", "out of bounds|has size 0"),
         Rule("refused", "embedding_bag", "offsets must rise"),
-        Rule("refused", "nll_loss", "a weight for each"),
+        Rule("refused", "nll_loss|cross_entropy", "a weight for each"),
         Rule("refused", "segment_reduce", "out of bounds|cannot cut|must not fall"),
         Rule("refused", "(instance|batch)_norm", "running statistic|eps must|lerp_"),
         Rule("refused", "multi_head.*|scaled_dot.*|cross_entropy", "must be from 0 to 1"),
@@ -189,7 +194,7 @@ KNOWN = {
         Rule("values", "interpolate", when=unspecified.only_rounding_of_bytes_differs),
         Rule("values", "isin", r"has \[False", lambda d: huge(d) and bytes_or_shorts(d)),
         Rule("values", "polygamma", r"has \[( *inf)+\]"),
-        Rule("gradient", "atan2|arctan2", when=bytes_or_shorts),
+        Rule("gradient", "atan2|arctan2", "^result", bytes_or_shorts),
         Rule("values", ".*trapezoid|trapz", when=bytes_or_shorts),
         Rule("gradient", "r?sub|subtract", when=lambda d: -(2**63) in d.numbers),
         Rule("metadata", "hinge_embedding_loss", r"not u?int"),

@@ -24,6 +24,7 @@ NOT_OPS = {
     *("requires_grad_", "retain_grad", "from_dlpack", "frombuffer", "from_numpy", "is_tensor"),
     *("get_rng_state", "new", "set_", "apply_"),
     *("share_memory_", "is_shared", "storage", "empty_strided", "to_dense"),
+    "grouped_mm",  # it has test_grouped_mm.py
 }
 
 MATRIX, VECTOR, BOX = tensor(3, 4), tensor(4), tensor(2, 3, 4)
