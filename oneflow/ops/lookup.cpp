@@ -77,10 +77,11 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
 // The kernel finds the repeats itself, at a cost for each entry (see the note in kernels/index.h).
 // Where the target is no larger than that, a float32 copy of it is quicker.
 void Lookup::add_piece_in_float(const Tensor& target, const Tensor& values) const {
-  constexpr int64_t kElementsWorthAnEntry = 16;
+  // The CPU sorts the entries, where a GPU hashes them.
+  const int64_t elements_worth_an_entry = target.device().is_cpu() ? 96 : 16;
   Dims varying;
   for (const Tensor& index : indices_) varying = broadcast_shapes(varying, index.shape());
-  if (target.numel() > std::max(shape_.product(), kElementsWorthAnEntry * varying.product()))
+  if (target.numel() > std::max(shape_.product(), elements_worth_an_entry * varying.product()))
     return launch(false, target, values, true);
   const Tensor sums = to_dtype(target, DType::kFloat32);
   launch(false, sums, values, true);

@@ -193,7 +193,8 @@ Tensor pointwise(PointwiseOp op, Args args) { return run(make_plan(op, args), op
 
 Tensor pointwise_in(DType least, std::optional<DType> dtype, PointwiseOp op, Args args) {
   Plan plan = make_plan(op, args);
-  if (kernels::info_of(op).rule == TypeRule::kPredicate) return run(plan, op, args);
+  if (kernels::info_of(op).rule == TypeRule::kPredicate || (plan.dtype == least && !dtype))
+    return run(plan, op, args);
   // A 16-bit op computes in float32 as it is, unless it would first round a wider argument.
   const auto fits = [&](const Arg& arg) {
     return !arg.is_tensor() || arg.tensor.dtype() == dtype || arg.tensor.dtype() == DType::kBool;

@@ -26,27 +26,37 @@ namespace language {
 class Term {
  public:
   template <class T>
-  requires std::is_arithmetic_v<T> Term(T number) : args_{number} {}
-  Term(Arg value, DType precision) : args_{std::move(value)}, precision_(precision) {}
-  [[gnu::noinline]] Term(PointwiseOp op, std::initializer_list<const Term*> terms) : op_(op) {
+  requires std::is_arithmetic_v<T> Term(T number) : value_(number) {}
+  Term(Arg value, DType precision) : value_(std::move(value)), precision_(precision) {}
+  [[gnu::noinline]] Term(PointwiseOp op, std::initializer_list<const Term*> terms) {
+    Waiting& waiting = waiting_.emplace(op);
     for (const Term* term : terms) {
-      args_[count_++] = term->value();
-      precision_ = promote(precision_, term->precision_);
+      waiting.args[waiting.count++] = term->value();
+      if (term->precision_ == DType::kFloat64) precision_ = DType::kFloat64;
     }
   }
 
-  bool is_number() const { return count_ == 0 && !args_[0].is_tensor(); }
+  bool is_number() const { return !waiting_ && !value_.is_tensor(); }
   // A waiting op is used once, and then lets go of its arguments.
   Arg value(std::optional<DType> dtype = {}) const {
-    if (count_ == 0) return args_[0];
-    const auto args = std::exchange(args_, {});
-    return pointwise_in(precision_, dtype, op_, {args.data(), count_});
+    if (!waiting_) return value_;
+    Tensor result =
+        pointwise_in(precision_, dtype, waiting_->op, {waiting_->args.data(), waiting_->count});
+    waiting_.reset();
+    return result;
   }
 
  private:
-  mutable std::array<Arg, kMaxPointwiseArgs> args_;
-  size_t count_ = 0;  // 0 if it is just args_[0]
-  PointwiseOp op_{};
+  struct Waiting {
+    explicit Waiting(PointwiseOp waiting_op) : op(waiting_op) {}
+
+    PointwiseOp op;
+    size_t count = 0;
+    std::array<Arg, kMaxPointwiseArgs> args;
+  };
+
+  Arg value_;
+  mutable std::optional<Waiting> waiting_;
   DType precision_ = DType::kFloat32;
 };
 

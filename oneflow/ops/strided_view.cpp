@@ -80,8 +80,9 @@ Tensor unfold_gradient(const Tensor& grad, const Dims& shape, int axis, int64_t 
   for (int other = 0; other < shape.size(); ++other) {
     if (other != axis) lookup.walk(other, other);
   }
-  lookup.index_by(steps_along(windows, axis, step, grad.device()), whole, axis, false);
-  lookup.index_by(steps_along(windows, shape.size(), 1, grad.device()), whole, axis, false);
+  lookup.index_by(steps_along(windows, axis, step, grad.device()) +
+                      steps_along(windows, shape.size(), 1, grad.device()),
+                  whole, axis, false);
   return lookup.write(whole, grad, true);
 }
 

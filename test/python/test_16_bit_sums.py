@@ -55,7 +55,7 @@ WRITES = {
 
 
 @pytest.mark.usefixtures("_either_order")
-@pytest.mark.parametrize("rows", [5, 60_000])
+@pytest.mark.parametrize("rows", [5, 200_000])
 @pytest.mark.parametrize("name", WRITES)
 def test_adding_at_repeated_indices(name, rows, dtype, device):
     # Most go to three rows, and some to a row of their own.
