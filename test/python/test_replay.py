@@ -287,3 +287,34 @@ def test_decoding_with_a_growing_cache_is_mostly_replayed():
     replayed = []
     assert_replay_changes_nothing(program)
     assert max(replayed[-10:]) >= 36, replayed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_loops_whose_sizes_numbers_and_addresses_change(seed):
+    steps = [
+        lambda x, cache, number: x * number,
+        lambda x, cache, number: x.tanh() + x,
+        lambda x, cache, number: x.softmax(-1).add_(x),
+        lambda x, cache, number: x @ cache[:16].tanh() / 16,
+        lambda x, cache, number: x + cache.mean(0),
+        lambda x, cache, number: F.scaled_dot_product_attention(x, cache, cache) + x,
+        lambda x, cache, number: F.layer_norm(x, [16]),
+    ]
+
+    def program():
+        choices = random.Random(seed)
+        body = choices.choices(steps, k=60)
+        cache, x, kept = flow.randn(16, 16).cuda(), flow.randn(2, 16).cuda(), []
+        for _ in range(120):
+            number = choices.choice([0.5, 0.5, 0.5, choices.random()])
+            for step in body:
+                x = step(x, cache, number)
+                if choices.random() < 0.004:
+                    kept.append(x)
+            x = x.tanh()
+            cache = flow.cat([cache, x]) if choices.random() < 0.9 else cache[:16].clone()
+            if choices.random() < 0.05:
+                x = flow.randn(choices.choice([2, 2, 3]), 16).cuda()
+        return [*kept, cache]
+
+    assert_replay_changes_nothing(program)
