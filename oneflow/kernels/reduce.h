@@ -46,6 +46,7 @@ struct SortAttrs {
 };
 
 // Operands: values, int64 indices, input; inner is 1. Stable in both directions; NaN is largest.
+// Outputs that are shorter than the input get the first places.
 inline constexpr vm::KernelSpec kSort{"sort", {.light = true}};
 
 struct SoftmaxAttrs {
