@@ -66,7 +66,7 @@ Tensor multiply_at_once(const Tensor& a, const Tensor& b, const Tensor& ends) {
   Tensor right = padded(b, !splits_sum, true);
   left = splits_sum ? flipped(with_packed_rows(flipped(left))) : with_packed_rows(left);
   if (splits_sum || !has_packed_rows(flipped(right))) right = with_packed_rows(right);
-  const Tensor result = blank(result_shape(left, right, ends), a.dtype(), a.device());
+  Tensor result = blank(result_shape(left, right, ends), a.dtype(), a.device());
   dispatch(a.device(), StreamRole::kCompute, kernels::kGroupedMatmul, {},
            {writes(result), reads(left), reads(right), reads(ends)});
   if (result.shape() == result_shape(a, b, ends)) return result;

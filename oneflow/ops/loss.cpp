@@ -128,7 +128,7 @@ Tensor loss_of_probabilities(const Tensor& scores, const Tensor& target, const T
   const int axis = class_axis(scores);
   const double uniform = smoothing / static_cast<double>(scores.size(axis));
   const Tensor wanted = smoothing > 0 ? widened(target) * (1 - smoothing) + uniform : target;
-  const Tensor loss = -sum(weighted_by_class(scores * wanted, weight), Dims{axis});
+  Tensor loss = -sum(weighted_by_class(scores * wanted, weight), Dims{axis});
   if (reduction == "none") return loss;
   if (reduction == "sum") return sum(loss);
   // Without classes there is no distribution, and so no mean.

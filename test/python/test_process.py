@@ -49,11 +49,10 @@ def test_ctrl_c_ends_a_wait_and_exit_drops_the_queued_work(run_script):
         import os, signal, threading
         flow.set_num_threads(1)
         slow = flow.ones(1 << 24, dtype=flow.float64)
-        for _ in range(4000):
-            slow.cos_()
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
-            slow[0].item()
+            for _ in range(4000):
+                slow.cos_()
         except KeyboardInterrupt:
             print(flow._C._queued_instructions(slow.device) > 0, (flow.ones(1) + 1).item())
     """)

@@ -38,7 +38,7 @@ int target_for(int architecture) {
 
 // A product and a sum are contracted only where the source says fma(). So rounding never depends on
 // what the compiler sees together, and a fused kernel keeps the bits of the ops that it replaces.
-// "--minimal" leaves out built-in declarations, which NVRTC reads under a lock at every compilation.
+// "--minimal" leaves out built-in declarations, which every compilation reads under one lock.
 // The last option is for generic lambdas, which NVRTC otherwise takes for host code.
 std::vector<std::string> options_for(int architecture) {
   const int target = target_for(architecture);

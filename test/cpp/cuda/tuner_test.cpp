@@ -199,7 +199,7 @@ TEST_F(CudaTuner, OtherProcessesOnThePlatformTimeNothing) {
 
   EXPECT_TRUE(new_process().start(library_).settled);
   EXPECT_EQ(std::exchange(library_.adopted, -1), 2);
-  launch(rank, waiting);
+  while (!waiting.settled) launch(rank, waiting);
   EXPECT_EQ(library_.adopted, 2);
   EXPECT_EQ(library_.trials, 0);
 
