@@ -127,6 +127,20 @@ Tensor composed_attention(const Attention& a, bool follows_query) {
              : clone_with_strides(result, strides);
 }
 
+// PyTorch's fused kernels take only such problems. Of the others it does not save the result, which
+// programs may therefore change in place.
+bool may_save_result(const Attention& a) {
+  const bool on_cpu = a.query.device().is_cpu();
+  const bool groups = a.grouped && (on_cpu || is_16bit_float(a.query.dtype()));
+  const auto agree = [&](const Tensor& other) {
+    return other.rank() == 4 && other.size(0) == a.query.size(0) &&
+           (groups || other.size(1) == a.query.size(1)) && other.size(3) == a.query.size(3) &&
+           other.strides().back() == 1;
+  };
+  return a.query.rank() == 4 && agree(a.query) && agree(a.key) && agree(a.value) &&
+         (a.dropout == 0 || !on_cpu);
+}
+
 Tensor attend(Attention a, const Tensor& mask, const Dims& scores) {
   const Settings& allowed = settings();
   // PyTorch's flash and memory-efficient kernels also take float32, and the first the CPU.
@@ -136,7 +150,7 @@ Tensor attend(Attention a, const Tensor& mask, const Dims& scores) {
   if (general && allowed.cudnn_attention && !mask.defined() && suits_cudnn(a, scores))
     result = flash_attention(a, refusal);
   if (general && !result.defined()) result = tiled_attention(a, mask, scores);
-  if (result.defined()) return result;
+  if (result.defined()) return needs_grad(result) && !may_save_result(a) ? clone(result) : result;
 
   const Tensor kept =
       mask.defined() && scores.product() != 0 ? set_attention_bias(a, mask) : Tensor();

@@ -12,9 +12,7 @@
 #include "oneflow/tensor/dispatch.h"
 
 namespace oneflow::ops {
-namespace {
 
-// Leaves one position of each axis along which the tensor is expanded.
 Tensor without_copies(const Tensor& tensor) {
   Dims shape = tensor.shape();
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -23,8 +21,6 @@ Tensor without_copies(const Tensor& tensor) {
   return shape == tensor.shape() ? tensor
                                  : alias(tensor, shape, tensor.strides(), tensor.data().offset);
 }
-
-}  // namespace
 
 Tensor checked_indices(const Tensor& indices, int64_t size, bool allow_negative) {
   const Tensor raw = contiguous(to_dtype(indices, DType::kInt64));

@@ -6,6 +6,9 @@
 
 namespace oneflow::ops {
 
+// Leaves one position of each axis along which the tensor is expanded. Autograd does not follow it.
+Tensor without_copies(const Tensor& tensor);
+
 // The indices as contiguous int64 from 0 to size - 1. One that is out of range is a late error.
 Tensor checked_indices(const Tensor& indices, int64_t size, bool allow_negative);
 

@@ -4,6 +4,7 @@
 #include "oneflow/ops/attention.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/draw.h"
+#include "oneflow/ops/lookup.h"
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/random.h"
 #include "oneflow/ops/recording.h"
@@ -94,18 +95,6 @@ void backward(Backward& step, const TiledAttentionAttrs& attrs) {
   step.results.assign(grads.begin(), grads.end());
 }
 
-// PyTorch's fused kernels take only such problems. Of the others it does not save the result, which
-// programs may therefore change in place.
-bool may_save_result(const Attention& a) {
-  const auto agree = [&](const Tensor& other) {
-    return other.rank() == 4 && other.size(0) == a.query.size(0) &&
-           (a.grouped || other.size(1) == a.query.size(1)) && other.size(3) == a.query.size(3) &&
-           other.strides().back() == 1;
-  };
-  return a.query.rank() == 4 && agree(a.query) && agree(a.key) && agree(a.value) &&
-         (a.dropout == 0 || !a.query.device().is_cpu());
-}
-
 }  // namespace
 
 Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& scores) {
@@ -132,14 +121,18 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   const Tensor& query = tensors[O::kQuery] = as_operand(a.query, heads);
   tensors[O::kKey] = as_operand(a.key, key_heads);
   tensors[O::kValue] = as_operand(a.value, key_heads);
-  if (mask.defined())
-    tensors[O::kMask] = with_4_dimensions(mask, outer, scores_of(tensors).slice(1, 4));
+  const bool tracked = needs_grad(a.query, a.key, a.value);
+  if (mask.defined()) {
+    // PyTorch saves a copy of a bool mask, so programs may change theirs.
+    const bool copies = tracked && mask.dtype() == DType::kBool;
+    tensors[O::kMask] = with_4_dimensions(copies ? clone(without_copies(mask)) : mask, outer,
+                                          scores_of(tensors).slice(1, 4));
+  }
   const Device device = query.device();
   if (a.dropout > 0) {
     tensors[O::kSeed] =
         device.is_cpu() ? bernoulli_tape(scores.product()) : random_seeds({1}, device);
   }
-  const bool tracked = needs_grad(a.query, a.key, a.value);
   Dims shape = query.shape();
   shape.back() = 2;
   if (tracked) tensors[O::kLogSumExp] = blank(shape, math_dtype(query.dtype()), device);
@@ -160,8 +153,7 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   }
   Dims wanted = scores;
   wanted.back() = shape.back();
-  const Tensor shaped = wanted == shape ? result : view(result, wanted);
-  return tracked && !may_save_result(a) ? clone(shaped) : shaped;
+  return wanted == shape ? result : view(result, wanted);
 }
 
 }  // namespace oneflow::ops

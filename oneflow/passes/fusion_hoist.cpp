@@ -58,8 +58,11 @@ std::optional<uint64_t> Hoist::doubts_of(const vm::Instruction& instruction,
     return std::nullopt;
   }
   if (!storage.health.in_doubt()) return 0;
-  const vm::Health health = storage.health.assess(ledger_);
-  if (health.fault != nullptr || health.lifeline != nullptr) return std::nullopt;
+  const vm::Health health = storage.health.assess(ledger_, true);
+  const vm::FaultRef& fault = health.fault;
+  const bool is_faulty =
+      fault != nullptr && (!health.keeps_value || !fault->raised || fault->logged);
+  if (is_faulty || health.lifeline != nullptr) return std::nullopt;
   return replaces_all(operand) ? 0 : health.ruining | health.skipping;
 }
 

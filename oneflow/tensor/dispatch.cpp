@@ -3,6 +3,7 @@
 #include "oneflow/common/meta_device.h"
 #include "oneflow/passes/layout.h"
 #include "oneflow/tensor/tracer.h"
+#include "oneflow/vm/pins.h"
 #include "oneflow/vm/runtime.h"
 
 namespace oneflow {
@@ -15,6 +16,10 @@ void submit_mark(Device device, const vm::KernelSpec& mark) {
   vm::Instruction instruction;
   instruction.kernel = &mark;
   runtime.machine().submit(runtime.worker(device), std::move(instruction));
+}
+
+bool is_shared(const vm::Operand& entry) {
+  return entry.present() && entry.storage->device != kMetaDevice && entry.storage->is_shared();
 }
 
 }  // namespace
@@ -31,7 +36,6 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   vm::Runtime& runtime = vm::Runtime::get();
   vm::Worker& worker = runtime.worker(device, role);
   bool has_effect = false;
-  bool shared = false;
   bool reads_meta = false;
   for (const vm::Operand& entry : operands) {
     if (!entry.present()) continue;
@@ -40,7 +44,6 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
       continue;
     }
     has_effect = has_effect || (entry.access != vm::Access::kRead && entry.numel() != 0);
-    shared = shared || entry.storage->is_shared();
   }
   if (!has_effect) return;
   OF_CHECK_AS(kNotImplemented, !reads_meta, "a meta tensor has no values to read");
@@ -51,12 +54,18 @@ void dispatch(Device device, StreamRole role, const vm::KernelSpec& kernel,
   instruction.kernel = &kernel;
   instruction.attributes = attributes;
   instruction.operands = std::move(operands);
+  vm::Pins before_submitting(instruction.operands);
   runtime.machine().wait_for_room(worker, instruction);
+  // Another thread may have shared a storage during that wait.
+  const bool shared = std::ranges::any_of(instruction.operands, is_shared);
   if (shared) runtime.machine().wait_for_turn(worker, instruction);
   const Operands awaited = shared ? instruction.operands : Operands{};
   const vm::Position position = passes::submit_with_layout(worker, std::move(instruction));
   // Other threads may run during these waits, so they come when nothing is half done.
-  if (shared) runtime.machine().wait_for_results(position, awaited);
+  if (shared) {
+    vm::Pins until_complete(awaited);
+    runtime.machine().wait_for_results(position, awaited);
+  }
   if (position.worker != nullptr) runtime.machine().throttle(worker);
 }
 

@@ -80,18 +80,19 @@ void LateErrors::raise_for(const Storage& storage) {
   }
   const FaultRef fault = health.fault;
   if (fault == nullptr) return;
-  const auto is_same_step = [&](const Fault& other) { return goes_with(other, *fault); };
   if (fault->logged && is_for_this_thread(*fault)) {
-    raise(is_same_step, fault);
+    raise([&](const Fault& other) { return goes_with(other, *fault); }, fault);
   } else if (!fault->raised) {
-    // All that this thread takes from the log is its own skipped writes, which repeat the fault.
+    // The other thread's later faults may be of other work, whose readers are yet to be told. All
+    // that this thread takes from the log is its own skipped writes, which repeat the fault.
+    const auto repeats = [&](const Fault& other) {
+      return other.origin.call == fault->origin.call;
+    };
     finish_all(std::chrono::steady_clock::now() + kCollectiveGrace);
-    for (const FaultRef& other : machine_.faults().find(is_same_step)) other->raised = true;
-    raise(
-        [&](const Fault& own) {
-          return is_for_this_thread(own) && own.origin.call == fault->origin.call;
-        },
-        fault);
+    for (const FaultRef& other : machine_.faults().find(repeats)) {
+      if (other->origin.thread == fault->origin.thread) other->raised = true;
+    }
+    raise([&](const Fault& own) { return is_for_this_thread(own) && repeats(own); }, fault);
   } else if (!health.keeps_value) {
     fault->raise(kNoValue);
   }

@@ -9,6 +9,16 @@
 #include "oneflow/vm/worker.h"
 
 namespace oneflow::vm {
+namespace {
+
+// A storage that kept its value has not healed for the thread which is yet to hear of the fault.
+bool stops(const Health& health, ThreadId thread) {
+  const FaultRef& fault = health.fault;
+  if (fault == nullptr) return false;
+  return !health.keeps_value || !fault->raised || (fault->logged && fault->origin.thread == thread);
+}
+
+}  // namespace
 
 Launch::Launch(Worker& worker, Instruction& instruction, uint64_t index)
     : KernelContext(worker.stream(), instruction.operands, instruction.attributes),
@@ -173,8 +183,8 @@ FaultRef Launch::assess_inputs() {
     }
     if (!operand.present() || !operand.storage->health.in_doubt() || replaces_all(operand))
       continue;
-    const Health health = operand.storage->health.assess(worker_.ledger());
-    if (health.fault != nullptr) worst.suffer(health.fault, false);
+    const Health health = operand.storage->health.assess(worker_.ledger(), true);
+    if (stops(health, instruction_.origin.thread)) worst.suffer(health.fault, false);
     unsettled_ |= health.ruining | health.skipping;
     if (health.lifeline == nullptr) continue;
     const Health confirmation = health.lifeline->confirmation().assess(worker_.ledger());

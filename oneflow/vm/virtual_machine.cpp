@@ -10,6 +10,7 @@
 #include "oneflow/common/logging.h"
 #include "oneflow/vm/access.h"
 #include "oneflow/vm/launch.h"
+#include "oneflow/vm/pins.h"
 #include "oneflow/vm/preparation.h"
 #include "oneflow/vm/profiler.h"
 #include "oneflow/vm/waits.h"
@@ -134,6 +135,7 @@ void* VirtualMachine::bind_now(Storage& storage) {
 }
 
 void VirtualMachine::release(std::unique_ptr<Storage> storage) {
+  if (Pins* pins = Pins::of(*storage)) return pins->keep(adopt(std::move(storage)));
   // Ops on borrowed memory are complete when they return. The lender is dropped last, because that
   // may run any code.
   const Loan loan{std::move(storage->lender)};
@@ -359,8 +361,10 @@ void VirtualMachine::after_fork(bool in_child) {
   holders_.unlock();
   faults_.unlock();
   forked_child_ = in_child;
+  if (!in_child) return;
+  Pins::forget_all();
   // The parent raises its own errors.
-  if (in_child) faults_.take([](const Fault& /*fault*/) { return true; });
+  faults_.take([](const Fault& /*fault*/) { return true; });
 }
 
 }  // namespace oneflow::vm

@@ -226,3 +226,34 @@ def test_gradients_that_are_parts_of_one_tensor_are_joined_in_the_right_order(cu
     flow.autograd.backward(cut(x), parts)
     assert x.grad.tolist() == flow.cat(parts, 1).tolist()
     assert x.grad.data_ptr() != whole.data_ptr()
+
+
+@pytest.mark.parametrize("origin", [flow.enable_grad, flow.inference_mode])
+def test_the_gradient_does_not_need_the_callers_bool_mask(device, origin):
+    query = flow.randn(2, 2, 8, 16, device=device, requires_grad=True)
+    with origin():
+        mask = flow.ones(8, 8, dtype=flow.bool, device=device).expand(2, 2, 8, 8)
+    result = attend(query, query, query, mask)
+    with origin():
+        mask[0, 0, :, 4:] = False
+    (actual,) = flow.autograd.grad(result.sum(), query)
+    (expected,) = flow.autograd.grad(attend(query, query, query).sum(), query)
+    assert flow.allclose(actual, expected, atol=1e-5)
+
+
+def test_the_largest_floats_at_a_hidden_key_do_no_harm(device):
+    query, value = flow.randn(2, 1, 2, 10, 32, device=device)
+    mask = flow.arange(10, device=device).expand(10, 10) < 9
+    expected = attend(query, query, value, mask)
+    value[..., -1, :] = flow.finfo(flow.float32).min
+    assert flow.equal(attend(query, query, value, mask), expected)
+
+
+@pytest.mark.cuda
+def test_a_result_over_broadcast_heads_may_be_changed_in_place():
+    query, key = (
+        flow.randn(8, heads, 1024, 64, device="cuda").bfloat16().requires_grad_()
+        for heads in (16, 1)
+    )
+    attend(query, key, key).add_(1).sum().backward()
+    assert key.grad.isfinite().all()

@@ -164,3 +164,27 @@ def test_an_error_that_another_thread_met_does_not(run_script, device):
             print("caught")
     """)
     assert (done.returncode, done.stdout, done.stderr) == (0, "caught\n", "")
+
+
+def test_reading_one_task_of_a_pool_leaves_the_error_of_the_next(device):
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(ruined, device).result()
+        second = pool.submit(flow.zeros, COUNT, device=device).result()
+        pool.submit(lambda: second.add_(ruined(device, 12))).result()
+        with pytest.raises(IndexError, match=" 11 "):
+            first.tolist()
+        with pytest.raises(IndexError, match=" 12 "):
+            second.sum().item()
+        with pytest.raises(IndexError):
+            pool.submit(wait, device).result()
+
+
+def test_a_skipped_write_stops_its_own_thread_after_another_has_met_the_error(device):
+    total = flow.zeros(COUNT, device=device)
+    bad = ruined(device)
+    total += bad
+    with ThreadPoolExecutor(1) as logger, pytest.raises(IndexError):
+        logger.submit(bad.tolist).result()
+    with pytest.raises(IndexError):
+        total.sum().item()
+    assert (total + 1).sum().item() == COUNT

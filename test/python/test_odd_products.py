@@ -49,3 +49,12 @@ def test_one_product_takes_a_bias_at_any_address(dtype):
     for first in (0, 64, 8, 4, 1):
         bias = biases[first : first + 64]
         assert flow.equal(flow.nn.functional.linear(ones, ones, bias), ones * 64 + bias)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_batches_of_one_size_may_differ_in_alignment(device, dtype):
+    values = (flow.arange(40000, device=device) % 5).to(getattr(flow, dtype))
+    right = values[: 8 * 64 * 64].view(8, 64, 64)
+    for stride in (4104, 4100, 4098, 4097):
+        left = values.as_strided((8, 64, 64), (stride, 64, 1))
+        assert flow.equal((left @ right).cpu().double(), left.cpu().double() @ right.cpu().double())

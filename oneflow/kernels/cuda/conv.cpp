@@ -178,8 +178,13 @@ class Convolver {
       ConvCandidates candidates(cudnn_, problem, tensors, workspace, choice.plan);
       choice.tuning = tuner_.start(candidates);
     }
-    if (!choice.plan)
+    if (choice.plan) return choice;
+    try {
       choice.plan = std::exchange(prepare(problem, tensors), {}).get(stream_.rehearse_ahead);
+    } catch (const Error&) {
+      // The pool's thread may have found no memory for a handle. This one has its own.
+      choice.plan = cudnn_.choose(problem, first_workspace_limit(tensors), {});
+    }
     return choice;
   }
 

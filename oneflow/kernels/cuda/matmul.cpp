@@ -2,6 +2,7 @@
 // output' = b' a', which has the same bytes as the row-major output.
 
 #include "oneflow/kernels/matmul.h"
+#include "oneflow/common/logging.h"
 
 #include <algorithm>
 #include <bit>
@@ -38,12 +39,12 @@ StoredMatrix transposed_matrix(const vm::Operand& operand) {
   return {rows, columns, operand.strides[2], batch_stride, alignment, 1};
 }
 
-// Keeps of each size its first three bits, and whether it is a multiple of 8.
+// Keeps of each size its first three bits, and whether 2, 4 and 8 divide it.
 MatmulProblem roughly(MatmulProblem problem) {
   const auto blur = [](auto& size) {
     const auto bits = static_cast<uint64_t>(size);
     const int dropped = std::max(static_cast<int>(std::bit_width(bits)) - 3, 0);
-    size = bits >> dropped << dropped | (dropped > 0 && bits % 8 != 0 ? 1 : 0);
+    size = bits >> dropped << dropped | (bits & -bits & 7);
   };
   for (StoredMatrix* matrix : {&problem.left, &problem.right, &problem.result}) {
     for (int64_t* size : {&matrix->rows, &matrix->columns, &matrix->leading, &matrix->batch_stride})
@@ -131,8 +132,13 @@ class Multiplier {
       }
       if (first.algorithm) return first;
       const Advice advice = ask_ahead(problem, addresses.bias);
-      if (const auto& advised = advice.get(context.stream.rehearse_ahead))
-        first.algorithm = cublas_.borrow(*first.product, *advised);
+      try {
+        if (const auto& advised = advice.get(context.stream.rehearse_ahead))
+          first.algorithm = cublas_.borrow(*first.product, *advised);
+      } catch (const Error& error) {
+        // The cause may have passed, as a shortage of memory does.
+        OF_LOG(kLogSetup, "asking again for a product's algorithm: ", error.what());
+      }
       if (!first.algorithm) first.algorithm = likely_best(*first.product);
       return first;
     });

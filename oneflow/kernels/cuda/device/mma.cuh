@@ -69,7 +69,10 @@ OF_DEVICE void multiply_words(Fragment& sum, const Words& left, unsigned right0,
   if constexpr (kSame<T, float>) OF_MMA("m16n8k8", "tf32");
 }
 
-OF_DEVICE unsigned leading_bits(unsigned word) { return (word + 0x1000U) & 0xffffe000U; }
+// Rounds to nearest, except where that could reach infinity.
+OF_DEVICE unsigned leading_bits(unsigned word) {
+  return (fabsf(__uint_as_float(word)) < 3e38F ? word + 0x1000U : word) & 0xffffe000U;
+}
 OF_DEVICE unsigned trailing_bits(unsigned word) {
   return __float_as_uint(__uint_as_float(word) - __uint_as_float(leading_bits(word)));
 }
