@@ -9,7 +9,7 @@ from oneflow import _C
 from oneflow._C import Tensor, matmul
 from oneflow._ops import contraction
 from oneflow._ops._composing import rounded_once
-from oneflow._ops._forms import float_on_cpu, with_out, without_autocast
+from oneflow._ops._forms import float_on_cpu, with_out
 from oneflow._ops.decompositions import _reflectors as _reflectors
 from oneflow._ops.decompositions import (
     cholesky,
@@ -72,8 +72,7 @@ def vector_norm(
     dtype: _C.dtype | None = None,
 ) -> Tensor:
     """The `ord`-norm over `dim`, or over all elements."""
-    with without_autocast(x):
-        return x.norm(ord, dim, keepdim, dtype=dtype)
+    return x.norm(ord, dim, keepdim, dtype=dtype)
 
 
 @with_out

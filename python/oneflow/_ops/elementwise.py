@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import Formula, in_blocks, pointwise
+from oneflow._ops._composing import Formula, float_on_gpu, in_blocks, pointwise
 from oneflow._ops._forms import (
     add_alias,
     as_floating,
@@ -70,7 +70,9 @@ def _inverse_erf(x: Tensor) -> Tensor:
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`."""
     return pointwise(
-        _inverse_erf, lambda x: erfinv(x).square().exp() * math.sqrt(math.pi / 4), input
+        _inverse_erf,
+        lambda x: erfinv(x).square().exp() * math.sqrt(math.pi / 4),
+        float_on_gpu(input),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oneflow._C import Tensor
+from oneflow._ops._forms import without_autocast
 
 _POINTWISE = """abs add addcdiv addcmul ceil clamp_max clamp_min cos div exp floor lerp log mul neg
     pow reciprocal round rsqrt sigmoid sign sin sqrt sub tanh trunc"""
@@ -23,7 +24,8 @@ def _for_each(name: str, method: str) -> Callable[..., Any]:
         for tensor, *values in zip(tensors, *columns, strict=False):
             # This one is keyword-only in the methods.
             scale = {"value": values.pop()} if method[:4] == "addc" and len(values) == 3 else {}
-            results.append(getattr(tensor, method)(*values, **scale, **kwargs))
+            with without_autocast(tensor):
+                results.append(getattr(tensor, method)(*values, **scale, **kwargs))
         return tensors if method.endswith("_") else tuple(results)
 
     call.__name__ = call.__qualname__ = name

@@ -34,7 +34,6 @@ def nansum(
     """The sum of the elements that are not NaN."""
     if not input.is_floating_point():
         return input.sum(dim, keepdim, dtype=dtype)
-    input = float_on_gpu(input) if dtype is None else input
 
     def numbers(x: Tensor) -> Tensor:
         x = x.masked_fill(x.isnan(), 0)
@@ -281,4 +280,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         norms = x.norm(p, others, True)
         return x * _C.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
 
-    return in_blocks(formula, input.contiguous(), whole=others, recompute=False)
+    return in_blocks(formula, float_on_gpu(input).contiguous(), whole=others, recompute=False)
