@@ -152,21 +152,24 @@ def test_ranks_that_are_out_of_step_get_an_error_though_the_sizes_fit(tmp_path):
     assert succeeded, output
 
 
-def test_every_op_of_the_table_works_on_global_tensors():
-    succeeded, output = run([*launcher(3, "cpu"), "-m", "global_table", "cpu", "[2, 0]", "1"])
+def parts_of_the_table(count):
+    """The whole table takes longer than a job may."""
+    names = list(dict.fromkeys(op.name for op in (*ROWS, *MORE_ROWS)))
+    return pytest.mark.parametrize("names", [names[i::count] for i in range(count)])
+
+
+@parts_of_the_table(2)
+def test_every_op_of_the_table_works_on_global_tensors(names):
+    succeeded, output = run(
+        [*launcher(3, "cpu"), "-m", "global_table", "cpu", "[2, 0]", "1", *names]
+    )
 
     assert succeeded, output
 
 
-# On a GPU the whole table takes longer than a job may.
-GPU_PARTS = 8
-
-
 @pytest.mark.cuda
-@pytest.mark.parametrize("part", range(GPU_PARTS))
-def test_every_op_of_the_table_works_on_global_tensors_on_gpus(part):
-    names = list(dict.fromkeys(op.name for op in (*ROWS, *MORE_ROWS)))[part::GPU_PARTS]
-
+@parts_of_the_table(8)
+def test_every_op_of_the_table_works_on_global_tensors_on_gpus(names):
     succeeded, output = run(
         [*launcher(2, "cuda"), "-m", "global_table", "cuda", "[0, 1]", "1", *names]
     )
