@@ -129,7 +129,7 @@ Call round(const Tensor& input, int64_t decimals) {
   if (decimals == 0) return {Op::round, {input}};
   check_floating(input);
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  Tensor result = to_dtype(input, math_dtype(input.dtype()));
+  Tensor result = widened(input);
   result = decimals > 0 ? result * scale : result / scale;
   pointwise_into(result, Op::round, {result});
   pointwise_into(result, decimals > 0 ? Op::true_divide : Op::mul, {result, scale});

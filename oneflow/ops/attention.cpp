@@ -66,7 +66,7 @@ Tensor causal_mask(const Attention& a) {
 
 // The key or the value in math_dtype(), with a head for each of the query's.
 Tensor widened_per_head(const Attention& a, const Tensor& tensor) {
-  Tensor wide = to_dtype(tensor, math_dtype(tensor.dtype()));
+  Tensor wide = widened(tensor);
   if (!a.grouped || tensor.size(-3) == a.query.size(-3)) return wide;
   Dims shape = tensor.shape();
   shape.insert(tensor.rank() - 2, a.query.size(-3) / tensor.size(-3));

@@ -29,11 +29,10 @@ Tensor reduce_bags(const Tensor& table, const Tensor& entries, const Tensor& off
                             : Tensor();
   Tensor result = blank({offsets.numel() - 1, table.size(1)},
                         op == BagOp::kWinner ? DType::kInt64 : table.dtype(), table.device());
-  dispatch(
-      table.device(), kernels::kReduceBags, kernels::BagAttrs{op, skipped},
-      {writes(result), reads(contiguous(detach(table))),
-       reads(contiguous(checked_indices(entries, table.size(0), false))),
-       reads(contiguous(checked_indices(offsets, entries.numel() + 1, false))), reads(scales)});
+  dispatch(table.device(), kernels::kReduceBags, kernels::BagAttrs{op, skipped},
+           {writes(result), reads(contiguous(detach(table))),
+            reads(checked_indices(entries, table.size(0), false)),
+            reads(checked_indices(offsets, entries.numel() + 1, false)), reads(scales)});
   return result;
 }
 
@@ -41,8 +40,7 @@ const OpTable table{
     def("_reduce_bags(table, entries, offsets, mode, factors=None, skipped=-1)", kHidden,
         reduce_bags,
         "The 'sum' or 'mean' of each bag of rows, or for 'max' the row that wins each column. It "
-        "has "
-        "no gradient."),
+        "has no gradient."),
 };
 
 }  // namespace

@@ -23,6 +23,8 @@ Tensor clone_with_strides(const Tensor& input, const Dims& strides);
 // These return `input` itself if it is already as asked.
 Tensor contiguous(const Tensor& input, MemoryFormat format = MemoryFormat::kContiguous);
 Tensor to_dtype(const Tensor& input, DType dtype);
+// In math_dtype(), for a sum or a formula of several steps that is rounded only at its end.
+inline Tensor widened(const Tensor& input) { return to_dtype(input, math_dtype(input.dtype())); }
 Tensor to_device(const Tensor& input, Device device);
 Tensor pin_memory(const Tensor& input);
 

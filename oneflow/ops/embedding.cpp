@@ -36,8 +36,7 @@ Tensor table_gradient(const Tensor& grads, const Tensor& ids, int64_t rows,
     Tensor picked = index_select(grad, 0, ids);
     if (attrs.average) {
       const Tensor counts = index_put_(zeros_on(ids, {rows}), {ids}, full_on(ids, {}, 1), true);
-      picked =
-          to_dtype(picked, math_dtype(picked.dtype())) / unsqueeze(index_select(counts, 0, ids), 1);
+      picked = widened(picked) / unsqueeze(index_select(counts, 0, ids), 1);
     }
     return pw::where(unsqueeze(pw::eq(ids, attrs.padding), 1), 0, picked);
   });

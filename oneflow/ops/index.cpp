@@ -123,7 +123,7 @@ Tensor index_add_(const Tensor& target, int64_t dim, const Tensor& index, const 
   if (!is_floating(source.dtype())) alpha = checked_cast(alpha, source.dtype());
   if (source.dtype() == DType::kBool) alpha = alpha.to_bool();
   if (alpha.to_double() == 1) return write_slices(target, dim, index, source, true);
-  const Tensor wide = is_16bit_float(source.dtype()) ? to_dtype(source, DType::kFloat32) : source;
+  const Tensor wide = is_16bit_float(source.dtype()) ? widened(source) : source;
   return write_slices(target, dim, index, wide * alpha, true);
 }
 

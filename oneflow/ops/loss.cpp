@@ -21,9 +21,6 @@ int class_axis(const Tensor& input) {
   return input.rank() == 1 ? 0 : 1;
 }
 
-// Losses are added up in at least float32.
-Tensor widened(const Tensor& tensor) { return to_dtype(tensor, math_dtype(tensor.dtype())); }
-
 Tensor weighted_by_class(const Tensor& scores, const Tensor& weight) {
   if (!weight.defined()) return scores;
   Dims shape = Dims::filled(scores.rank() - class_axis(scores), 1);

@@ -63,9 +63,6 @@ Tensor cast_if_asked(const Tensor& tensor, MaybeDType dtype) {
   return dtype ? to_dtype(tensor, *dtype) : tensor;
 }
 
-// A gradient of several steps is computed from these, and the engine rounds it.
-Tensor widened(const Tensor& tensor) { return to_dtype(tensor, math_dtype(tensor.dtype())); }
-
 Tensor add_up(const Tensor& given, const Axes& dims, bool keepdim, MaybeDType dtype, bool average) {
   const bool widens = dtype == DType::kFloat32 && is_16bit_float(given.dtype());
   const Tensor input = widens ? given : cast_if_asked(given, dtype);

@@ -26,7 +26,7 @@ Tensor index_at_rank(const Tensor& input, int64_t dim, const Tensor& ranks) {
   Tensor result = blank(shape, DType::kInt64, input.device());
   dispatch(input.device(), StreamRole::kCompute, kernels::kSelect, {},
            {around_axis(writes(result), axis),
-            around_axis(reads(contiguous(checked_indices(ranks, input.size(axis), false))), axis),
+            around_axis(reads(checked_indices(ranks, input.size(axis), false)), axis),
             around_axis(reads(contiguous(to_dtype(detach(input), dtype))), axis)});
   return result;
 }

@@ -15,7 +15,7 @@ namespace {
 Tensor input_gradient(const Tensor& grad, const Tensor& result, int axis, bool log, DType dtype) {
   // The composed form can be differentiated again.
   if (grad_enabled()) {
-    const Tensor g = to_dtype(grad, math_dtype(grad.dtype()));
+    const Tensor g = widened(grad);
     const Tensor y = to_dtype(result, g.dtype());
     if (log) return g - pw::exp(y) * sum(g, Dims{axis}, true);
     return y * (g - sum(g * y, Dims{axis}, true));

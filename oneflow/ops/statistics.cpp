@@ -34,7 +34,7 @@ template <class Term>
 Tensor reduce_terms(Reducer reduce, const Term& term, const Tensor& input, const Tensor& center,
                     const Axes& dims, bool keepdim) {
   const auto terms = [&](const Tensor& x, const Tensor& own_center) {
-    const Tensor wide = to_dtype(x, math_dtype(x.dtype()));
+    const Tensor wide = widened(x);
     return term(own_center.defined() ? wide - own_center : wide);
   };
   const Pieces pieces(input);

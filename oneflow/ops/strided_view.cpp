@@ -145,7 +145,7 @@ Tensor as_strided(const Tensor& input, const Dims& shape, const Dims& strides,
 Tensor as_strided_gradient(const Tensor& grad, const Geometry& whole, const Geometry& part) {
   if (grad.numel() == 0) return zeros_on(grad, whole.shape);
   const bool shares = Canvas::may_repeat_elements(whole);
-  const Tensor terms = shares ? to_dtype(grad, math_dtype(grad.dtype())) : grad;
+  const Tensor terms = shares ? widened(grad) : grad;
   const Canvas sums(terms, whole, part);
   sums.add(part, terms);
   if (!shares) return sums.window(whole);

@@ -32,7 +32,14 @@ bool goes_with(const Fault& fault, const Fault& raised) {
 
 Position end_of(Worker& worker) { return {&worker, worker.submitted()}; }
 
-bool computes(Worker& worker) { return worker.stream().role() == StreamRole::kCompute; }
+std::vector<Position> ends_of_compute_streams(VirtualMachine& machine, Device device) {
+  std::vector<Position> ends;
+  for (const auto& worker : machine.live_workers()) {
+    if (worker->stream().role() == StreamRole::kCompute && worker->stream().device() == device)
+      ends.push_back(end_of(*worker));
+  }
+  return ends;
+}
 
 }  // namespace
 
@@ -118,12 +125,7 @@ void LateErrors::raise_all() {
 }
 
 LateErrors::Calls LateErrors::calls_so_far(Device device) {
-  Calls calls{.launches = {}, .checks = take_checks()};
-  for (const auto& worker : machine_.live_workers()) {
-    if (computes(*worker) && worker->stream().device() == device)
-      calls.launches.push_back(end_of(*worker));
-  }
-  return calls;
+  return {.launches = ends_of_compute_streams(machine_, device), .checks = take_checks()};
 }
 
 void LateErrors::raise_after_backward(const Calls& forward) {
@@ -134,10 +136,7 @@ void LateErrors::raise_after_backward(const Calls& forward) {
 }
 
 void LateErrors::raise_shortage_on(Device device) {
-  for (const auto& worker : machine_.live_workers()) {
-    if (computes(*worker) && worker->stream().device() == device)
-      await({.launches = {end_of(*worker)}, .checks = {}});
-  }
+  await({.launches = ends_of_compute_streams(machine_, device), .checks = {}});
   const std::vector<FaultRef> shortages = machine_.faults().find(
       [](const Fault& fault) { return is_for_this_thread(fault) && is_shortage(fault); });
   if (shortages.empty()) return;
