@@ -33,6 +33,8 @@ inline constexpr vm::KernelSpec kConvWeightGrad{"conv_weight_grad", kConvTraits}
 struct ConvEpilogueAttrs {
   ConvAttrs conv;
   bool relu = false;
+  // The convolution is kConvInputGrad's.
+  bool transposed = false;
 };
 // A convolution and what follows it, element by element, on CUDA only:
 //   output = relu(convolution * scale + shift + residual)
@@ -40,9 +42,10 @@ struct ConvEpilogueAttrs {
 // The first two of those are contiguous, [out_channels], and both of the output's dtype or both
 // float32. The residual has the output's dtype, shape and strides, and other memory.
 //
-// Where the convolution's own kernel can take the epilogue, the result is rounded once. Otherwise a
-// second kernel applies it in place, to the rounded convolution. For cuDNN the scale may be
-// multiplied into the weight, and that and the shift are then rounded to the output's dtype.
+// A bias, which is a shift of the output's dtype without a scale, is added before the sums are
+// rounded. So is all the rest where the convolution's own kernel can take it. Otherwise a second
+// kernel applies that in place. For cuDNN the scale may be multiplied into the weight, and that and
+// the shift are then rounded to the output's dtype.
 inline constexpr vm::KernelSpec kConvWithEpilogue{"conv_with_epilogue", kConvTraits};
 
 }  // namespace oneflow::kernels

@@ -1,7 +1,7 @@
 #pragma once
 
-// The distances between all pairs of two sets of points, without the differences in memory. Only
-// the CPU has these kernels, for float32 and float64. All operands are contiguous.
+// The distances between all pairs of two sets of points, without the differences in memory. The
+// kernels take float32 and float64. All operands are contiguous.
 
 #include "oneflow/vm/kernel.h"
 

@@ -52,7 +52,7 @@ struct FlipAttrs {
   unsigned axes = 0;  // a bit for each
 };
 
-// Only the CPU has it. Operands: output, input, of one shape and dtype, with any strides.
+// Operands: output, input, of one shape and dtype, with any strides.
 inline constexpr vm::KernelSpec kFlip{"flip", {.light = true}};
 
 // Note: Rows and entries. Along some axes of a scatter the destination moves and no index does.

@@ -32,7 +32,7 @@ inline constexpr vm::KernelSpec kReduce{
     "reduce", {.layout = vm::LayoutRule::kStrided, .light = true, .sums_in_memory_order = true}};
 
 // As kReduce, of floats: the sum of (input - center)^2. The output is contiguous and in
-// math_dtype(), and so is the third operand, the centers, which may be absent.
+// math_dtype(), and so is the third operand, the centers, which may be left out.
 inline constexpr vm::KernelSpec kSumSquares{
     "sum_squares",
     {.layout = vm::LayoutRule::kStrided, .light = true, .sums_in_memory_order = true}};

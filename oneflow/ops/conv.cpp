@@ -29,7 +29,7 @@ struct Factor {
   const Tensor& tensor;
 };
 
-// `addend` is a bias that is added before the result is rounded: see Problem::adds_bias_first.
+// `addend` is the bias of a 16-bit result, which is added before that is rounded.
 Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvAttrs attrs,
              const Tensor& addend = {}) {
   const auto role = static_cast<Role>(kInput + kWeight + kOutput - first.role - second.role);
@@ -54,7 +54,8 @@ Tensor solve(const Dims& shape, const Factor& first, const Factor& second, ConvA
   } else if (addend.defined() && !adds_apart) {
     const Tensor dense = addend.is_dense() ? addend : clone(detach(addend));
     const Tensor shift = alias(dense, {shape[1]}, {1}, dense.data().offset);
-    dispatch(a.device(), kernels::kConvWithEpilogue, kernels::ConvEpilogueAttrs{attrs},
+    dispatch(a.device(), kernels::kConvWithEpilogue,
+             kernels::ConvEpilogueAttrs{.conv = attrs, .transposed = role == kInput},
              {writes(result), reads(arranged(a)), reads(arranged(b)), reads(shift), {}, {}});
   } else {
     constexpr const vm::KernelSpec* kKernels[] = {&kernels::kConvInputGrad,
@@ -120,18 +121,6 @@ struct Problem {
              expected);
   }
 
-  // A 16-bit result should be rounded once. On a GPU that takes a kernel with an epilogue, which
-  // exists for whole packs of channels. Elsewhere an addition of its own can be fused with what
-  // follows it.
-  bool adds_bias_first(Role input_role) const {
-    if (!is_16bit_float(input.dtype())) return false;
-    if (input.device().is_cpu()) return true;
-    constexpr int64_t kPack = 8;
-    const bool is_depthwise = attrs.groups == weight.size(0) && weight.size(1) == 1;
-    return input_role == kInput && weight.size(0) % kPack == 0 &&
-           (is_depthwise || (attrs.groups == 1 && weight.size(1) % kPack == 0));
-  }
-
   Tensor finish(const Dims& shape, Role input_role, const Tensor& bias) const {
     check_same_dtype_and_device(input, bias);
     OF_CHECK(!bias.defined() || bias.shape() == Dims{shape[1]}, "expected a bias of shape [",
@@ -139,7 +128,8 @@ struct Problem {
     Dims per_channel = Dims::filled(spatial_axes() + 1, 1);
     per_channel[0] = shape[1];
     const Tensor addend = bias.defined() ? with_zero_curvature(bias, per_channel) : bias;
-    const bool adds_first = adds_bias_first(input_role);
+    // An addition of its own can be fused with what follows it.
+    const bool adds_first = is_16bit_float(input.dtype());
     const Tensor result =
         solve(shape, {input_role, input}, {kWeight, weight}, attrs, adds_first ? addend : Tensor());
     if (bias.defined() && !adds_first) add_(result, addend);

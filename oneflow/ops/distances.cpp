@@ -16,9 +16,8 @@ struct Pairs {
       : attrs{euclidean, !others.defined()} {
     const Tensor& second = others.defined() ? others : points;
     check_same_dtype_and_device(points, second);
-    OF_CHECK(points.device().is_cpu() &&
-                 (points.dtype() == DType::kFloat32 || points.dtype() == DType::kFloat64),
-             "expected float32 or float64 on the CPU, but got ", points.dtype());
+    OF_CHECK(points.dtype() == DType::kFloat32 || points.dtype() == DType::kFloat64,
+             "expected float32 or float64, but got ", points.dtype());
     OF_CHECK(points.rank() == 3 && second.rank() == 3 && points.numel() > 0 && second.numel() > 0 &&
                  points.size(0) == (attrs.condensed ? 1 : second.size(0)) &&
                  points.size(2) == second.size(2),
@@ -60,7 +59,7 @@ Tensor sum_differences(const Tensor& weights, const Tensor& points, const Option
 
 const OpTable table{
     def("_distances(points, others, euclidean)", kHidden, distances,
-        "On the CPU, the 1-norm or 2-norm distances between batches of points."),
+        "The 1-norm or 2-norm distances between batches of points."),
     def("_sum_differences(weights, points, others, euclidean)", kHidden, sum_differences,
         "For each point, the weighted sum of its differences from the others, or of their signs."),
 };

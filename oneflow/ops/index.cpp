@@ -24,24 +24,11 @@ Tensor with_trailing_axes(const Tensor& tensor, int count) {
 
 Tensor flipped(const Tensor& input, unsigned axes) {
   const Dims strides = dense_strides_like(input.shape(), input.strides());
-  if (input.device().is_cpu()) {
-    Tensor result = blank(input.shape(), strides, input.dtype(), input.device());
-    Operands operands{writes(result), reads(input)};
-    for (vm::Operand& entry : operands) entry.dtype = word_dtype(entry.dtype);
-    dispatch(input.device(), kernels::kFlip, kernels::FlipAttrs{axes}, std::move(operands));
-    return result;
-  }
-  Lookup lookup(input.shape());
-  for (int axis = 0; axis < input.rank(); ++axis) {
-    if ((axes >> axis & 1U) == 0) {
-      lookup.walk(axis, axis);
-      continue;
-    }
-    const int64_t length = input.shape()[axis];
-    const Tensor reversed = progression(length - 1, -1, length, DType::kInt64, input.device());
-    lookup.index_by(with_trailing_axes(reversed, input.rank() - 1 - axis), input, axis, false);
-  }
-  return lookup.read(input, strides);
+  Tensor result = blank(input.shape(), strides, input.dtype(), input.device());
+  Operands operands{writes(result), reads(input)};
+  for (vm::Operand& entry : operands) entry.dtype = word_dtype(entry.dtype);
+  dispatch(input.device(), kernels::kFlip, kernels::FlipAttrs{axes}, std::move(operands));
+  return result;
 }
 
 // The broadcast shape of the indices replaces the indexed axes if those are adjacent, and otherwise

@@ -66,6 +66,25 @@ void submit(const Tensor& result, const Tensor& left, const Tensor& right, const
            {output, reads(left), reads(right), reads(bias)});
 }
 
+// Large outer and inner products. cuBLASLt takes several times as long as moving their data would.
+bool is_pointwise_work(const Tensor& left, const Tensor& right) {
+  constexpr int64_t kLarge = int64_t{1} << 18;
+  const int64_t results = left.size(1) * right.size(2);
+  return !left.device().is_cpu() && (left.size(2) == 1 || results == 1) &&
+         left.numel() * right.size(2) >= kLarge;
+}
+
+// The factors are in the kernel's form.
+void multiply_pointwise(const Tensor& result, const Tensor& left, const Tensor& right) {
+  const Dims shape{left.size(0), left.size(1), right.size(2)};
+  const Tensor output = alias(result, shape, contiguous_strides(shape), 0);
+  const DType math = math_dtype(left.dtype());
+  if (left.size(2) == 1) return launch_pointwise(output, PointwiseOp::mul, math, {left, right});
+  const Tensor terms = blank(left.shape(), math, left.device());
+  launch_pointwise(terms, PointwiseOp::mul, math, {left, transpose(right, 1, 2)});
+  launch_pointwise(output, PointwiseOp::copy, math, {sum(terms, Dims{2}, true)});
+}
+
 // Either factor is used transposed if its flag says so. That saves views, and lets each gradient be
 // computed straight into the layout of its factor.
 struct Transposed {
@@ -112,6 +131,8 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
   }
   if (left.size(2) == 0) {
     launch_pointwise(result, PointwiseOp::copy, dtype, {bias.defined() ? Arg(offsets) : Arg(0)});
+  } else if (!bias.defined() && scales.alpha == 1 && is_pointwise_work(left, right)) {
+    multiply_pointwise(result, left, right);
   } else if (const Tensor rows = shape[0] > 1 && right.strides()[0] == 0 && !bias.defined()
                                      ? stacked_rows(left)
                                      : Tensor();

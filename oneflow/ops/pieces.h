@@ -17,7 +17,7 @@ class Pieces {
   explicit Pieces(const Tensor& whole) : rank_(whole.rank()) {
     constexpr int64_t kMost = 32;
     // On a GPU, the kernels for a smaller piece would take less time than launching them does.
-    const int64_t smallest = int64_t{1} << (whole.device().is_cpu() ? 18 : 23);
+    const int64_t smallest = int64_t{1} << (whole.device().is_cpu() ? 18 : 24);
     const int64_t wanted = std::min(whole.numel() / smallest, kMost);
     if (wanted < 2) return;
     // Of the axes that are long enough, the outermost in memory.

@@ -53,13 +53,12 @@ struct Reduction {
     output.shape = kept;
     output.strides = contiguous_strides(kept);
     const kernels::ReduceAttrs attrs{op, divisor};
-    if (op == ReduceOp::kSumSquares) {
-      dispatch(input.device(), kernels::kSumSquares, attrs, {output, reads(input), reads(center)});
-    } else {
-      dispatch(input.device(),
-               op == ReduceOp::kSumNumbers ? kernels::kSumNumbers : kernels::kReduce, attrs,
-               {output, reads(input)});
-    }
+    Operands operands{output, reads(input)};
+    if (center.defined()) operands.push_back(reads(center));
+    const vm::KernelSpec& kernel = op == ReduceOp::kSumSquares   ? kernels::kSumSquares
+                                   : op == ReduceOp::kSumNumbers ? kernels::kSumNumbers
+                                                                 : kernels::kReduce;
+    dispatch(input.device(), kernel, attrs, std::move(operands));
     return result;
   }
 

@@ -61,12 +61,11 @@ Tensor count_bins(const Tensor& input, int64_t bins, const OptionalTensor& range
   return counts;
 }
 
-// On a GPU a block takes a whole line.
+// On a GPU no more than a block takes a line.
 bool is_quicker_to_sort(const Tensor& input, int64_t length) {
-  constexpr int64_t kShortest = 16;
   constexpr int64_t kLengthPerLine = 16384;
   const int64_t lines = std::clamp<int64_t>(input.numel() / length, 4, 1024);
-  return !input.device().is_cpu() && (length < kShortest || length > lines * kLengthPerLine);
+  return !input.device().is_cpu() && length > lines * kLengthPerLine;
 }
 
 Tensor index_at_rank(const Tensor& input, int64_t dim, const Tensor& ranks) {

@@ -30,6 +30,14 @@ struct Selection {
   };
   std::vector<Entry> entries;
 
+  // A lone mask then makes one list of positions, and not one for each of its axes.
+  void flatten_mask() {
+    auto& [axis, mask] = entries[0];
+    if (entries.size() > 1 || !is_mask(mask) || mask.rank() < 2 || !view.is_contiguous()) return;
+    view = flatten(view, axis, axis + mask.rank() - 1);
+    mask = flatten(mask);
+  }
+
   TensorList indices() const {
     TensorList list(view.rank());
     for (const auto& [axis, tensor] : entries) {
@@ -280,10 +288,13 @@ const OpTable table{
 }  // namespace
 
 Tensor get_item(const Tensor& input, const Subscripts& subscripts) {
-  const Selection selection = make_selection(input, subscripts);
+  Selection selection = make_selection(input, subscripts);
   if (selection.entries.empty())
     return selection.view.is_same(input) ? view(input, input.shape()) : selection.view;
-  if (!is_complex(input.dtype())) return index(selection.view, selection.indices());
+  if (!is_complex(input.dtype())) {
+    selection.flatten_mask();
+    return index(selection.view, selection.indices());
+  }
   return from_pairs(index(view_as_real(selection.view), selection.indices()));
 }
 

@@ -53,7 +53,8 @@ class Sinker {
     const auto is_spared = [&](const Operand* result) {
       return may_write(*result) && result->storage->bytes >= smallest_bytes &&
              touches(ahead_[end_], result->storage) &&
-             can_stay_unwritten(result->storage, ahead_.subspan(end_));
+             (passes_only_sources_ ? can_take_formula(ahead_[end_], result->storage)
+                                   : can_stay_unwritten(result->storage, ahead_.subspan(end_)));
     };
     return end_ != 0 && passes_fixed_ && std::ranges::any_of(operands_, is_spared);
   }
@@ -103,6 +104,7 @@ class Sinker {
           return 0;
         }
         passes_fixed_ = passes_fixed_ || !has_nest(instruction);
+        passes_only_sources_ = passes_only_sources_ && instruction.operands.size() == 1;
         ++passed;
       }
     }
@@ -114,6 +116,7 @@ class Sinker {
   std::vector<const Operand*> operands_;  // of the members so far
   Hoist::Members sinks_;
   bool passes_fixed_ = false;
+  bool passes_only_sources_ = true;  // instructions that read nothing
   size_t end_;
 };
 

@@ -18,7 +18,8 @@ namespace oneflow::passes {
 // least one instruction that is in no region, and a kernel that takes an epilogue never changes
 // places twice with the same instruction.
 
-// It does so only if that keeps a result of this size out of memory.
+// It does so only if that keeps a result of this size out of memory. Past instructions that read
+// nothing, such as the draw of a dropout's mask, it is enough that the result is read once less.
 size_t sink_region(std::span<vm::Instruction> ahead, const Hoist::Members& members,
                    size_t smallest_bytes);
 size_t sink_to_epilogue(std::span<vm::Instruction> ahead, const Hoist::Members& members);

@@ -45,6 +45,7 @@ struct Instruction {
   uint64_t order = 0;           // its place among the instructions of all streams
   std::vector<Position> waits;  // what it needs from other streams
   uint32_t cost_slot = 0;       // see backlog.h
+  bool follows_wait = false;    // it is its stream's first since the program last waited
 
   bool is(const KernelSpec& spec) const { return kernel->id == spec.id; }
   bool records_event() const { return is(kBeginBackward) || is(kRecordEvent); }

@@ -207,6 +207,33 @@ def models(rows, width):
     }
 
 
+def attention_weights(scores, bias, mask):
+    capped = (scores / 30).tanh() * 30 + bias
+    return capped.masked_fill(mask > 1, -1e9).softmax(-1, dtype=flow.float32).bfloat16()
+
+
+def standardized(x, weight):
+    variance, mean = flow.var_mean(x, -1, keepdim=True)
+    return F.normalize((x - mean) / (variance + 1e-5).sqrt() * weight, dim=-1)
+
+
+def large_models(rows, width):
+    """As `models`, of ops that the compiler takes only from 2^18 elements."""
+    wide, narrow = flow.float32, flow.bfloat16
+    batch = (2, rows, width)
+    return {
+        "attention_weights": (
+            attention_weights,
+            [(batch, narrow), (batch[1:], wide), ((2, 1, width), wide)],
+        ),
+        "log_softmax": (lambda x: (x * 2).log_softmax(-1) + 1, [((2, rows, width + 1), wide)]),
+        "standardized": (standardized, [(batch, wide), ((width,), wide)]),
+        "squared_error": (F.mse_loss, [(batch, wide), (batch, wide)]),
+        "long_rows": (lambda x: (x + 1).norm(dim=(1, 2)) + x.abs().amax((1, 2)), [(batch, wide)]),
+        "counted": (lambda x: x * (x > 0).sum(-1, True) / (x < 0).sum(), [(batch, wide)]),
+    }
+
+
 def training_step(function, arguments, device):
     """Gives a program that returns the result and the gradients."""
     inputs = [
@@ -219,7 +246,7 @@ def training_step(function, arguments, device):
 
     def step():
         result = function(*inputs)
-        return [result.detach(), *flow.autograd.grad(result, inputs, seed)]
+        return [result.detach(), *flow.autograd.grad(result, inputs, seed, materialize_grads=True)]
 
     return step
 
@@ -267,6 +294,6 @@ def check_random_programs(device, seeds):
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
-    for name, model in models(16, 32).items():
+    for name, model in (models(16, 32) | large_models(512, 256)).items():
         assert absorbed_by(training_step(*model, "cpu"), assert_close) > 0, name
     check_random_programs("cpu", range(first, first + count))

@@ -20,6 +20,24 @@ CASES = {
     "1-d": ((2, 16, 33), (8, 16, 5), {}),
     "3-d": ((2, 8, 5, 6, 7), (8, 8, 3, 3, 3), {"padding": 1}),
 }
+# The op, the input's channels, the weight, and options.
+ROUNDED = {
+    "3x3": ("conv2d", 64, (64, 64, 3, 3), {}),
+    "1x1": ("conv2d", 64, (128, 64, 1, 1), {}),
+    "depthwise": ("conv2d", 64, (64, 1, 3, 3), {"groups": 64}),
+    "wide depthwise": ("conv2d", 64, (64, 1, 4, 4), {"groups": 64}),
+    "first layer": ("conv2d", 3, (64, 3, 3, 3), {}),
+    "last layer": ("conv2d", 64, (3, 64, 3, 3), {}),
+    "odd": ("conv2d", 5, (21, 5, 3, 3), {}),
+    "groups": ("conv2d", 64, (64, 16, 3, 3), {"groups": 4}),
+    "odd groups": ("conv2d", 6, (6, 3, 3, 3), {"groups": 2}),
+    "1-d": ("conv1d", 80, (50, 80, 3), {}),
+    "3-d": ("conv3d", 4, (8, 4, 3, 3, 3), {}),
+    "transposed": ("conv_transpose2d", 64, (64, 32, 2, 2), {"stride": 2}),
+    "overlapping": ("conv_transpose2d", 32, (32, 16, 4, 4), {"stride": 2, "padding": 1}),
+    "transposed to 3": ("conv_transpose2d", 32, (32, 3, 3, 3), {}),
+    "transposed depthwise": ("conv_transpose2d", 16, (16, 1, 3, 3), {"groups": 16}),
+}
 
 
 def values(dtype, *shapes):
@@ -53,15 +71,21 @@ def test_values_and_gradients_are_those_of_float64(case, hidden_layout, dtype, r
 
 
 @pytest.mark.parametrize("dtype", [flow.float16, flow.bfloat16])
-@pytest.mark.parametrize("groups", [1, 64])
-def test_a_bias_that_cancels_the_sum_leaves_its_low_bits(dtype, groups):
-    if groups == 1 and flow.cuda.get_device_capability() < (8, 0):
-        pytest.skip("needs cuDNN's engines with an epilogue")
-    image = flow.ones(8, 64, 16, 16, dtype=dtype, device="cuda")
-    weight = flow.zeros(64, 64 // groups, 3, 3, dtype=dtype, device="cuda")
-    weight[:, 0, 0, :2] = flow.tensor([4096.0, -1.0], device="cuda")
-    bias = flow.full([64], -4096, dtype=dtype, device="cuda")
-    assert flow.conv2d(image, weight, bias, groups=groups).unique().tolist() == [-1]
+@pytest.mark.parametrize("side", [9, 96])
+@pytest.mark.parametrize("case", ROUNDED)
+def test_a_bias_is_added_before_the_sums_are_rounded(case, side, dtype):
+    name, channels, window, options = ROUNDED[case]
+    flow.manual_seed(0)
+    rank = len(window) - 2
+    image = (flow.rand(8, channels, *[side // rank] * rank) + 8).to("cuda", dtype)
+    weight = (flow.rand(window) / 256 + 1 / 16).to("cuda", dtype)
+    sums = getattr(flow, name)(image.double(), weight.double(), **options)
+    # It cancels most of each sum.
+    bias = -sums.transpose(0, 1).flatten(1).median(1).values.to(dtype)
+    exact = sums + bias.double().view(-1, *[1] * rank)
+    result = getattr(flow, name)(image, weight, bias, **options)
+    slack = 2e-5 * sums.max().item()
+    flow.testing.assert_close(result.double(), exact, rtol=flow.finfo(dtype).eps, atol=slack)
 
 
 @pytest.mark.parametrize("part", [slice(1, 17), slice(0, 32, 2)])

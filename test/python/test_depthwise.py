@@ -26,13 +26,17 @@ def output_and_gradients(library, device, dtype, arrays, **options):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("window", [3, 5, 7])
+@pytest.mark.parametrize(
+    ("window", "stride"),
+    [((side, side), stride) for side in (3, 5, 7) for stride in (1, 2)]
+    + [((1, width), 1) for width in (2, 4, 7)],
+)
 def test_depthwise_convolution_is_exact(window, stride, dtype):
     torch.manual_seed(0)
     for (n, channels, height, width), padding in IMAGES:
-        shapes = (n, channels, height, width), (channels, 1, window, window)
+        shapes = (n, channels, height, width), (channels, 1, *window)
         shapes += ((n, channels, height + 2, width + 2),)
+        padding = [min(amount, size - 1) for amount, size in zip(padding, window, strict=True)]
         arrays = [torch.randint(-2, 3, shape, dtype=torch.int8).numpy() for shape in shapes]
         options = {"stride": stride, "padding": padding, "groups": channels}
         actual = output_and_gradients(flow, "cuda", getattr(flow, dtype), arrays, **options)

@@ -12,7 +12,14 @@ import loop_programs
 import oneflow as flow
 import recomputed_programs
 from fusion_runs import MOST_RUNS, fusion, normal
-from loop_programs import absorbed_by, assert_close, assert_same_bits, models, training_step
+from loop_programs import (
+    absorbed_by,
+    assert_close,
+    assert_same_bits,
+    large_models,
+    models,
+    training_step,
+)
 
 
 def interpret(script, *arguments):
@@ -40,6 +47,29 @@ def test_what_models_spell_out_keeps_its_bits(name, size):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("size", [(2048, 64), (256, 1536)])
+@pytest.mark.parametrize("name", large_models(8, 16))
+def test_large_reductions_keep_their_bits_and_agree_with_the_cpu(name, size):
+    model = large_models(*size)[name]
+    assert absorbed_by(training_step(*model, "cuda"), assert_same_bits) > 0
+    steps = (training_step(*model, device)() for device in ("cuda", "cpu"))
+    for ours, expected in zip(*steps, strict=True):
+        assert_close(ours.cpu(), expected)
+
+
+@pytest.mark.cuda
+def test_a_softmax_is_one_kernel_with_the_dropout_after_it():
+    x = normal("cuda", 1024, 1024).requires_grad_()
+    for _ in range(MOST_RUNS):
+        with fusion(True), flow.profiler.profile() as recording:
+            flow.nn.functional.dropout((x * 2).softmax(-1)).half().cpu()
+        found = [one.ops for event in recording.events() for one in event.launches]
+        if ("mul", "softmax", "dropout", "half") in found:
+            return
+    pytest.fail(f"the kernels were {found}")
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float32, flow.float64])
 @pytest.mark.parametrize(
     ("shape", "axes"),
@@ -52,12 +82,16 @@ def test_what_models_spell_out_keeps_its_bits(name, size):
         ((3, 4099, 33), (1,)),
         ((40, 20000), (0,)),
         ((7, 5, 301), (1,)),
+        ((3, 100_003), (1,)),
+        ((2, 3, 50_000), (2,)),
+        ((1000, 1200), (0, 1)),
     ],
 )
 def test_reductions_of_every_tiling_agree_with_float64(shape, axes, dtype):
     x = normal("cuda", 1 + np.prod(shape), dtype=dtype)[1:].view(shape)
     exact = x.double().cpu().numpy()
     assert_close(x.mean(axes).cpu(), flow.tensor(exact.mean(axes)).to(dtype))
+    assert_close(x.var(axes).cpu(), flow.tensor(exact.var(axes, ddof=1)).to(dtype))
     np.testing.assert_array_equal(x.amin(axes).double().cpu().numpy(), exact.min(axes))
 
 

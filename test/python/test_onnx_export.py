@@ -55,7 +55,8 @@ def test_resnet50():
 @pytest.mark.parametrize(
     "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True}]
 )
-def test_recurrent_layers(kind, options, device):
+def test_recurrent_layers(kind, options, device, monkeypatch):
+    monkeypatch.setattr(flow.backends.cudnn, "allow_tf32", False)
     check(kind(8, 5, **options).to(device), *sequences(device))
 
 

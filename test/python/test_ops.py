@@ -138,7 +138,14 @@ NOT_IN_THE_TABLE = {
     *("_bessel_k", "_polynomial", "_log_gamma_draw", "_poisson_draw", "_binomial_draw"),
     *("_heaviside", "_real_angle", "_softshrink", "_ldexp", "_mantissa", "_binary_exponent"),
     *("_next_float", "_huber", "_smooth_l1", "_log_loss", "_squared_gap", "_hardshrink", "_prelu"),
-    *("_without_nan", "_clamped_sqrt", "_quotient_or_zero", "_distances", "_sum_differences"),
+    *(
+        "_without_nan",
+        "_clamped_sqrt",
+        "_quotient_or_zero",
+        "_distances",
+        "_sum_differences",
+        "_ctc",
+    ),
     *("_grid_sample", "_grid_sample_gradient"),
 }
 

@@ -11,7 +11,18 @@ from twins import assert_same, to_flow
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int64])
 @pytest.mark.parametrize(
-    "length, count", [(32, 4), (300, 5), (513, 1), (4097, 70), (50257, 900), (5000, 2000)]
+    "length, count",
+    [
+        (5, 1),
+        (32, 4),
+        (60, 20),
+        (300, 5),
+        (4096, 8),
+        (513, 1),
+        (4097, 70),
+        (50257, 900),
+        (5000, 2000),
+    ],
 )
 def test_with_ties_and_special_values(device, length, count, dtype, largest):
     torch.manual_seed(0)

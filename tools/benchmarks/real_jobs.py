@@ -11,6 +11,12 @@
   diffusion     a U-Net with group norm, SiLU and cat, on 64 images of 64 x 64
   graph         a float32 graph network: three layers of width 256 over 2.3M edges
   inference     ResNet-50 in float16, batch 128
+  gpt2          GPT-2 124M with a vocabulary of 50,304, 16 x 1,024 tokens
+  convnext      ConvNeXt-T, batch 128
+  t5            T5-small with dropout, 32 texts of 512 tokens and labels of 128
+  whisper       Whisper-tiny, 16 x 30 s of sound and 128 tokens
+  gemma         Gemma 2 with its own capped attention: 6 layers of width 1,024, 8 x 1,024 tokens
+  clip          CLIP ViT-B/32, batch 128
 
 Training uses bfloat16 autocast, AdamW, a changing learning rate, clipping and loss.item(), and
 copies each batch to the device. The modes:
@@ -21,6 +27,7 @@ copies each batch to the device. The modes:
   no-cudnn        with cuDNN's attention off
   compile         with torch.compile; for generate(), with a static cache
   compile-graphs  the same with CUDA graphs
+  max-autotune    the same in that mode, which takes minutes to compile
 
 A time is the mean of the second half of the steps, for generate() per token. "Lost" is what the
 whole run took beyond that pace. Memory is what the driver gets back when the process ends,
@@ -45,7 +52,7 @@ from table_jobs import Job
 from table_report import Runs, check
 
 OUR_MODES = ("cold", "ours")
-MODES = (*OUR_MODES, "plain", "no-cudnn", "compile", "compile-graphs")
+MODES = (*OUR_MODES, "plain", "no-cudnn", "compile", "compile-graphs", "max-autotune")
 MOST_SECONDS_LOST = 2
 LOSS_TOLERANCE = 2e-2
 
@@ -71,6 +78,8 @@ ROWS = {
     "diffusion": Row(60, {"compile": 1.15, "compile-graphs": 1.15}, None),
     "graph": Row(30, {"compile": 1, "compile-graphs": 1}),
     "inference": Row(80, {"compile": 1.3, "compile-graphs": 1.3}, None),
+    "gpt2": Row(60, {"compile": 1.2, "compile-graphs": 1.2}, None),
+    **dict.fromkeys(("convnext", "t5", "whisper", "gemma", "clip"), Row(40, {"compile": 1}, None)),
 }
 
 
@@ -79,7 +88,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     add("--jobs", nargs="+", choices=ROWS, default=list(ROWS), metavar="JOB")
-    add("--modes", nargs="+", choices=MODES, default=MODES, metavar="MODE")
+    add("--modes", nargs="+", choices=MODES, default=MODES[:-1], metavar="MODE")
     add("--needed", action="store_true", help="leave out the modes that no requirement names")
     add("--steps", type=positive, help="default: from 6 calls of generate() to 80 steps")
     add("--processes", type=positive, default=12, help="how many start up at once")

@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from gpt2_model import GPT2, Size
 from real_jobs_models import GraphNetwork, UNet
 
 nn = flow.nn
@@ -236,6 +237,90 @@ def inference(setup: Setup) -> Work:
     return Work(step)
 
 
+def gpt2(setup: Setup) -> Work:
+    size, batch = (Size(99, 8, 32, 2, 1), 2) if setup.tiny else (Size(vocabulary=50304), 16)
+    model = setup.seeded(partial(GPT2, size))
+    rng = np.random.default_rng(0)
+    shape = (2, batch, size.context)
+    return setup.training(
+        model,
+        (rng.integers(0, size.vocabulary, shape) for _ in count()),
+        lambda text, labels: nn.functional.cross_entropy(
+            model(text).flatten(0, 1), labels.view(-1)
+        ),
+    )
+
+
+def convnext(setup: Setup) -> Work:
+    model = setup.seeded(importlib.import_module("torchvision.models").convnext_tiny)
+    rng, (size, side) = np.random.default_rng(0), (2, 32) if setup.tiny else (128, 224)
+    images = setup.put(rng.standard_normal((size, 3, side, side), np.float32))
+    return setup.training(
+        model,
+        ([rng.integers(0, 1000, size)] for _ in count()),
+        lambda labels: nn.functional.cross_entropy(model(images), labels),
+    )
+
+
+def t5(setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    small = {"num_layers": 1, "vocab_size": 99} if setup.tiny else {}
+    config = transformers.T5Config(decoder_start_token_id=0, **small)
+    model = setup.seeded(partial(transformers.T5ForConditionalGeneration, config))
+    rng = np.random.default_rng(0)
+    shapes = ((2, 8), (2, 4)) if setup.tiny else ((32, 512), (32, 128))
+    return setup.training(
+        model,
+        ([rng.integers(1, config.vocab_size, shape) for shape in shapes] for _ in count()),
+        lambda text, labels: model(text, labels=labels, use_cache=False).loss,
+    )
+
+
+def whisper(setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    layers, size, frames, tokens = (1, 2, 16, 4) if setup.tiny else (4, 16, 3000, 128)
+    config = transformers.WhisperConfig(
+        encoder_layers=layers, decoder_layers=layers, max_source_positions=frames // 2
+    )
+    model = setup.seeded(partial(transformers.WhisperForConditionalGeneration, config))
+    rng = np.random.default_rng(0)
+    sound = setup.put(rng.standard_normal((size, config.num_mel_bins, frames), np.float32))
+    return setup.training(
+        model,
+        ([rng.integers(0, 50000, (size, tokens))] for _ in count()),
+        lambda labels: model(sound, labels=labels, use_cache=False).loss,
+    )
+
+
+def gemma(setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    width, layers, words = (64, 1, 99) if setup.tiny else (1024, 6, 32000)
+    config = transformers.Gemma2Config(
+        hidden_size=width,
+        intermediate_size=4 * width,
+        num_hidden_layers=layers,
+        head_dim=width // 8,
+        vocab_size=words,
+        attn_implementation="eager",
+    )
+    model = setup.seeded(partial(transformers.Gemma2ForCausalLM, config))
+    return language_modelling(model, 8, 1024, setup, True)
+
+
+def clip(setup: Setup) -> Work:
+    transformers = importlib.import_module("transformers")
+    small = {"num_hidden_layers": 1} if setup.tiny else {}
+    config = transformers.CLIPConfig(text_config=small, vision_config=small)
+    model = setup.seeded(partial(transformers.CLIPModel, config))
+    rng, size = np.random.default_rng(0), 2 if setup.tiny else 128
+    images = setup.put(rng.standard_normal((size, 3, 224, 224), np.float32))
+    return setup.training(
+        model,
+        ([rng.integers(0, 49408, (size, 77))] for _ in count()),
+        lambda text: model(text, images, return_loss=True).loss,
+    )
+
+
 JOBS: dict[str, Callable[[Setup], Work]] = {
     "greedy": partial(generation, 1, False),
     "sampled": partial(generation, 1, True),
@@ -248,4 +333,10 @@ JOBS: dict[str, Callable[[Setup], Work]] = {
     "diffusion": diffusion,
     "graph": graph_network,
     "inference": inference,
+    "gpt2": gpt2,
+    "convnext": convnext,
+    "t5": t5,
+    "whisper": whisper,
+    "gemma": gemma,
+    "clip": clip,
 }

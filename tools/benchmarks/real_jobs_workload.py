@@ -12,7 +12,11 @@ from typing import Any
 from real_jobs_steps import JOBS, Setup, Work
 from table_workload import pass_counters
 
-COMPILE_MODES = {"compile": "default", "compile-graphs": "reduce-overhead"}
+COMPILE_MODES = {
+    "compile": "default",
+    "compile-graphs": "reduce-overhead",
+    "max-autotune": "max-autotune",
+}
 LARGE_KERNEL_BYTES = 1 << 26
 
 

@@ -21,6 +21,9 @@ import numpy as np
 from harness import make_parser, positive
 from single_ops_calls import CALLS, Data
 
+# Enough for oneflow to fuse and tune.
+WARM_UP_STEPS = 8
+
 
 def finish(library: Any, results: list[Any]) -> None:
     if results[-1].is_cuda:
@@ -49,11 +52,15 @@ def step_of(library: Any, call: Any, inputs: list[Any], backward: bool) -> Calla
 def seconds(library: Any, step: Callable[[], list[Any]], options: argparse.Namespace) -> float:
     """Of one step, in the quickest of a few bursts."""
     clock, budget = time.process_time if options.cpu_time else time.perf_counter, options.seconds
+    # Without events between them, oneflow would fuse the steps, and drop those that nothing reads.
+    mark = library.cuda.Event(enable_timing=True).record if options.device == "cuda" else None
     best, count, end = math.inf, 1, clock() + budget
     while clock() < end:
         start = clock()
         for _ in range(count):
             results = step()
+            if mark:
+                mark()
         finish(library, results)
         best = min(best, (clock() - start) / count)
         count = max(min(int(budget / 4 / best), 20), 1)
@@ -100,7 +107,8 @@ def rows_of(call: Any, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         except (RuntimeError, ValueError, IndexError):
             # It has no gradient, or not this dtype.
             return
-        finish(oneflow, steps[oneflow]())
+        for _ in range(WARM_UP_STEPS if options.device == "cuda" else 1):
+            finish(oneflow, steps[oneflow]())
         if options.seconds == 0:
             continue
         times = [seconds(*entry, options) for entry in steps.items()]
@@ -139,6 +147,7 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="for one thread of a busy machine")
     parser.add_argument("--jobs", type=positive, default=1, help="processes that compile first")
     options = parser.parse_args()
+    os.environ.setdefault("ONEFLOW_WAIT_FOR_FUSION", "1")
     options.elements = options.elements or 1 << (24 if options.device == "cuda" else 20)
     if options.cpu_time:
         # The process's clock lags behind a thread that is running on another core.

@@ -224,11 +224,9 @@ class Reduction {
     Block block;
     T centers[kBlockElements];
     const bool squares = attrs_.op == ReduceOp::kSumSquares;
-    for (int64_t i = 0; squares && i < task.outputs; ++i) {
-      const vm::Operand& given = ctx_.operands[kCenters];
-      centers[i] =
-          given.present() ? given.as<T>()[task.origin[kOutput] + i * kept_.strides[kOutput]] : 0;
-    }
+    const T* given = ctx_.operands.size() > kCenters ? ctx_.operands[kCenters].as<T>() : nullptr;
+    for (int64_t i = 0; squares && i < task.outputs; ++i)
+      centers[i] = given != nullptr ? given[task.origin[kOutput] + i * kept_.strides[kOutput]] : 0;
     for (int64_t step = begin; step < end; ++step) {
       const int64_t first = step % reduced_steps_ * reduced_step_;
       const int64_t offset = task.origin[kInput] + first * reduced_.strides[kInput] +

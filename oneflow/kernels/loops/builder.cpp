@@ -22,6 +22,11 @@ Statement computing(PointwiseOp op, DType dtype, int16_t first, int16_t second =
   return statement;
 }
 
+ReduceOp combination_of(const Member& member) {
+  const ReduceOp op = member.attributes->as<ReduceAttrs>().op;
+  return op == ReduceOp::kSumSquares ? ReduceOp::kSum : op;
+}
+
 PointwiseOp op_for(ReduceOp op) {
   if (op == ReduceOp::kSum) return PointwiseOp::add;
   return op == ReduceOp::kMax ? PointwiseOp::maximum : PointwiseOp::minimum;
@@ -127,26 +132,28 @@ bool Builder::add(int member, const Placement& placement) {
     const Value value = evaluate(member, placement, box);
     return value != kFailed && write(member, output, statement_of(kind, output.dtype, value));
   }
-  const Value input = read_operand(member, 1, placement, box);
-  if (input == kFailed) return false;
+  if (nest.form == Form::kSoftmax) {
+    const Value value = evaluate_softmax(member, placement);
+    return value != kFailed &&
+           write(member, output, statement_of(Kind::kStore, output.dtype, value));
+  }
   if (nest.form == Form::kScatter) {
-    const Value shift = evaluate_shift(member, placement, box);
+    const Value input = read_operand(member, 1, placement, box);
+    const Value shift = input == kFailed ? kFailed : evaluate_shift(member, placement, box);
     return shift != kFailed &&
            write(member, output, statement_of(Kind::kAdd, output.dtype, input, shift));
   }
-  const auto attrs = given.attributes->as<ReduceAttrs>();
-  const DType math = math_dtype(given.operands[1].dtype);
-  Statement reduction = statement_of(Kind::kReduceRow, math, cast(input, math));
-  reduction.reduction = attrs.op;
-  if (nest.form == Form::kColumnReduction) {
-    reduction.kind = Kind::kReduceColumns;
-    reduction.dtype = output.dtype;
-    reduction.number = number(std::bit_cast<int64_t>(attrs.divisor));
-    return write(member, output, reduction);
+  const Value terms = evaluate_term(member, placement, box, 0);
+  if (terms == kFailed) return false;
+  if (nest.form == Form::kRowReduction) {
+    const Value result = finish_reduction(member, reduce_row(combination_of(given), terms));
+    return write(member, output, statement_of(Kind::kStoreRow, output.dtype, result));
   }
-  draft_.reduces_rows = true;
-  const Value result = finish_reduction(member, emit(reduction));
-  return write(member, output, statement_of(Kind::kStoreRow, output.dtype, result));
+  const Kind kind = nest.form == Form::kColumnReduction ? Kind::kReduceColumns : Kind::kReduceTiles;
+  Statement reduction = statement_of(kind, output.dtype, terms);
+  reduction.reduction = combination_of(given);
+  reduction.number = number(std::bit_cast<int64_t>(given.attributes->as<ReduceAttrs>().divisor));
+  return write(member, output, reduction);
 }
 
 // Threads run in no order, so an element that one writes is touched by no other.
@@ -201,17 +208,62 @@ Builder::Value Builder::evaluate_pointwise(int member, const Placement& placemen
 Builder::Value Builder::evaluate_terms(int member, const Placement& placement, const Box& box) {
   const Member& given = analysis_->region.members[member];
   const Nest& nest = analysis_->nests[member];
-  const PointwiseOp op = op_for(given.attributes->as<ReduceAttrs>().op);
-  const DType math = math_dtype(given.operands[1].dtype);
+  const PointwiseOp op = op_for(combination_of(given));
   Value total = kFailed;
   for (int i = 0; i < nest.terms; ++i) {
-    View view = placement.view_of(given, nest, 1);
-    view.offset += nest.term_offsets[i];
-    const Value term = read(view, box, member);
+    const Value term = evaluate_term(member, placement, box, nest.term_offsets[i]);
     if (term == kFailed) return kFailed;
-    total = i == 0 ? cast(term, math) : emit(computing(op, math, total, term));
+    total = i == 0 ? term : compute(op, total, term);
   }
   return finish_reduction(member, total);
+}
+
+Builder::Value Builder::evaluate_term(int member, const Placement& placement, const Box& box,
+                                      int64_t offset) {
+  const Member& given = analysis_->region.members[member];
+  View view = placement.view_of(given, analysis_->nests[member], 1);
+  view.offset += offset;
+  Value term = read(view, box, member);
+  if (term == kFailed) return kFailed;
+  term = cast(term, is_floating(view.dtype) ? math_dtype(view.dtype) : DType::kInt64);
+  if (given.kernel->id != kSumSquares.id) return term;
+  if (given.operands.size() > 2) {
+    const Value center = read_operand(member, 2, placement, box);
+    if (center == kFailed) return kFailed;
+    term = compute(PointwiseOp::sub, term, center);
+  }
+  return compute(PointwiseOp::square, term);
+}
+
+Builder::Value Builder::evaluate_softmax(int member, const Placement& placement) {
+  using enum PointwiseOp;
+  const Member& given = analysis_->region.members[member];
+  const bool is_log = given.attributes->as<SoftmaxAttrs>().log;
+  std::array<Value, 2> inputs{};
+  for (int k = 1; k < std::ssize(given.operands); ++k) {
+    const Value input = read_operand(member, k, placement, draft_.whole());
+    if (input == kFailed) return kFailed;
+    inputs[k - 1] = cast(input, math_dtype(given.operands[k].dtype));
+  }
+  const auto [x, y] = inputs;
+  const auto rounded = [&](Value result) { return cast(result, given.operands[0].dtype); };
+  if (given.kernel->id == kSoftmaxGrad.id) {
+    const Value total = reduce_row(ReduceOp::kSum, is_log ? x : compute(mul, x, y));
+    return rounded(is_log ? compute(sub, x, compute(mul, compute(exp, y), total))
+                          : compute(mul, y, compute(sub, x, total)));
+  }
+  const Value shifted = compute(sub, x, reduce_row(ReduceOp::kMax, x));
+  const Value powers = compute(exp, shifted);
+  const Value total = reduce_row(ReduceOp::kSum, powers);
+  return rounded(is_log ? compute(sub, shifted, compute(log, total))
+                        : compute(mul, powers, compute(reciprocal, total)));
+}
+
+Builder::Value Builder::reduce_row(ReduceOp op, Value terms) {
+  Statement reduction = statement_of(Kind::kReduceRow, draft_.statements[terms].dtype, terms);
+  reduction.reduction = op;
+  draft_.reduces_rows = true;
+  return emit(reduction);
 }
 
 Builder::Value Builder::evaluate_shift(int member, const Placement& placement, const Box& box) {
@@ -231,7 +283,7 @@ Builder::Value Builder::evaluate_shift(int member, const Placement& placement, c
 Builder::Value Builder::finish_reduction(int member, Value total) {
   const Member& given = analysis_->region.members[member];
   const auto attrs = given.attributes->as<ReduceAttrs>();
-  if (attrs.op == ReduceOp::kSum && attrs.divisor != 1) {
+  if (attrs.divisor != 1) {
     Statement mean = statement_of(Kind::kDivide, draft_.statements[total].dtype, total);
     mean.number = number(std::bit_cast<int64_t>(attrs.divisor));
     total = emit(mean);
@@ -303,6 +355,10 @@ Builder::Value Builder::load(const View& view, const Box& box, int writer, Value
 const Statement* Builder::write_of(int member) const {
   const auto found = std::ranges::find(writes_, member, &Write::member);
   return found != writes_.end() ? &draft_.statements[found->statement] : nullptr;
+}
+
+Builder::Value Builder::compute(PointwiseOp op, Value first, Value second) {
+  return emit(computing(op, draft_.statements[first].dtype, first, second));
 }
 
 Builder::Value Builder::cast(Value value, DType dtype) {

@@ -68,6 +68,10 @@ class Builder {
   Value evaluate_pointwise(int member, const Placement& placement, const Box& box);
   Value evaluate_terms(int member, const Placement& placement, const Box& box);
   Value evaluate_shift(int member, const Placement& placement, const Box& box);
+  Value evaluate_softmax(int member, const Placement& placement);
+  // What a reduction combines of the input's element that is `offset` further on.
+  Value evaluate_term(int member, const Placement& placement, const Box& box, int64_t offset);
+  Value reduce_row(ReduceOp op, Value terms);
   Value finish_reduction(int member, Value total);
   Value read_operand(int member, int operand, const Placement& placement, const Box& box);
   // The elements as they are before that member runs.
@@ -76,6 +80,7 @@ class Builder {
   Value load(const View& view, const Box& box, int writer, Value shift);
   const Statement* write_of(int member) const;
 
+  Value compute(PointwiseOp op, Value first, Value second = -1);
   Value cast(Value value, DType dtype);
   Value emit(const Statement& statement);
   int16_t number(int64_t bits);

@@ -167,16 +167,19 @@ class Interpreter {
     const DType dtype = statements_[source].dtype;
     const int64_t columns = loop_.columns();
     Bytes totals;
-    if (statement.kind == Kind::kReduceColumns) {
-      totals = reduce(statement, {loop_.batch(), 1, columns},
+    const bool is_long = statement.kind == Kind::kReduceTiles;
+    if (statement.has_partials()) {
+      totals = reduce(statement, {loop_.batch(), is_long ? loop_.rows() : 1, is_long ? 1 : columns},
                       std::bit_cast<double>(loop_.numbers[statement.number]));
     }
     OF_ASSERT(statement.kind != Kind::kStoreRow || statements_[source].spread == Spread::kRow);
-    const int64_t step = statement.kind == Kind::kStoreRow ? columns : 1;
+    const int64_t step = statement.kind == Kind::kStoreRow || is_long ? columns : 1;
     for (int64_t position = 0; position < count_; position += step) {
       std::byte* target = element(statement, position);
-      if (statement.kind == Kind::kReduceColumns) {
-        const int64_t total = position / (columns * loop_.rows()) * columns + position % columns;
+      if (statement.has_partials()) {
+        const int64_t total =
+            is_long ? position / columns
+                    : position / (columns * loop_.rows()) * columns + position % columns;
         Scalar::load(&totals[total * item_size(dtype)], dtype).store(target, statement.dtype);
       } else if (statement.kind == Kind::kAdd) {
         Scalar(Scalar::load(target, dtype).to_double() +

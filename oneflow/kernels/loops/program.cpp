@@ -19,7 +19,7 @@ const char* word_for(const Statement& statement) {
   using enum Statement::Kind;
   if (statement.kind == kCompute && statement.op != PointwiseOp::copy)
     return info_of(statement.op).name;
-  if (statement.kind == kReduceRow) return "rows";
+  if (statement.kind == kReduceRow || statement.kind == kReduceTiles) return "rows";
   if (statement.kind == kReduceColumns) return "columns";
   if (statement.kind == kAdd) return "scatter";
   return statement.shift() >= 0 ? "gather" : nullptr;

@@ -55,6 +55,7 @@ struct Statement {
     kStoreRow,       // once for each row
     kAdd,            // atomically, moved by argument 1
     kReduceColumns,  // over the rows, and divided by its number
+    kReduceTiles,    // the same over the columns, where a row is longer than a tile
   };
 
   Kind kind{};
@@ -72,6 +73,8 @@ struct Statement {
   std::array<int16_t, kMaxPointwiseArgs> arguments{-1, -1, -1, -1};
 
   bool writes() const { return kind >= Kind::kStore; }
+  // Whether each block has a partial result, and a second kernel combines those.
+  bool has_partials() const { return kind >= Kind::kReduceColumns; }
   // The argument that moves its access, or -1.
   int shift() const {
     if (kind == Kind::kLoad) return arguments[0];

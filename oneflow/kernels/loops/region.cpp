@@ -15,8 +15,9 @@ using Form = Nest::Form;
 // Up to this size a walk against an operand's order in memory costs less than a launch.
 constexpr int64_t kAnyOrderElements = 65536;
 constexpr int64_t kShortestTransposedSide = 8;
-// A smaller reduction down columns is better served by one launch with narrow tiles.
-constexpr int64_t kSmallestColumnReduction = int64_t{1} << 18;
+// Below this, some reductions are better served by their own kernels, which take one launch and
+// have fewer variants to compile.
+constexpr int64_t kLargeReduction = int64_t{1} << 18;
 constexpr int64_t kFewestColumns = 8;
 
 // Gives the nest the axes that pass the test, in the order of the model's strides, or without a
@@ -95,10 +96,15 @@ Form short_reduction(Nest& nest, std::span<const vm::Operand> operands) {
   return take_output_axes(nest, operands) ? Form::kShortReduction : Form::kNone;
 }
 
+int width_for(const Nest& nest) {
+  return nest.axes[0].size % kReductionWidth == 0 ? kReductionWidth : 1;
+}
+
 Form reduction(Nest& nest, std::span<const vm::Operand> operands, ReduceOp op) {
   const vm::Operand& input = operands[1];
-  const bool is_known = op == ReduceOp::kSum || op == ReduceOp::kMax || op == ReduceOp::kMin;
-  if (!is_known || !is_floating(input.dtype) || input.numel() == 0) return Form::kNone;
+  const bool is_large = input.numel() >= kLargeReduction;
+  if (op == ReduceOp::kProd || input.numel() == 0 || !(is_large || is_floating(input.dtype)))
+    return Form::kNone;
   const int64_t count = input.numel() / operands[0].numel();
   if (count <= Nest::kMaxTerms) return short_reduction(nest, operands);
   if (!take_axes(nest, operands, input.shape, 1, every_axis) || nest.axes[0].strides[1] != 1)
@@ -113,15 +119,28 @@ Form reduction(Nest& nest, std::span<const vm::Operand> operands, ReduceOp op) {
   };
   const int64_t kept = take_run(false);
   if (take_run(true) != count) return Form::kNone;
-  nest.width = nest.axes[0].size % kReductionWidth == 0 ? kReductionWidth : 1;
+  nest.width = width_for(nest);
   if (kept == 1) {
     nest.columns = count;
-    return count / nest.width <= kLongestHeldRow ? Form::kRowReduction : Form::kNone;
+    if (count / nest.width <= kLongestHeldRow) return Form::kRowReduction;
+    return is_large ? Form::kLongRowReduction : Form::kNone;
   }
   nest.columns = kept;
   nest.rows = count;
-  const bool is_large = kept >= kFewestColumns && input.numel() >= kSmallestColumnReduction;
-  return is_large ? Form::kColumnReduction : Form::kNone;
+  return is_large && kept >= kFewestColumns ? Form::kColumnReduction : Form::kNone;
+}
+
+Form softmax(Nest& nest, std::span<const vm::Operand> operands) {
+  const Dims& shape = operands[0].shape;
+  if (shape[2] != 1 || shape[1] == 1 || shape.product() < kLargeReduction) return Form::kNone;
+  for (const int axis : {1, 0}) {
+    if (shape[axis] == 1) continue;
+    Axis& own = nest.axes[nest.rank++] = {shape[axis], {}};
+    std::fill_n(own.strides.begin(), operands.size(), axis == 1 ? 1 : shape[1]);
+  }
+  nest.width = width_for(nest);
+  nest.columns = shape[1];
+  return nest.columns / nest.width <= kLongestHeldRow ? Form::kSoftmax : Form::kNone;
 }
 
 // A sum in 16 bits needs scratch memory, and one in a fixed order a sort.
@@ -136,7 +155,9 @@ Form form_of(Nest& nest, const Member& member) {
   const uint32_t id = member.kernel->id;
   if (operands.size() > kMaxMemberOperands) return Form::kNone;
   if (id == kPointwise.id) return take_output_axes(nest, operands) ? Form::kPointwise : Form::kNone;
-  if (id == kReduce.id) return reduction(nest, operands, member.attributes->as<ReduceAttrs>().op);
+  if (id == kReduce.id || id == kSumSquares.id)
+    return reduction(nest, operands, member.attributes->as<ReduceAttrs>().op);
+  if (id == kSoftmax.id || id == kSoftmaxGrad.id) return softmax(nest, operands);
   if (id != kGather.id && id != kScatter.id) return Form::kNone;
   const auto attrs = member.attributes->as<IndexAttrs>();
   if (attrs.first_limit != 0) return Form::kNone;

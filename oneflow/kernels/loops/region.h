@@ -44,7 +44,9 @@ struct Nest {
     // These are always in loops of their own shape.
     kScatter,
     kRowReduction,
+    kLongRowReduction,
     kColumnReduction,
+    kSoftmax,  // or its gradient
   };
   struct Axis {
     int64_t size;
@@ -55,7 +57,7 @@ struct Nest {
   Form form = Form::kNone;
   int rank = 0;
   std::array<Axis, kMaxAxes> axes;  // the innermost first
-  // Of a row or column reduction.
+  // Of the forms that reduce rows or columns.
   int64_t columns = 0;
   int64_t rows = 0;
   int width = 0;
@@ -67,8 +69,8 @@ struct Nest {
   int64_t numel() const;
 };
 
-// A reduction's order of summing follows from its nest alone. So it has the same bits in any loop,
-// and a back end that has loops runs every reduction with a nest as one.
+// The order of summing follows from a nest alone. So a sum has the same bits in any loop, and a
+// back end that has loops runs as one every instruction that has a nest and sums floats.
 Nest nest_of(const Member& member);
 
 }  // namespace oneflow::kernels::loops

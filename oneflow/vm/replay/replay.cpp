@@ -1,6 +1,7 @@
 #include "oneflow/vm/replay/replay.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/device/caching_allocator.h"
@@ -17,9 +18,12 @@ using profiler::PlainReason;
 
 // A shorter run launches as quickly without a graph.
 constexpr size_t kShortestGraph = 3;
-// The device starts on a run only when it ends, and every graph costs as much as a few launches.
+// Every graph costs as much as a few launches.
 constexpr size_t kShortestRun = 16;
 constexpr uint64_t kEndOdds = 24;
+// After a wait, runs end at the powers of two between these.
+constexpr uint64_t kFirstEarlyEnd = 4;
+constexpr uint64_t kLastEarlyEnd = 32;
 
 constexpr int kSightingsBeforeCapture = 2;
 
@@ -119,6 +123,7 @@ bool Replay::is_free(const std::vector<ScratchBlock>& scratch) {
 }
 
 bool Replay::defer(Instruction& instruction, uint64_t guard) {
+  const uint64_t count = ++launches_since_wait_;
   describe(instruction, guard != 0);
   KnownLaunch* known = launches_.find(latest_);
   why_declined_ = PlainReason::kFirstSighting;
@@ -143,6 +148,7 @@ bool Replay::defer(Instruction& instruction, uint64_t guard) {
   run_ids_.add(found.id);
   run_guard_ |= guard;
   due_ = run_.size() >= kMostLaunchesInAGraph ||
+         (count >= kFirstEarlyEnd && count <= kLastEarlyEnd && std::has_single_bit(count)) ||
          (run_.size() >= kShortestRun && (latest_.hash() >> 32) % kEndOdds == 0);
   return true;
 }

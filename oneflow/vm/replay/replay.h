@@ -13,6 +13,9 @@
 // Runs end where a launch's hash says so, which puts the ends in the same places after any such
 // disturbance. A launch that only comes back for a while, as attention at one length does in each
 // layer, stays plain too: it would make its whole run as short-lived as itself.
+//
+// The device starts on a run only when that ends. After the program has waited it may have
+// nothing to do, so the runs that follow start short, and double in length.
 
 #include <memory>
 #include <vector>
@@ -45,6 +48,7 @@ class Replay {
   CacheTrimmer& trimmer() { return trimmer_; }
   void begin_backward() { set_quarantine(true); }
   void end_iteration();
+  void note_wait() { launches_since_wait_ = 0; }
 
   // The instruction's memory is bound. If the launch is a known one, takes over its operands, which
   // stay where they are until the next launch().
@@ -116,6 +120,7 @@ class Replay {
   Signature run_ids_;
   uint64_t run_guard_ = 0;
   bool due_ = false;
+  uint64_t launches_since_wait_ = 0;
   profiler::PlainReason why_declined_{};
   profiler::PlainReason why_plain_{};
 

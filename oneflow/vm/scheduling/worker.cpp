@@ -6,6 +6,7 @@
 #include <chrono>
 #include <csignal>
 #include <system_error>
+#include <utility>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/device/direct_allocator.h"
@@ -70,6 +71,7 @@ void Worker::start() {
 
 uint64_t Worker::push(Instruction&& instruction) {
   abort_tracker_ = instruction.abort_tracker;
+  instruction.follows_wait = std::exchange(program_has_waited_, false);
   const bool is_event = instruction.records_event();
   const uint64_t index = inbox_.push(std::move(instruction));
   if (is_event) hurry(index);
@@ -81,6 +83,11 @@ void Worker::hurry(uint64_t index) {
       submitted() - index <= 2 * kLongestView + kBatch + kMaxDeferredSpan + kMaxReorderedSpan) {
     inbox_.cut();
   }
+}
+
+void Worker::note_wait() {
+  hurry(submitted());
+  program_has_waited_ = true;
 }
 
 bool Worker::has_reached(uint64_t order) const {
@@ -209,6 +216,7 @@ void Worker::process(Instruction& instruction) {
   if (!abandoned_) {
     const Backlog::Stopwatch stopwatch(machine_.backlog(), instruction);
     OF_LOG(kLogInstructions, stream_->name(), " #", index, ' ', instruction);
+    if (instruction.follows_wait && replay_ != nullptr) replay_->note_wait();
     if (instruction.released != nullptr) {
       if (replay_ != nullptr) replay_->sites().release(*instruction.released);
       attempt({}, [&] {

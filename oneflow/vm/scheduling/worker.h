@@ -33,6 +33,8 @@ class Worker {
   // For the submitting side: somebody needs this instruction, so cuts the stream if it could still
   // be held back. See the note "Windows" in window_pass.h.
   void hurry(uint64_t index);
+  // For the submitting side: the program waits, and submits nothing meanwhile.
+  void note_wait();
   // Whether every instruction of this stream with a lower Instruction::order has launched.
   bool has_reached(uint64_t order) const;
 
@@ -97,6 +99,7 @@ class Worker {
 
   Inbox inbox_;
   AbortTracker* abort_tracker_ = nullptr;
+  bool program_has_waited_ = false;
   bool stopping_ = false;
   std::thread thread_;
 

@@ -61,7 +61,7 @@ def _cosh(x: Tensor, y: Tensor) -> _Parts:
 def _tanh(x: Tensor, y: Tensor) -> _Parts:
     # Divided through by cosh(x) squared, so that nothing overflows.
     t, sin, cos, shrink = x.tanh(), y.sin(), y.cos(), x.cosh().reciprocal().square()
-    size = cos * cos + (t * sin).square()
+    size = _C.where(shrink < 0.5, 1 - sin * sin * shrink, cos * cos + (t * sin).square())
     return t / size, sin * cos * shrink / size
 
 

@@ -28,7 +28,7 @@ Formula = Callable[..., Any]
 _Block = tuple[slice, ...]
 
 # Elements in a block: enough that a step takes longer to run than Python takes to submit it.
-_PER_THREAD, _ON_GPU = 1 << 17, 1 << 22
+_PER_THREAD, _ON_GPU = 1 << 17, 1 << 24
 _REDUCTIONS = {"none": None, "sum": _C.sum, "mean": _C.mean}
 
 

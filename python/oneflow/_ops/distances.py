@@ -58,7 +58,7 @@ def _suits_kernels(p: float, *sets: Tensor) -> bool:
     if p not in (1, 2) or _C._top_transform() is not None:
         return False
     return all(
-        x.is_cpu and not x.is_global and x.is_floating_point() and x.dtype is sets[0].dtype
+        not (x.is_meta or x.is_global) and x.is_floating_point() and x.dtype is sets[0].dtype
         for x in sets
     ) and all(x.numel() and x.shape[-2] >= _FEWEST_POINTS for x in sets)
 
@@ -142,6 +142,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance from each row to each later one."""
     if input.ndim != 2 or not p >= 0:
         raise RuntimeError(f"pdist: expected a matrix and p >= 0, not {list(input.shape)} and {p}")
+    input = float_on_gpu(input)
     if _suits_kernels(p, input):
         return rounded_once(lambda x: Distances.apply(x[None], None, p), input)
-    return _within(float_on_gpu(input), p)
+    return _within(input, p)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -113,9 +114,11 @@ class _Lattice:
     def __init__(self, labels: Tensor, lengths: Tensor, durations: Tensor, blank: int) -> None:
         self.states = labels.new_full((len(labels), 2 * labels.shape[1] + 1), blank)
         self.states[:, 1::2] = labels
-        self.no_skip = self.states == _C.pad(self.states, (2, 0), value=blank)[:, :-2]
-        self.ends = _C.stack([2 * lengths, 2 * lengths + 1], 1)
-        self.durations = durations.unsqueeze(1)
+        self.lengths, self.durations, self.blank = lengths, durations.unsqueeze(1), blank
+
+    @functools.cached_property
+    def no_skip(self) -> Tensor:
+        return self.states == _C.pad(self.states, (2, 0), value=self.blank)[:, :-2]
 
     def ways(self, scores: Tensor) -> list[Tensor]:
         """The scores of the three states from which each is reached."""
@@ -135,11 +138,13 @@ class _Lattice:
         yield scores
 
     def loss(self, last: Tensor) -> Tensor:
-        return -_C.pad(last, (1, 0), value=_NEVER).gather(1, self.ends).logsumexp(1)
+        ends = _C.stack([2 * self.lengths, 2 * self.lengths + 1], 1)
+        return -_C.pad(last, (1, 0), value=_NEVER).gather(1, ends).logsumexp(1)
 
 
 class CtcLoss(Function):
-    """Keeps only the scores, and sends each state's share of the paths back through them.
+    """Finds each state's share of the paths: on a GPU by kernels, and otherwise by sending the
+    shares back through the scores.
 
     As in PyTorch, the gradient also has the term exp(log_probs), which `log_softmax` cancels.
     """
@@ -147,6 +152,14 @@ class CtcLoss(Function):
     @staticmethod
     def forward(ctx: Any, log_probs: Tensor, lattice: _Lattice) -> Tensor:
         ctx.lattice = lattice
+        ctx.has_kernels = (
+            log_probs.is_cuda and not log_probs.is_global and _C._top_transform() is None
+        )
+        if ctx.has_kernels:
+            counts = lattice.lengths, lattice.durations[:, 0]
+            losses, *shares = _C._ctc(log_probs, lattice.states, *counts, ctx.needs_input_grad[0])
+            ctx.save_for_backward(log_probs, *shares)
+            return losses
         scores = deque(lattice.scores(log_probs), None if ctx.needs_input_grad[0] else 1)
         ctx.save_for_backward(log_probs, *scores)
         return lattice.loss(scores[-1])
@@ -155,6 +168,11 @@ class CtcLoss(Function):
     def backward(ctx: Any, *grads: Any) -> Any:
         lattice, (log_probs, *scores) = ctx.lattice, ctx.saved_tensors
         higher = _C.is_grad_enabled()
+        if ctx.has_kernels and not higher:
+            states = lattice.states.expand(scores[0].shape)
+            masses = widened(log_probs).exp().scatter_add_(2, states, -scores[0])
+            steps = _C.arange(len(masses), device=masses.device).view(-1, 1, 1)
+            return _C.where(steps < lattice.durations, masses * grads[0].unsqueeze(1), 0), None
         if higher:
             scores = list(lattice.scores(log_probs))
         with enable_grad():

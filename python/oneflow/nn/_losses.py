@@ -5,6 +5,7 @@ Under autocast they are computed in float32.
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -166,12 +167,9 @@ def huber_loss(
     return in_blocks(formula, *pair, weight, reduction=reduction, dtype=dtype, lean=weight is None)
 
 
-def _check_probabilities(op: str, name: str, values: Tensor) -> Tensor | int:
+def _check_probabilities(op: str, name: str, low: Tensor, high: Tensor) -> Tensor | int:
     complaint = f"the {name} must be between 0 and 1"
-    if not values.numel():
-        return 1
-    low, high = values.detach().amin(), values.detach().amax()
-    if not values.is_cpu:
+    if not low.is_cpu:
         return required(op, (low >= 0) & (high <= 1), complaint)
     if not 0 <= low.item() <= high.item() <= 1:
         raise RuntimeError(f"{op}: {complaint}, but ranges from {low.item()} to {high.item()}")
@@ -199,7 +197,9 @@ def binary_cross_entropy(
         )
     input, target = _autocast_float(input), _autocast_float(target)
     reduction = checked_reduction(op, resolve_reduction(size_average, reduce, reduction))
-    checked = _check_probabilities(op, "input", input) * _check_probabilities(op, "target", target)
+    # They come before the loss and their checks after it, so that all read the inputs in one pass.
+    named = {"input": input.detach(), "target": target.detach()} if input.numel() else {}
+    ranges = [(name, values.amin(), values.amax()) for name, values in named.items()]
 
     def formula(p: Tensor, goal: Tensor, weight: Tensor | None) -> Tensor:
         loss = _C._log_loss(p, goal)
@@ -208,6 +208,7 @@ def binary_cross_entropy(
     dtype = floating_result_type(input, target)
     tensors = input.to(dtype), target.to(dtype), None if weight is None else weight.expand_as(input)
     loss = in_blocks(formula, *tensors, reduction=reduction, dtype=dtype)
+    checked = math.prod(_check_probabilities(op, *each) for each in ranges)
     return loss * checked if input.is_cuda else loss
 
 

@@ -114,7 +114,8 @@ TEST(CudaCompile, AChainOfPointwiseOps) {
        pointwise_code(residual_program(kInt16), {Path::kStrided}, kFusedOperands)});
 }
 
-// The loops of `x - sum(x)` over rows or columns, and of a lookup whose rows are added to others.
+// The loops of `x - sum(x)` over rows or columns, of a lookup whose rows are added to others, and
+// of the sum of a softmax's squares.
 TEST(CudaCompile, Loops) {
   namespace loops = kernels::loops;
   const auto operand = [](DType dtype, const Dims& shape, const Dims& strides, int64_t offset = 0) {
@@ -135,14 +136,22 @@ TEST(CudaCompile, Loops) {
   const std::array columns{operand(kFloat32, {1, 768}, {768, 1}), whole};
   const std::array gathered{whole, table, index};
   const std::array scattered{table, whole, index};
-  const loops::Region region{{{&kernels::kReduce, &sum, rows, {1, 0}},
-                              {&kernels::kPointwise, &subtract, centred, {2, 0, 1}},
-                              {&kernels::kPointwise, &subtract, halved, {2, 2, 3}},
-                              {&kernels::kReduce, &sum, columns, {4, 2}},
-                              {&kernels::kGather, &lookup, gathered, {5, 3, 6}},
-                              {&kernels::kScatter, &lookup, scattered, {7, 5, 6}}},
-                             {6291456, 16384, 12582912, 12582912, 3072, 12582912, 32768, 12582912},
-                             0b10010000};
+  const vm::Attributes softmax(kernels::SoftmaxAttrs{});
+  const vm::Attributes squares(kernels::ReduceAttrs{kernels::ReduceOp::kSumSquares});
+  const vm::Operand lines = operand(kFloat32, {4096, 768, 1}, {768, 1, 1});
+  const std::array normalized{lines, lines};
+  const std::array total{operand(kFloat32, {1, 1}, {1, 1}), whole};
+  const loops::Region region{
+      {{&kernels::kReduce, &sum, rows, {1, 0}},
+       {&kernels::kPointwise, &subtract, centred, {2, 0, 1}},
+       {&kernels::kPointwise, &subtract, halved, {2, 2, 3}},
+       {&kernels::kReduce, &sum, columns, {4, 2}},
+       {&kernels::kGather, &lookup, gathered, {5, 3, 6}},
+       {&kernels::kScatter, &lookup, scattered, {7, 5, 6}},
+       {&kernels::kSoftmax, &softmax, normalized, {8, 3}},
+       {&kernels::kSumSquares, &squares, total, {9, 8}}},
+      {6291456, 16384, 12582912, 12582912, 3072, 12582912, 32768, 12582912, 12582912, 4},
+      0b1010010000};
   const std::unique_ptr<loops::Plan> plan = loops::compile(region);
   ASSERT_NE(plan, nullptr);
   EXPECT_EQ(plan->unwritten, 3);
@@ -224,6 +233,8 @@ TEST(CudaCompile, KernelsAlongAxes) {
     kernels.push_back(catalog::kReduce.code(dtype, wide, number(kMin), 1, false));
     kernels.push_back(catalog::kArgReduce.code(dtype));
     kernels.push_back(catalog::kSort.code(dtype));
+    kernels.push_back(catalog::kMerge.code(dtype));
+    kernels.push_back(catalog::kPick.code(dtype));
     kernels.push_back(catalog::kSelect.code(dtype));
   }
   for (const DType dtype : {kInt64, kBFloat16, kFloat32, kFloat64}) {
@@ -234,6 +245,9 @@ TEST(CudaCompile, KernelsAlongAxes) {
 }
 
 TEST(CudaCompile, Bags) {
+  expect_compiles({catalog::kCtcScores.code(kBFloat16), catalog::kCtcShares.code(kFloat64)});
+  expect_compiles(
+      {catalog::kDistances.code(kFloat32, true), catalog::kSumDifferences.code(kFloat64, false)});
   expect_compiles({catalog::kReduceBags.code(kBFloat16, false),
                    catalog::kReduceBags.code(kFloat64, false),
                    catalog::kReduceBags.code(kFloat32, true)});
@@ -248,8 +262,8 @@ TEST(CudaCompile, GridSample) {
 TEST(CudaCompile, RareScansAndScatters) {
   using enum kernels::ReduceOp;
   expect_compiles(
-      {catalog::kScan.code(kFloat16, static_cast<int>(kLogSumExp)),
-       catalog::kRunningExtreme.code(kInt16, true), catalog::kRunningExtreme.code(kBFloat16, false),
+      {catalog::kLogScan.code(kFloat16), catalog::kRunningExtreme.code(kInt16, true),
+       catalog::kRunningExtreme.code(kBFloat16, false),
        catalog::kReduce.code(kFloat32, kBFloat16, static_cast<int>(kSumSquares), 8, true),
        catalog::kScatterReduce.code(kFloat32, static_cast<int>(kMax)),
        catalog::kScatterReduce.code(kFloat64, static_cast<int>(kProd)),
@@ -336,10 +350,12 @@ TEST(CudaCompile, CopiesOfMisalignedRows) {
 }
 
 TEST(CudaCompile, DepthwiseConvolutions) {
-  expect_compiles({catalog::kDepthwise.code(kBFloat16, 3, 1, false),
-                   catalog::kDepthwise.code(kFloat32, 5, 2, true),
-                   catalog::kDepthwiseWeightGrad.code(kFloat16, 3, 2),
-                   catalog::kDepthwiseWeightGrad.code(kFloat32, 7, 1)});
+  expect_compiles({catalog::kDepthwise.code(kBFloat16, 3, 3, 1, false),
+                   catalog::kDepthwise.code(kFloat16, 1, 4, 1, true),
+                   catalog::kDepthwise.code(kFloat32, 5, 5, 2, true),
+                   catalog::kDepthwiseWeightGrad.code(kFloat16, 3, 3, 2),
+                   catalog::kDepthwiseWeightGrad.code(kFloat32, 1, 9, 1),
+                   catalog::kDepthwiseWeightGrad.code(kFloat32, 7, 7, 1)});
 }
 
 TEST(CudaCompile, ConvolutionEpilogues) {

@@ -7,8 +7,10 @@
 #include "oneflow/kernels/cuda/device/bags.cuh"
 #include "oneflow/kernels/cuda/device/batch_norm.cuh"
 #include "oneflow/kernels/cuda/device/cross_entropy.cuh"
+#include "oneflow/kernels/cuda/device/ctc.cuh"
 #include "oneflow/kernels/cuda/device/depthwise.cuh"
 #include "oneflow/kernels/cuda/device/detection.cuh"
+#include "oneflow/kernels/cuda/device/distances.cuh"
 #include "oneflow/kernels/cuda/device/embedding.cuh"
 #include "oneflow/kernels/cuda/device/generate.cuh"
 #include "oneflow/kernels/cuda/device/grid_sample.cuh"
@@ -49,10 +51,14 @@ using CrossEntropyKernel = KernelTemplate<CrossEntropyParams, DType, DType, bool
 inline constexpr CrossEntropyKernel kCrossEntropy{"cross_entropy.cuh", "cross_entropy"};
 inline constexpr CrossEntropyKernel kCrossEntropyGrad{"cross_entropy.cuh", "cross_entropy_grad"};
 
-// Arguments: dtype, the window's side, the stride, and whether the result is the input's gradient.
-inline constexpr KernelTemplate<DepthwiseParams, DType, int, int, bool> kDepthwise{"depthwise.cuh",
-                                                                                   "depthwise"};
-inline constexpr KernelTemplate<DepthwiseParams, DType, int, int> kDepthwiseWeightGrad{
+inline constexpr KernelTemplate<CtcParams, DType> kCtcScores{"ctc.cuh", "ctc_scores"};
+inline constexpr KernelTemplate<CtcParams, DType> kCtcShares{"ctc.cuh", "ctc_shares"};
+
+// Arguments: dtype, the window's height and width, the stride, and whether the result is the
+// input's gradient.
+inline constexpr KernelTemplate<DepthwiseParams, DType, int, int, int, bool> kDepthwise{
+    "depthwise.cuh", "depthwise"};
+inline constexpr KernelTemplate<DepthwiseParams, DType, int, int, int> kDepthwiseWeightGrad{
     "depthwise.cuh", "depthwise_weight_grad"};
 
 // Arguments: dtype, detection::Job, whether a thread takes a whole lane.
@@ -62,6 +68,11 @@ inline constexpr KernelTemplate<SuppressionParams, DType> kFindOverlaps{"detecti
                                                                         "find_overlaps"};
 inline constexpr KernelTemplate<SuppressionParams> kSweepOverlaps{"detection.cuh",
                                                                   "sweep_overlaps"};
+
+// Arguments: dtype, whether the distance is Euclid's.
+using DistanceKernel = KernelTemplate<DistanceParams, DType, bool>;
+inline constexpr DistanceKernel kDistances{"distances.cuh", "distances"};
+inline constexpr DistanceKernel kSumDifferences{"distances.cuh", "sum_differences"};
 
 inline constexpr KernelTemplate<EmbeddingGradParams> kFindRowStarts{"embedding.cuh",
                                                                     "find_row_starts"};
@@ -141,6 +152,7 @@ inline constexpr KernelTemplate<ResampleParams, DType, int> kResample{"resample.
 
 // Arguments: dtype, ReduceOp.
 inline constexpr KernelTemplate<ScanParams, DType, int> kScan{"scan.cuh", "scan"};
+inline constexpr KernelTemplate<ScanParams, DType> kLogScan{"scan.cuh", "log_scan"};
 inline constexpr KernelTemplate<ScatterReduceParams, DType, int> kScatterReduce{
     "scatter_reduce.cuh", "scatter_reduce"};
 // Arguments: dtype, whether it keeps the largest.
@@ -169,6 +181,8 @@ inline constexpr SoftmaxKernels kSoftmaxGrad{{"softmax.cuh", "short_softmax_grad
                                              {"softmax.cuh", "strided_softmax_grad"}};
 
 inline constexpr KernelTemplate<SortParams, DType> kSort{"sort.cuh", "sort_groups"};
+inline constexpr KernelTemplate<SortParams, DType> kMerge{"sort.cuh", "merge_groups"};
+inline constexpr KernelTemplate<PickParams, DType> kPick{"select.cuh", "pick_first"};
 inline constexpr KernelTemplate<SelectParams, DType> kSelect{"select.cuh", "select_first"};
 inline constexpr KernelTemplate<SelectRankParams, DType> kSelectRank{"select.cuh", "select_rank"};
 inline constexpr KernelTemplate<SortTilesParams, DType> kSortTiles{"radix_sort.cuh", "sort_tiles"};

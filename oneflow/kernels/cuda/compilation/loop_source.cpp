@@ -66,8 +66,8 @@ class Writer {
     const int first_batch_axis = program_.column_axes + program_.row_axes;
     out_ << "const int team = p.team, member = threadIdx.x & (team - 1);\n"
          << "const int team_bits = 31 - __clz(team), own = threadIdx.x >> team_bits;\n"
-         << "I tile = blockIdx.x;\nconst I chunk = cuda::split(tile, p.chunks);\n"
-         << "const I batch = cuda::split(tile, p.batch);\n";
+         << "I tile = blockIdx.x;\nconst I chunk = p.chunks.split(tile);\n"
+         << "const I batch = p.batch.split(tile);\n";
     write_coordinates("batch", first_batch_axis, program_.rank);
     write_columns();
     for (int i = 0; i < count(); ++i) {
@@ -78,7 +78,8 @@ class Writer {
            << "::identity();\n";
     }
     // Without a store or a barrier in between, the loads of several rows overlap.
-    const bool only_reads = !has(Kind::kStore) && !has(Kind::kAdd) && !has(Kind::kReduceRow);
+    const bool only_reads = !has(Kind::kStore) && !has(Kind::kAdd) && !has(Kind::kReduceRow) &&
+                            !has(Kind::kReduceTiles);
     out_ << "const I begin = chunk * I(p.chunk_rows);\n"
          << "const I end = min(begin + I(p.chunk_rows), I(p.rows));\n"
          << "#pragma unroll " << (only_reads && count() < 16 ? 4 : 1) << '\n'
@@ -96,8 +97,7 @@ class Writer {
     if (first == last) return;
     out_ << "I x" << last - 1 << " = " << position << ";\n";
     for (int axis = first; axis < last - 1; ++axis) {
-      out_ << "const I x" << axis << " = cuda::split(x" << last - 1 << ", p.sizes[" << axis
-           << "]);\n";
+      out_ << "const I x" << axis << " = p.sizes[" << axis << "].split(x" << last - 1 << ");\n";
     }
   }
 
@@ -110,7 +110,7 @@ class Writer {
          << "inside[k] = column[k] < I(p.packs);\nx" << last
          << "[k] = inside[k] ? column[k] : 0;\n";
     for (int axis = 0; axis < last; ++axis)
-      out_ << 'x' << axis << "[k] = cuda::split(x" << last << "[k], p.sizes[" << axis << "]);\n";
+      out_ << 'x' << axis << "[k] = p.sizes[" << axis << "].split(x" << last << "[k]);\n";
     out_ << "x0[k] *= W;\n}\n";
   }
 
@@ -158,11 +158,12 @@ class Writer {
             statement, target,
             concat(first, " / cuda::number<", type_of(index), ">(p, ", statement.number, ')'));
       case Kind::kReduceRow:
-        out_ << target << " = " << combine(statement) << "::identity();\n"
-             << kEachPack << kEachLane << "if (inside[k]) " << target << " = " << combine(statement)
-             << "()(" << target << ", " << first << ");\n"
-             << target << " = cuda::Team{team, 1}.reduce(" << target << ", " << combine(statement)
-             << "());\n";
+        return write_row_total(statement, target, first);
+      case Kind::kReduceTiles:
+        out_ << "{\n" << type_of(statement.arguments[0]) << " total;\n";
+        write_row_total(statement, "total", first);
+        out_ << "if (live && member == 0) static_cast<decltype(total)*>(" << address(statement)
+             << ")[(cuda::Long(batch) * p.rows + row) * p.tiles + tile] = total;\n}\n";
         return;
       case Kind::kReduceColumns:
         out_ << kEachPack << kEachLane << "if (live) v" << index
@@ -176,6 +177,15 @@ class Writer {
       case Kind::kAdd:
         return write_store(statement, first);
     }
+  }
+
+  void write_row_total(const Statement& statement, const std::string& total,
+                       const std::string& term) {
+    out_ << total << " = " << combine(statement) << "::identity();\n"
+         << kEachPack << kEachLane << "if (inside[k]) " << total << " = " << combine(statement)
+         << "()(" << total << ", " << term << ");\n"
+         << total << " = cuda::Team{team, 1}.reduce(" << total << ", " << combine(statement)
+         << "());\n";
   }
 
   void declare(const Statement& statement, int index) {

@@ -17,10 +17,6 @@ struct Combine {
   OF_DEVICE T operator()(T a, T b) const {
     if (kOp == kSum) return a + b;
     if (kOp == kProd) return a * b;
-    if constexpr (kOp == kLogSumExp) {
-      // Equal infinities have no difference.
-      return math::larger(a, b) + log1p(exp(a == b ? T(0) : -fabs(a - b)));
-    }
     return kOp == kMax ? math::larger(a, b) : math::smaller(a, b);
   }
 };

@@ -15,13 +15,13 @@
 
 namespace oneflow::cuda {
 
-inline constexpr int kDepthwiseTileRows = 2;
-inline constexpr int kDepthwiseTileColumns = 4;
+// Of a tile, for a window of this height.
+constexpr int depthwise_tile_rows(int height) { return height == 1 ? 1 : 2; }
+constexpr int depthwise_tile_columns(int height) { return height == 1 ? 8 : 4; }
 inline constexpr int kDepthwiseSliceChannels = 64;
 inline constexpr int kDepthwiseLanes = 4;
 // For the weight's gradient a thread holds a sum for every tap of each of its channels.
-template <int kWindow>
-inline constexpr int kDepthwiseGradLanes = kWindow > 3 ? 2 : 4;
+constexpr int depthwise_grad_lanes(int taps) { return taps > 9 ? 2 : 4; }
 
 struct DepthwiseImage {
   void* data;
@@ -71,10 +71,14 @@ struct DepthwisePlace {
   bool active;
 };
 
+template <int kHeight>
 struct DepthwiseTile {
+  static constexpr int kRows = depthwise_tile_rows(kHeight);
+  static constexpr int kColumns = depthwise_tile_columns(kHeight);
+
   OF_DEVICE DepthwiseTile(const DepthwiseParams& p, Long index) {
-    left = int(p.tiles_across.split(index)) * kDepthwiseTileColumns;
-    top = int(p.tiles_down.split(index)) * kDepthwiseTileRows;
+    left = int(p.tiles_across.split(index)) * kColumns;
+    top = int(p.tiles_down.split(index)) * kRows;
     image = int(index);
   }
 
@@ -137,25 +141,26 @@ struct DepthwiseAxis {
 
 // Calls body(row, column, tap, values) for each product of the tile. All is unrolled, so the first
 // three are constants.
-template <class T, int kLanes, int kWindow, class Rows, class Columns, class Body>
-OF_DEVICE void for_each_tap(const DepthwiseParams& p, const DepthwiseTile& tile, const Rows& rows,
+template <class T, int kLanes, int kHeight, int kWindow, class Tile, class Rows, class Columns,
+          class Body>
+OF_DEVICE void for_each_tap(const DepthwiseParams& p, const Tile& tile, const Rows& rows,
                             const Columns& columns, int channel, Body body) {
 #pragma unroll
   for (int y = 0; y < Rows::kCovered; ++y) {
     Pack<float, kLanes> line[Columns::kCovered];
-    tile.along<Columns::kCovered>(p.covered, rows.first_covered + y, columns.first_covered,
-                                  p.channels, channel, [&](int x, int offset, bool inside) {
-                                    line[x] =
-                                        load_or_zero<T, kLanes>(p.covered.data, offset, inside);
-                                  });
+    tile.template along<Columns::kCovered>(
+        p.covered, rows.first_covered + y, columns.first_covered, p.channels, channel,
+        [&](int x, int offset, bool inside) {
+          line[x] = load_or_zero<T, kLanes>(p.covered.data, offset, inside);
+        });
 #pragma unroll
-    for (int row = 0; row < kDepthwiseTileRows; ++row) {
+    for (int row = 0; row < Tile::kRows; ++row) {
       const int down = Rows::tap(row, y);
-      if (down < 0 || down >= kWindow) continue;
+      if (down < 0 || down >= kHeight) continue;
 #pragma unroll
       for (int x = 0; x < Columns::kCovered; ++x) {
 #pragma unroll
-        for (int column = 0; column < kDepthwiseTileColumns; ++column) {
+        for (int column = 0; column < Tile::kColumns; ++column) {
           const int across = Columns::tap(column, x);
           if (across >= 0 && across < kWindow) body(row, column, down * kWindow + across, line[x]);
         }
@@ -165,10 +170,11 @@ OF_DEVICE void for_each_tap(const DepthwiseParams& p, const DepthwiseTile& tile,
 }
 
 // The output or, if kTransposed, the input's gradient.
-template <class T, int kWindow, int kStride, bool kTransposed>
+template <class T, int kHeight, int kWindow, int kStride, bool kTransposed>
 OF_PAIRED_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
   constexpr int kLanes = kDepthwiseLanes;
-  constexpr int kTaps = kWindow * kWindow;
+  constexpr int kTaps = kHeight * kWindow;
+  using Tile = DepthwiseTile<kHeight>;
   // The spare pack spreads the taps of one channel over the banks.
   __shared__ Pack<float, kLanes> weights[kTaps][kDepthwiseSliceChannels / kLanes + 1];
   const DepthwisePlace<kLanes> place(p);
@@ -181,13 +187,12 @@ OF_PAIRED_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
   const int index = place.chunk * place.slots + place.slot;
   if (!place.active || index >= p.tiles) return;
 
-  const DepthwiseTile tile(p, index);
-  const DepthwiseAxis<kDepthwiseTileRows, kWindow, kStride, kTransposed> rows(tile.top,
-                                                                              p.padding[0]);
-  const DepthwiseAxis<kDepthwiseTileColumns, kWindow, kStride, kTransposed> columns(tile.left,
-                                                                                    p.padding[1]);
-  float sums[kDepthwiseTileRows][kDepthwiseTileColumns][kLanes] = {};
-  for_each_tap<T, kLanes, kWindow>(
+  const Tile tile(p, index);
+  const DepthwiseAxis<Tile::kRows, kHeight, kStride, kTransposed> rows(tile.top, p.padding[0]);
+  const DepthwiseAxis<Tile::kColumns, kWindow, kStride, kTransposed> columns(tile.left,
+                                                                             p.padding[1]);
+  float sums[Tile::kRows][Tile::kColumns][kLanes] = {};
+  for_each_tap<T, kLanes, kHeight, kWindow>(
       p, tile, rows, columns, place.channel,
       [&](int row, int column, int tap, const Pack<float, kLanes>& values) {
         const Pack<float, kLanes> weight = weights[tap][place.in_slice / kLanes];
@@ -196,8 +201,8 @@ OF_PAIRED_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
         });
       });
   const auto store_all = [&](auto finish) {
-    unrolled<kDepthwiseTileRows>([&](int row) {
-      tile.along<kDepthwiseTileColumns>(
+    unrolled<Tile::kRows>([&](int row) {
+      tile.template along<Tile::kColumns>(
           p.tiled, rows.first_tiled + row, columns.first_tiled, p.channels, place.channel,
           [&](int column, int offset, bool inside) {
             if (inside)
@@ -215,28 +220,28 @@ OF_PAIRED_KERNEL depthwise(OF_PARAMS DepthwiseParams p) {
 }
 
 // A block sums over every `chunks`th group of tiles. Nothing is atomic, so the order is fixed.
-template <class T, int kWindow, int kStride>
+template <class T, int kHeight, int kWindow, int kStride>
 OF_PAIRED_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
-  constexpr int kLanes = kDepthwiseGradLanes<kWindow>;
-  constexpr int kTaps = kWindow * kWindow;
+  constexpr int kLanes = depthwise_grad_lanes(kHeight * kWindow);
+  constexpr int kTaps = kHeight * kWindow;
+  using Tile = DepthwiseTile<kHeight>;
   const DepthwisePlace<kLanes> place(p);
   float sums[kTaps][kLanes] = {};
 #pragma unroll 1
   for (int index = place.chunk * place.slots + place.slot; place.active && index < p.tiles;
        index += p.chunks * place.slots) {
-    const DepthwiseTile tile(p, index);
-    const DepthwiseAxis<kDepthwiseTileRows, kWindow, kStride, false> rows(tile.top, p.padding[0]);
-    const DepthwiseAxis<kDepthwiseTileColumns, kWindow, kStride, false> columns(tile.left,
-                                                                                p.padding[1]);
-    Pack<float, kLanes> grads[kDepthwiseTileRows][kDepthwiseTileColumns];
-    unrolled<kDepthwiseTileRows>([&](int row) {
-      tile.along<kDepthwiseTileColumns>(p.tiled, tile.top + row, tile.left, p.channels,
-                                        place.channel, [&](int column, int offset, bool inside) {
-                                          grads[row][column] =
-                                              load_or_zero<T, kLanes>(p.tiled.data, offset, inside);
-                                        });
+    const Tile tile(p, index);
+    const DepthwiseAxis<Tile::kRows, kHeight, kStride, false> rows(tile.top, p.padding[0]);
+    const DepthwiseAxis<Tile::kColumns, kWindow, kStride, false> columns(tile.left, p.padding[1]);
+    Pack<float, kLanes> grads[Tile::kRows][Tile::kColumns];
+    unrolled<Tile::kRows>([&](int row) {
+      tile.template along<Tile::kColumns>(p.tiled, tile.top + row, tile.left, p.channels,
+                                          place.channel, [&](int column, int offset, bool inside) {
+                                            grads[row][column] = load_or_zero<T, kLanes>(
+                                                p.tiled.data, offset, inside);
+                                          });
     });
-    for_each_tap<T, kLanes, kWindow>(
+    for_each_tap<T, kLanes, kHeight, kWindow>(
         p, tile, rows, columns, place.channel,
         [&](int row, int column, int tap, const Pack<float, kLanes>& values) {
           // Past the output's edge there is no product, not even with an infinite input.
@@ -253,7 +258,7 @@ OF_PAIRED_KERNEL depthwise_weight_grad(OF_PARAMS DepthwiseParams p) {
   float* totals = static_cast<float*>(p.weight) +
                   (Long(place.chunk) * p.channels + place.first_channel) * kTaps;
 #pragma unroll
-  for (int down = 0; down < kWindow; ++down) {
+  for (int down = 0; down < kHeight; ++down) {
     unrolled<kWindow>([&](int across) {
       unrolled<kLanes>([&](int lane) {
         shared[across][threadIdx.x * kLanes + lane] = sums[down * kWindow + across][lane];

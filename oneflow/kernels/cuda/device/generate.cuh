@@ -62,13 +62,19 @@ OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
   } else {
     math::sample<kKind>(p.draw, global_thread(), samples);
   }
+  Pack<T, kLanes> pack;
   unrolled<kLanes>([&](int lane) {
     T value = cast<T>(samples[lane]);
     if constexpr (kKind == random::Distribution::kUniform) {
       const T upper = cast<T>(Sample(p.draw.b));
       if (cast<Sample>(value) >= cast<Sample>(upper)) value = cast<T>(Sample(p.draw.a));
     }
-    if (first + lane < p.count) static_cast<T*>(p.output)[first + lane] = value;
+    pack[lane] = value;
+  });
+  if (first + kLanes <= p.count && reinterpret_cast<Long>(p.output) % alignof(decltype(pack)) == 0)
+    return store(p.output, first, pack);
+  unrolled<kLanes>([&](int lane) {
+    if (first + lane < p.count) static_cast<T*>(p.output)[first + lane] = pack[lane];
   });
 }
 

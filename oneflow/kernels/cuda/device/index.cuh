@@ -1,7 +1,7 @@
 #pragma once
 
-// Index checks, gathers and scatters, one element or pack per thread. Threads follow the order in
-// memory of the operand that is not indexed, so at least that side is coalesced.
+// Index checks, gathers and scatters. Threads follow the order in memory of the operand that is not
+// indexed, so at least that side is coalesced.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
@@ -11,6 +11,8 @@
 namespace oneflow::cuda {
 
 inline constexpr int kMaxIndices = 12;
+// A thread that cannot take a pack takes so many elements, whose loads are under way together.
+inline constexpr int kIndexRounds = 4;
 
 struct ArmGuardParams {
   Guard guard;
@@ -87,18 +89,21 @@ OF_KERNEL clear_faults(OF_PARAMS ClearFaultsParams p) {
 
 // Of the threads that meet a bad index, only the one that sets the bit writes the record.
 OF_KERNEL check_index(OF_PARAMS CheckIndexParams p) {
-  const Long i = global_thread();
-  if (i >= p.count) return;
-  const Long index = p.input[i];
-  const bool valid = index >= p.lowest && index < p.size;
-  if (p.copies || i == 0)
-    p.output[i] = valid && p.copies ? (index < 0 ? index + p.size : index) : 0;
-  if (valid) return;
-  if ((atomicOr(p.failed_bits, p.own_bit) & p.own_bit) == 0) {
+  const Rounds<kIndexRounds> rounds(p.count);
+  Long indices[kIndexRounds];
+  unrolled<kIndexRounds>([&](int k) { indices[k] = p.input[rounds.positions[k]]; });
+  unrolled<kIndexRounds>([&](int k) {
+    if (!rounds.has(k)) return;
+    const Long i = rounds.positions[k];
+    const Long index = indices[k];
+    const bool valid = index >= p.lowest && index < p.size;
+    if (p.copies || i == 0)
+      p.output[i] = valid && p.copies ? (index < 0 ? index + p.size : index) : 0;
+    if (valid || (atomicOr(p.failed_bits, p.own_bit) & p.own_bit) != 0) return;
     p.record[0] = index;
     __threadfence_system();
     p.record[1] = 1;
-  }
+  });
 }
 
 struct IndexedPair {
@@ -106,10 +111,10 @@ struct IndexedPair {
   Long indexed;
 };
 
-template <int kIndices>
-OF_DEVICE IndexedPair follow_indices(const IndexParams& p, Long position) {
-  Long offsets[2 + kIndices];
-  p.layout.locate(position, offsets);
+template <int kOperands>
+OF_DEVICE IndexedPair follow_indices(const IndexParams& p, const Long (&offsets)[kOperands]) {
+  constexpr int kIndices = kOperands - 2;
+  Long indexed = offsets[1];
   unrolled<kIndices>([&](int k) {
     Long index = p.indices[k][offsets[2 + k]];
     // A user's own index comes with a second one, which stands for its check.
@@ -117,9 +122,16 @@ OF_DEVICE IndexedPair follow_indices(const IndexParams& p, Long position) {
       if (index < 0) index += p.first_limit;
       if (index < 0 || index >= p.first_limit) index = 0;
     }
-    offsets[1] += index * p.index_strides[k];
+    indexed += index * p.index_strides[k];
   });
-  return {offsets[0], offsets[1]};
+  return {offsets[0], indexed};
+}
+
+template <int kIndices>
+OF_DEVICE IndexedPair follow_indices(const IndexParams& p, Long position) {
+  Long offsets[2 + kIndices];
+  p.layout.locate(position, offsets);
+  return follow_indices(p, offsets);
 }
 
 template <class T>
@@ -155,23 +167,40 @@ OF_DEVICE void add_atomically(T* address, T value) {
 
 template <class T, int kIndices, int kWidth>
 OF_KERNEL gather(OF_PARAMS IndexParams p) {
-  if (global_thread() >= p.count) return;
-  const IndexedPair at = follow_indices<kIndices>(p, global_thread());
-  store(p.plain, at.plain, load<T, kWidth>(p.indexed, at.indexed));
+  constexpr int kRounds = kWidth == 1 ? kIndexRounds : 1;
+  const Rounds<kRounds> rounds(p.count);
+  if (!rounds.has(0)) return;
+  Long offsets[kRounds][2 + kIndices];
+  Pack<T, kWidth> packs[kRounds];
+  p.layout.locate(rounds.positions, offsets);
+  unrolled<kRounds>(
+      [&](int k) { packs[k] = load<T, kWidth>(p.indexed, follow_indices(p, offsets[k]).indexed); });
+  unrolled<kRounds>([&](int k) {
+    if (rounds.has(k)) store(p.plain, offsets[k][0], packs[k]);
+  });
 }
 
 // Without kAccumulate, threads that share a destination race, and one whole element wins.
 template <class T, class Value, int kIndices, bool kAccumulate>
 OF_KERNEL scatter(OF_PARAMS IndexParams p) {
-  if (global_thread() >= p.count || p.guard.tripped()) return;
-  const IndexedPair at = follow_indices<kIndices>(p, global_thread());
-  const T value = cast<T>(static_cast<const Value*>(p.plain)[at.plain]);
-  T* destination = static_cast<T*>(p.indexed) + at.indexed;
-  if constexpr (kAccumulate) {
-    add_atomically(destination, value);
-  } else {
-    *destination = value;
-  }
+  const Rounds<kIndexRounds> rounds(p.count);
+  if (!rounds.has(0) || p.guard.tripped()) return;
+  Long offsets[kIndexRounds][2 + kIndices];
+  T* destinations[kIndexRounds];
+  T values[kIndexRounds];
+  p.layout.locate(rounds.positions, offsets);
+  unrolled<kIndexRounds>([&](int k) {
+    destinations[k] = static_cast<T*>(p.indexed) + follow_indices(p, offsets[k]).indexed;
+    values[k] = cast<T>(static_cast<const Value*>(p.plain)[offsets[k][0]]);
+  });
+  unrolled<kIndexRounds>([&](int k) {
+    if (!rounds.has(k)) return;
+    if constexpr (kAccumulate) {
+      add_atomically(destinations[k], values[k]);
+    } else {
+      *destinations[k] = values[k];
+    }
+  });
 }
 
 template <int kIndices>

@@ -10,6 +10,7 @@
 #ifdef __CUDACC_RTC__
 #define OF_DEVICE __device__ __forceinline__
 #define OF_KERNEL __global__ __launch_bounds__(kThreads) void
+#define OF_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 // Lets a kernel index arrays in its parameter without first copying them to local memory.
 #if __CUDA_ARCH__ >= 700
 #define OF_PARAMS const __grid_constant__
@@ -57,6 +58,11 @@ struct Divisor {
     n = divide(whole);
     return whole - n * value;
   }
+  OF_DEVICE int split(int& n) const {
+    const int whole = n;
+    n = int((__umulhi(unsigned(n), multiplier) + unsigned(n)) >> shift);
+    return whole - n * int(value);
+  }
 #else
   static Divisor of(Long value) {
     unsigned shift = 0;
@@ -73,7 +79,8 @@ template <int kOperands>
 struct Layout {
   static constexpr int kMaxRank = 12;
 
-  int rank;  // at least 1
+  int rank;       // at least 1
+  bool is_small;  // positions and offsets are known to fit in an int
   Divisor sizes[kMaxRank];
   Long strides[kMaxRank][kOperands];
 
@@ -81,22 +88,55 @@ struct Layout {
   // Fills in the offsets of the first kCount operands.
   template <int kCount>
   OF_DEVICE void locate(Long position, Long (&offsets)[kCount]) const {
+    Long found[1][kCount];
+    locate_in<Long>({position}, found);
 #pragma unroll
-    for (int k = 0; k < kCount; ++k) offsets[k] = 0;
+    for (int k = 0; k < kCount; ++k) offsets[k] = found[0][k];
+  }
+  // For several positions at once. That takes a third of the instructions, which otherwise bound a
+  // kernel that moves single elements.
+  template <int kRounds, int kCount>
+  OF_DEVICE void locate(const Long (&positions)[kRounds], Long (&offsets)[kRounds][kCount]) const {
+    if (kRounds > 1 && is_small) return locate_in<int>(positions, offsets);
+    locate_in<Long>(positions, offsets);
+  }
+
+  template <class I, int kRounds, int kCount>
+  OF_DEVICE void locate_in(const Long (&positions)[kRounds],
+                           Long (&offsets)[kRounds][kCount]) const {
+    I rest[kRounds];
+    I sums[kRounds][kCount] = {};
+    OF_EACH(round, kRounds) rest[round] = I(positions[round]);
 #pragma unroll 1
     for (int axis = 0; axis < rank - 1; ++axis) {
-      const Long coordinate = sizes[axis].split(position);
-#pragma unroll
-      for (int k = 0; k < kCount; ++k) offsets[k] += coordinate * strides[axis][k];
+      OF_EACH(round, kRounds) {
+        const I coordinate = sizes[axis].split(rest[round]);
+        OF_EACH(k, kCount) sums[round][k] += coordinate * I(strides[axis][k]);
+      }
     }
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) offsets[k] += position * strides[rank - 1][k];
+    OF_EACH(round, kRounds) {
+      OF_EACH(k, kCount) offsets[round][k] = sums[round][k] + rest[round] * I(strides[rank - 1][k]);
+    }
   }
 #endif
 };
 
 #ifdef __CUDACC_RTC__
 OF_DEVICE Long global_thread() { return Long(blockIdx.x) * kThreads + threadIdx.x; }
+
+// A thread's positions, where it takes several. Those past the end repeat the last, so that all can
+// be loaded at once, with no branch in between.
+template <int kRounds>
+struct Rounds {
+  OF_DEVICE explicit Rounds(Long count)
+      : left(count - Long(blockIdx.x) * (kThreads * kRounds) - threadIdx.x) {
+    OF_EACH(round, kRounds) positions[round] = count - max(left - round * kThreads, Long(1));
+  }
+  OF_DEVICE bool has(int round) const { return left > round * kThreads; }
+
+  Long left;
+  Long positions[kRounds];
+};
 #endif
 
 }  // namespace oneflow::cuda

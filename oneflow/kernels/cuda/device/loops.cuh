@@ -20,6 +20,7 @@ struct LoopParams {
   Guard guard;
   int team;
   Long packs;  // in a row
+  Long tiles;  // in a row
   Long rows;
   Long chunk_rows;
   Divisor chunks;
@@ -28,13 +29,13 @@ struct LoopParams {
   Long tail;             // the elements after the last pack
   unsigned immediates[24];
   Long numbers[8];
-  void* addresses[32];  // for a reduction down columns, of its partial results
+  void* addresses[32];  // for a reduction that has partial results, of those
   Long starts[32];      // the offset from there at which the operand starts
   Long strides[10][kAxes];
   Long boxes[6][kAxes][2];
 };
 
-// Combines the chunks' partial results [batch, chunks, columns] of a reduction down columns.
+// Combines partial results [batch, chunks, columns]. Those of long rows are [rows, tiles, 1].
 struct FinishColumnsParams {
   void* output;
   const void* partials;
@@ -46,16 +47,6 @@ struct FinishColumnsParams {
 };
 
 #ifdef __CUDACC_RTC__
-
-#define OF_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-
-// Returns n % divisor, and leaves n / divisor in `n`.
-OF_DEVICE Long split(Long& n, const Divisor& divisor) { return divisor.split(n); }
-OF_DEVICE int split(int& n, const Divisor& divisor) {
-  const int whole = n;
-  n = int((__umulhi(unsigned(n), divisor.multiplier) + unsigned(n)) >> divisor.shift);
-  return whole - n * int(divisor.value);
-}
 
 template <class T>
 OF_DEVICE T number(const LoopParams& p, int index) {

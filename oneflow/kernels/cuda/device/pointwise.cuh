@@ -72,30 +72,19 @@ OF_KERNEL pointwise_strided(OF_PARAMS StridedParams<kCapacity> p) {
   constexpr int kRounds = kWidth == 1 ? kStridedElements : 1;
   const auto& arguments = p.arguments;
   if (arguments.guard.tripped()) return;
-  const Long first = Long(blockIdx.x) * (kThreads * kRounds) + threadIdx.x;
+  const Rounds<kRounds> rounds(p.count);
+  if (!rounds.has(0)) return;
 
   Long offsets[kRounds][Formula::kOperands];
   typename Formula::template Outputs<kWidth> results[kRounds];
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    if (first + round * kThreads < p.count) {
-      p.layout.locate(first + round * kThreads, offsets[round]);
-    }
-  }
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    if (first + round * kThreads < p.count) {
-      results[round] =
-          evaluate<Formula, kWidth>(arguments, [&](int k) { return offsets[round][k]; });
-    }
-  }
-#pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    if (first + round * kThreads < p.count) {
-      Formula::store(
-          arguments, [&](int k) { return offsets[round][k]; }, results[round]);
-    }
-  }
+  p.layout.locate(rounds.positions, offsets);
+  unrolled<kRounds>([&](int round) {
+    results[round] = evaluate<Formula, kWidth>(arguments, [&](int k) { return offsets[round][k]; });
+  });
+  unrolled<kRounds>([&](int round) {
+    const auto offset = [&](int k) { return offsets[round][k]; };
+    if (rounds.has(round)) Formula::store(arguments, offset, results[round]);
+  });
 }
 
 // One output, and one input that is transposed. A block reads a tile along the input's order and,

@@ -104,23 +104,38 @@ struct Candidate {
 template <class T>
 OF_KERNEL arg_reduce(OF_PARAMS ArgReduceParams p) {
   using A = Math<T>;
+  constexpr int kInFlight = 8;
   // A total order, so the winner does not depend on how the comparisons are grouped.
   const auto better = [&](const Candidate<A>& a, const Candidate<A>& b) {
     const bool a_nan = math::is_nan(a.value);
     const bool b_nan = math::is_nan(b.value);
     if (a_nan != b_nan) return a_nan ? a : b;
     if (a_nan || a.value == b.value) return a.index < b.index ? a : b;
-    return (a.value > b.value) == p.largest ? a : b;
+    return a.value > b.value ? a : b;
   };
+  // The least is the greatest of these.
+  const auto mirrored = [](A value) { return kIsFloating<A> ? -value : A(-1) - value; };
   const Team& team = p.runs.team;
   const Long start = run_start(team.index(), p.runs.length, p.inner);
-  const Long end = p.runs.end();
+  const Long first = p.runs.begin() + team.member();
+  const int count = int(max(p.runs.end() - first + team.size - 1, Long(0)) / team.size);
+  const Long step = team.size * p.inner.value;
+  const T* own = static_cast<const T*>(p.input) + start + first * p.inner.value;
 
-  Candidate<A> best{p.largest ? lowest<A>() : highest<A>(), highest<Long>()};
-#pragma unroll 4
-  for (Long i = p.runs.begin() + team.member(); i < end; i += team.size) {
-    best = better(best, {read<T>(p.input, start + i * p.inner.value), i});
+  A peak = lowest<A>();
+  int place = 0;
+  for (int done = 0; done < count; done += kInFlight) {
+    // Past the end they repeat the last, which cannot beat itself.
+    T elements[kInFlight];
+    unrolled<kInFlight>([&](int k) { elements[k] = own[min(done + k, count - 1) * step]; });
+    unrolled<kInFlight>([&](int k) {
+      const A value = p.largest ? cast<A>(elements[k]) : mirrored(cast<A>(elements[k]));
+      const bool wins = !(value <= peak) && !math::is_nan(peak);
+      peak = wins ? value : peak;
+      place = wins ? done + k : place;
+    });
   }
+  Candidate<A> best{peak, count > 0 ? first + Long(place) * team.size : highest<Long>()};
   best = team.reduce(best, better);
   if (!p.runs.active() || team.member() != 0) return;
 

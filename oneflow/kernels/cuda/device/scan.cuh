@@ -14,6 +14,7 @@ namespace oneflow::cuda {
 
 // Room for the total of one chunk.
 inline constexpr int kScanTotalBytes = 16;
+inline constexpr int kScanItems = 4;
 
 struct ScanParams {
   void* output;   // null in the launch that writes the totals; it may be the input
@@ -22,15 +23,29 @@ struct ScanParams {
   void* totals;  // [outer, chunks, inner]; read only if there are several chunks
   Runs runs;
   Divisor inner;
+  bool packed;  // a thread's neighbouring items are aligned packs in every operand
 };
 
 #ifdef __CUDACC_RTC__
 
-// term(element, position) makes an A, and store(offset, total) writes one. `op` is commutative.
-template <class T, class A, class Op, class Term, class Store>
-OF_DEVICE void scan_chunk(const ScanParams& p, A identity, Op op, Term term, Store store) {
+// Writes those of value_at(0), value_at(1), ... that are among the first `count`.
+template <class T, class ValueAt>
+OF_DEVICE void put_items(const ScanParams& p, void* base, Long offset, Long count,
+                         ValueAt value_at) {
+  Pack<T, kScanItems> pack;
+  unrolled<kScanItems>([&](int k) { pack[k] = cast<T>(value_at(k)); });
+  if (p.packed && count >= kScanItems) return store(base, offset, pack);
+  unrolled<kScanItems>([&](int k) {
+    if (k < count) static_cast<T*>(base)[offset + k * p.inner.value] = pack[k];
+  });
+}
+
+// term(element, position) makes an A, and put(offset, count, totals) writes some. `op` is
+// commutative.
+template <class T, class A, class Op, class Term, class Put>
+OF_DEVICE void scan_chunk(const ScanParams& p, A identity, Op op, Term term, Put put) {
   static_assert(sizeof(A) <= kScanTotalBytes);
-  constexpr int kItems = 4;
+  constexpr int kItems = kScanItems;
   const Team& team = p.runs.team;
   const int member = team.member();
   const Long step = p.inner.value;
@@ -55,8 +70,12 @@ OF_DEVICE void scan_chunk(const ScanParams& p, A identity, Op op, Term term, Sto
   }
 
   // The next tile is on its way while one is scanned.
-  T elements[kItems];
+  Pack<T, kItems> elements;
   const auto fetch = [&](Long first) {
+    if (p.packed && first + kItems <= end) {
+      elements = load<T, kItems>(input, first);
+      return;
+    }
     unrolled<kItems>([&](int k) {
       if (first + k < end) elements[k] = input[(first + k) * step];
     });
@@ -75,9 +94,8 @@ OF_DEVICE void scan_chunk(const ScanParams& p, A identity, Op op, Term term, Sto
     const Prefix<A> prefix = scan_team(team, running, identity, op);
     const A before = op(carry, prefix.before);
     carry = op(carry, prefix.total);
-    unrolled<kItems>([&](int k) {
-      if (first + k < end) store(start + (first + k) * step, op(before, items[k]));
-    });
+    unrolled<kItems>([&](int k) { items[k] = op(before, items[k]); });
+    put(start + first * step, end - first, items);
     first += team.size * kItems;
   }
 }
@@ -88,7 +106,36 @@ OF_KERNEL scan(OF_PARAMS ScanParams p) {
   using Op = Combine<kOp, A>;
   scan_chunk<T>(
       p, Op::identity(), Op(), [](T element, Long) { return A(cast<Math<T>>(element)); },
-      [&](Long offset, A total) { write<T>(p.output, offset, total); });
+      [&](Long offset, Long count, const A* totals) {
+        put_items<T>(p, p.output, offset, count, [&](int k) { return totals[k]; });
+      });
+}
+
+// A sum of exponentials as exp(peak) * total, so that combining two takes no logarithm.
+template <class A>
+struct Scaled {
+  A peak;
+  double total;
+};
+
+template <class T>
+OF_KERNEL log_scan(OF_PARAMS ScanParams p) {
+  using A = Math<T>;
+  const auto add = [](const Scaled<A>& a, const Scaled<A>& b) {
+    // Equal infinities have no difference.
+    const double factor = exp(a.peak == b.peak ? A(0) : -fabs(a.peak - b.peak));
+    return Scaled<A>{math::larger(a.peak, b.peak), a.peak > b.peak ? fma(b.total, factor, a.total)
+                                                                   : fma(a.total, factor, b.total)};
+  };
+  scan_chunk<T>(
+      p, Scaled<A>{lowest<A>(), 0}, add,
+      [](T element, Long) {
+        return Scaled<A>{cast<A>(element), 1};
+      },
+      [&](Long offset, Long count, const Scaled<A>* sums) {
+        put_items<T>(p, p.output, offset, count,
+                     [&](int k) { return sums[k].peak + log1p(A(sums[k].total - 1)); });
+      });
 }
 
 template <class A>
@@ -114,9 +161,9 @@ OF_KERNEL running_extreme(OF_PARAMS ScanParams p) {
       [](T element, Long index) {
         return Leader<A>{cast<A>(element), index};
       },
-      [&](Long offset, const Leader<A>& leader) {
-        write<T>(p.output, offset, leader.value);
-        p.indices[offset] = leader.index;
+      [&](Long offset, Long count, const Leader<A>* leaders) {
+        put_items<T>(p, p.output, offset, count, [&](int k) { return leaders[k].value; });
+        put_items<Long>(p, p.indices, offset, count, [&](int k) { return leaders[k].index; });
       });
 }
 

@@ -3,7 +3,7 @@
 // Finds elements by their rank, without sorting. A block narrows down the key at a rank a byte at a
 // time from the highest, by counting the digits of the keys that still match.
 
-#include "oneflow/kernels/cuda/device/launch.cuh"
+#include "oneflow/kernels/cuda/device/team.cuh"
 #ifdef __CUDACC_RTC__
 #include "oneflow/kernels/cuda/device/keys.cuh"
 #include "oneflow/kernels/cuda/device/prefix.cuh"
@@ -21,6 +21,15 @@ struct SelectParams {
   const Long* input_indices;  // null if they are the positions
   Long length;
   Divisor chunks;  // of nearly equal lengths
+  int kept;
+  bool descending;
+};
+
+struct PickParams {
+  void* values;  // [rows, kept]
+  Long* indices;
+  const void* input;
+  Runs rows;
   int kept;
   bool descending;
 };
@@ -112,24 +121,48 @@ OF_KERNEL select_first(OF_PARAMS SelectParams p) {
   });
 }
 
+// For a few places of short rows, as in choosing experts. A team holds a row in its registers, and
+// takes out the first that is left, again and again.
+template <class T>
+OF_KERNEL pick_first(OF_PARAMS PickParams p) {
+  struct Entry {
+    Key<T> key;
+    int index;
+  };
+  constexpr Entry kNone{~Key<T>(0), 0x7fffffff};
+  const auto earlier = [](const Entry& a, const Entry& b) {
+    return a.key < b.key || (a.key == b.key && a.index < b.index) ? a : b;
+  };
+  const Team& team = p.rows.team;
+  const int member = team.member();
+  const int length = int(p.rows.length);
+  const T* row = static_cast<const T*>(p.input) + (p.rows.active() ? team.index() : 0) * length;
+  Entry held[kSelectItems];
+  unrolled<kSelectItems>([&](int k) {
+    const int index = member + k * team.size;
+    held[k] = {key_of(row[min(index, length - 1)], p.descending), index};
+  });
+  unrolled<kSelectItems>([&](int k) {
+    if (held[k].index >= length) held[k] = kNone;
+  });
+  for (int place = 0; place < p.kept; ++place) {
+    Entry first = held[0];
+    unrolled<kSelectItems - 1>([&](int k) { first = earlier(first, held[k + 1]); });
+    first = team.reduce(first, earlier);
+    unrolled<kSelectItems>([&](int k) {
+      if (held[k].index == first.index) held[k] = kNone;
+    });
+    if (!p.rows.active() || member != (place & (team.size - 1))) continue;
+    static_cast<T*>(p.values)[team.index() * p.kept + place] = row[first.index];
+    p.indices[team.index() * p.kept + place] = first.index;
+  }
+}
+
 // A block takes a row, and reads it once for each byte, mostly from the cache.
 template <class T>
 OF_KERNEL select_rank(OF_PARAMS SelectRankParams p) {
   constexpr int kInFlight = 4;
   const T* row = static_cast<const T*>(p.input) + blockIdx.x * p.length;
-  // In a short row each thread counts the elements that go before its own.
-  if (p.length <= kThreads / 2) {
-    const int own = threadIdx.x;
-    if (own >= p.length) return;
-    const Key<T> key = key_of(row[own], false);
-    int before = 0;
-    for (int i = 0; i < int(p.length); ++i) {
-      const Key<T> other = key_of(row[i], false);
-      before += other < key || (other == key && i < own) ? 1 : 0;
-    }
-    if (before == p.ranks[blockIdx.x]) p.indices[blockIdx.x] = own;
-    return;
-  }
   const auto for_each = [&](auto visit) {
     for (Long first = threadIdx.x; first < p.length; first += kInFlight * kThreads) {
       T elements[kInFlight];

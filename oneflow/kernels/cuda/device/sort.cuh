@@ -1,12 +1,11 @@
 #pragma once
 
 // A stable merge sort of rows. In each launch a thread works out where its one element belongs and
-// writes it there. Places are distinct and a launch never writes what it reads, so threads need
-// not cooperate.
+// writes it there. Places are distinct and a launch never writes what it reads.
 
 #include "oneflow/kernels/cuda/device/launch.cuh"
 #ifdef __CUDACC_RTC__
-#include "oneflow/kernels/cuda/device/elements.cuh"
+#include "oneflow/kernels/cuda/device/keys.cuh"
 #endif
 
 namespace oneflow::cuda {
@@ -16,60 +15,81 @@ struct SortParams {
   Long* indices;
   const void* input;
   const Long* input_indices;  // null if they are the positions
-  Long count;
-  Divisor length;
-  Long group;  // a power of two: rows come out sorted in groups of this many elements
-  Long kept;   // of each row
-  bool merges;
+  Long rows;
+  Long length;
+  Divisor threads;  // of a row: its length, for sort_groups rounded up to whole groups
+  Long group;       // a power of two: rows come out sorted in groups of this many elements
+  Long kept;        // of each row
   bool descending;
+  // If not null, the one place of each row whose index is wanted, without its value.
+  const Long* ranks;
 };
 
 #ifdef __CUDACC_RTC__
 
-// The first launch counts, within the group, the elements that go before the thread's own. A later
-// one finds both halves of the group sorted, and needs only a binary search in the other half.
+template <class T>
+struct SortedElement {
+  OF_DEVICE explicit SortedElement(const SortParams& given) : p(given), row(global_thread()) {
+    own = p.threads.split(row);
+    present = row < p.rows && own < p.length;
+    begin = own & ~(p.group - 1);
+    end = min(begin + p.group, p.length);
+  }
+
+  OF_DEVICE T at(Long i) const { return static_cast<const T*>(p.input)[row * p.length + i]; }
+  OF_DEVICE Key<T> key_at(Long i) const { return key_of(at(i), p.descending); }
+  OF_DEVICE void move_to(Long place) const {
+    if (p.ranks != nullptr) {
+      if (place == p.ranks[row]) p.indices[row] = own;
+    } else if (place < p.kept) {
+      static_cast<T*>(p.values)[row * p.kept + place] = at(own);
+      p.indices[row * p.kept + place] =
+          p.input_indices == nullptr ? own : p.input_indices[row * p.length + own];
+    }
+  }
+
+  const SortParams& p;
+  Long row, own, begin, end;
+  bool present;
+};
+
+// Counts, within the group, the elements that go before the thread's own. A block has whole groups.
 template <class T>
 OF_KERNEL sort_groups(OF_PARAMS SortParams p) {
-  const Long position = global_thread();
-  if (position >= p.count) return;
-  const Long row = p.length.divide(position) * p.length.value;
-  const Long own = position - row;
-  const Long begin = own & ~(p.group - 1);
-  const Long end = min(begin + p.group, p.length.value);
-  const Math<T> value = read<T>(p.input, position);
+  __shared__ Key<T> keys[kThreads];
+  const SortedElement<T> element(p);
+  const Key<T> key = keys[threadIdx.x] = element.present ? element.key_at(element.own) : 0;
+  __syncthreads();
+  if (!element.present) return;
+  const int own = int(element.own - element.begin);
+  const int count = int(element.end - element.begin);
+  const Key<T>* group = keys + (threadIdx.x - own);
+  int before = 0;
+#pragma unroll 8
+  for (int i = 0; i < count; ++i) before += group[i] < key || (group[i] == key && i < own) ? 1 : 0;
+  element.move_to(element.begin + before);
+}
 
-  const auto less = [](Math<T> a, Math<T> b) {
-    return a < b || (math::is_nan(b) && !math::is_nan(a));
-  };
-  const auto goes_before = [&](Long i) {
-    const Math<T> other = read<T>(p.input, row + i);
-    if (less(other, value)) return !p.descending;
-    if (less(value, other)) return p.descending;
-    return i < own;
-  };
-
-  Long place = begin;
-  if (!p.merges) {
-    for (Long i = begin; i < end; ++i) place += goes_before(i) ? 1 : 0;
-  } else {
-    const Long middle = min(begin + p.group / 2, end);
-    const Long other_begin = own < middle ? middle : begin;
-    Long low = other_begin;
-    Long high = own < middle ? end : middle;
-    while (low < high) {
-      const Long probe = (low + high) / 2;
-      if (goes_before(probe)) {
-        low = probe + 1;
-      } else {
-        high = probe;
-      }
+// Both halves of the group are sorted, so a binary search in the other is enough.
+template <class T>
+OF_KERNEL merge_groups(OF_PARAMS SortParams p) {
+  const SortedElement<T> element(p);
+  if (!element.present) return;
+  const Key<T> key = element.key_at(element.own);
+  const Long middle = min(element.begin + p.group / 2, element.end);
+  const bool is_early = element.own < middle;
+  Long low = is_early ? middle : element.begin;
+  Long high = is_early ? element.end : middle;
+  while (low < high) {
+    const Long probe = (low + high) / 2;
+    const Key<T> other = element.key_at(probe);
+    if (other < key || (other == key && !is_early)) {
+      low = probe + 1;
+    } else {
+      high = probe;
     }
-    place += own - (own < middle ? begin : middle) + (low - other_begin);
   }
-  if (place >= p.kept) return;
-  place += p.length.divide(position) * p.kept;
-  static_cast<T*>(p.values)[place] = static_cast<const T*>(p.input)[position];
-  p.indices[place] = p.input_indices == nullptr ? own : p.input_indices[position];
+  element.move_to(element.own + low - middle);
 }
 
 #endif

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
+#include <limits>
 
 #include "oneflow/common/dims.h"
 #include "oneflow/kernels/cuda/device/launch.cuh"
@@ -74,10 +76,13 @@ class Axes {
   void describe(Layout<kOperands>& layout) const {
     static_assert(Layout<kOperands>::kMaxRank == kMaxDims);
     layout.rank = rank_;
+    Strides reach{};
     for (int i = 0; i < rank_; ++i) {
+      for (int k = 0; k < kOperands; ++k) reach[k] += axes_[i].size * std::abs(axes_[i].strides[k]);
       layout.sizes[i] = Divisor::of(axes_[i].size);
       std::copy(axes_[i].strides.begin(), axes_[i].strides.end(), layout.strides[i]);
     }
+    layout.is_small = std::max(count(), std::ranges::max(reach)) <= std::numeric_limits<int>::max();
   }
 
  private:

@@ -73,9 +73,13 @@ ConvProblem problem_of(const kernels::ConvAttrs& attrs, const Tensors& tensors, 
   return problem;
 }
 
-// Adds nothing unless cuDNN's precompiled engines can include the epilogue.
+// Only as much as cuDNN's precompiled engines can include.
 void add_epilogue(ConvProblem& problem, const ConvEpilogue& epilogue) {
-  if (!problem.channels_last || !epilogue.suits_cudnn(problem.dtype)) return;
+  if (epilogue.is_bias) problem.flags |= ConvProblem::kSubtracts;
+  if (problem.result != kConvOutput || !problem.channels_last ||
+      !epilogue.suits_cudnn(problem.dtype)) {
+    return;
+  }
   problem.flags |= ConvProblem::kShift | (epilogue.relu ? ConvProblem::kRelu : 0);
   if (!epilogue.residual.present()) return;
   problem.flags |= ConvProblem::kResidual;
@@ -85,18 +89,28 @@ void add_epilogue(ConvProblem& problem, const ConvEpilogue& epilogue) {
 
 // One launch's work, which any plan for its problem can do.
 struct Convolution {
-  // Returns false, having launched nothing, if the plan refuses.
+  // Returns false if the plan refuses.
   bool run(const Cudnn& cudnn, const ConvPlan& plan, void* workspace) const {
     const ConvAddresses addresses{{tensors[0].data, tensors[1].data, tensors[2].data},
                                   data_or_null(epilogue.shift),
                                   data_or_null(epilogue.residual)};
+    if (!plan.has_epilogue) load_bias();
     if (!cudnn.execute(plan, addresses, workspace)) return false;
-    if (!plan.has_epilogue) epilogue.apply(context, tensors[kConvOutput]);
+    if (!plan.has_epilogue) apply_rest();
     return true;
+  }
+
+  void load_bias() const {
+    if (epilogue.is_bias)
+      negate_elements(context, tensors[result], epilogue.spread_shift(tensors[result]));
+  }
+  void apply_rest() const {
+    (epilogue.is_bias ? epilogue.after_shift() : epilogue).apply(context, tensors[result]);
   }
 
   vm::KernelContext& context;
   const Tensors& tensors;
+  ConvTensor result;
   const ConvEpilogue& epilogue;
 };
 
@@ -153,16 +167,16 @@ class Convolver {
       : stream_(stream), cudnn_(stream), tuner_(stream, Cudnn::name_and_version()) {}
 
   // Returns false, having done nothing, if cuDNN has no plan for the tensors as they are.
-  bool convolve(const Convolution& work, const kernels::ConvAttrs& attrs, ConvTensor result,
-                bool channels_last) {
+  bool convolve(const Convolution& work, const kernels::ConvAttrs& attrs, bool channels_last) {
     vm::KernelContext& context = work.context;
     const Tensors& tensors = work.tensors;
-    ConvProblem problem = problem_of(attrs, tensors, result, channels_last);
+    ConvProblem problem = problem_of(attrs, tensors, work.result, channels_last);
     add_epilogue(problem, work.epilogue);
     if (std::ranges::min(problem.alignments) < kLeastAlignment) return false;
     if (stream_.is_dry_run) {
       if (!choices_.has(problem)) prepare(problem, tensors);
-      work.epilogue.apply(context, tensors[kConvOutput]);
+      work.load_bias();
+      work.apply_rest();
       return true;
     }
     Workspace workspace(context);
@@ -252,11 +266,11 @@ bool lacks_engines(const CudaStream& stream, DType dtype) {
 }
 
 // Contiguous, aligned tensors are what every engine of last resort accepts. A dtype that has no
-// engine is widened, which sums in the same precision.
-void convolve_copies(const Convolution& work, ConvTensor result) {
-  const auto& [context, tensors, epilogue] = work;
+// engine is widened, which sums in the same precision. So is one with a bias.
+void convolve_copies(const Convolution& work) {
+  const auto& [context, tensors, result, epilogue] = work;
   DType dtype = tensors[result].dtype;
-  if (lacks_engines(stream_of(context), dtype)) dtype = math_dtype(dtype);
+  if (epilogue.is_bias || lacks_engines(stream_of(context), dtype)) dtype = math_dtype(dtype);
   Tensors copies = tensors;
   for (int k = 0; k < kConvTensors; ++k) {
     const vm::Operand& tensor = tensors[k];
@@ -269,18 +283,21 @@ void convolve_copies(const Convolution& work, ConvTensor result) {
     if (k != result) copy_elements(context, copies[k], tensor);
   }
   OF_CHECK(stream_of(context).local<Convolver>().convolve(
-               {context, copies, {}}, context.attrs<kernels::ConvAttrs>(), result, false),
+               {context, copies, result, {}}, context.attrs<kernels::ConvAttrs>(), false),
            "cuDNN has no algorithm for the input ", tensors[kConvInput].shape, " and the weight ",
            tensors[kConvWeight].shape, " in ", tensors[result].dtype,
            "; GLOG_v=1 shows its reasons");
+  if (epilogue.is_bias)
+    add_elements(context, copies[result], epilogue.spread_shift(copies[result]));
   if (copies[result].data != tensors[result].data || dtype != tensors[result].dtype) {
     copy_elements(context, tensors[result], copies[result]);
   }
-  epilogue.apply(context, tensors[kConvOutput]);
+  work.apply_rest();
 }
 
 // Returns false, having written nothing, if folding does not pay or cuDNN has no plan for it.
-bool convolve_folded(const Convolution& work, ConvTensor result) {
+bool convolve_folded(const Convolution& work) {
+  const ConvTensor result = work.result;
   const auto attrs = work.context.attrs<kernels::ConvAttrs>();
   const auto& [input, weight, output] = work.tensors;
   if (result == kConvInput || !is_worth_folding(attrs, input, weight, output) ||
@@ -292,8 +309,8 @@ bool convolve_folded(const Convolution& work, ConvTensor result) {
   const bool done =
       stream_of(work.context)
           .local<Convolver>()
-          .convolve({work.context, {folded.input, folded.weight, output}, work.epilogue},
-                    folded.attrs, result, true);
+          .convolve({work.context, {folded.input, folded.weight, output}, result, work.epilogue},
+                    folded.attrs, true);
   if (done && result == kConvWeight) folded.write_weight(weight);
   return done;
 }
@@ -302,30 +319,31 @@ bool convolve_folded(const Convolution& work, ConvTensor result) {
 // is less work than a pass over the output.
 bool is_worth_adapting(const Convolution& work) {
   const auto& [input, weight, output] = work.tensors;
-  return !work.epilogue.empty() && !work.epilogue.suits_cudnn(output.dtype) &&
-         output.dtype != DType::kFloat64 && all_channels_last(work.tensors) &&
-         input.shape[1] == weight.shape[1] && output.shape[1] % pack_width(output.dtype) == 0 &&
+  return work.result == kConvOutput && !work.epilogue.empty() &&
+         !work.epilogue.suits_cudnn(output.dtype) && output.dtype != DType::kFloat64 &&
+         all_channels_last(work.tensors) && input.shape[1] == weight.shape[1] &&
+         output.shape[1] % pack_width(output.dtype) == 0 &&
          is_aligned(data_or_null(work.epilogue.residual)) &&
          (!work.epilogue.scale.present() || weight.numel() <= output.numel());
 }
 
-void convolve_whole(const Convolution& work, ConvTensor result) {
-  const auto& [context, tensors, epilogue] = work;
+void convolve_whole(const Convolution& work) {
+  const auto& [context, tensors, result, epilogue] = work;
   if (convolve_depthwise(context, tensors, result, epilogue)) return;
   CudaStream& stream = stream_of(context);
   const DType dtype = tensors[result].dtype;
-  if (lacks_engines(stream, dtype)) return convolve_copies(work, result);
+  if (lacks_engines(stream, dtype)) return convolve_copies(work);
   if (is_worth_adapting(work)) {
     Tensors adapted = tensors;
     const ConvEpilogue rest = epilogue.adapted_to_cudnn(context, adapted[kConvWeight]);
-    return convolve_whole({context, adapted, rest}, result);
+    return convolve_whole({context, adapted, result, rest});
   }
-  if (convolve_folded(work, result)) return;
+  if (convolve_folded(work)) return;
   // cuDNN's float64 engines are made for contiguous tensors.
   if (dtype == DType::kFloat64 ||
-      !stream.local<Convolver>().convolve(work, context.attrs<kernels::ConvAttrs>(), result,
+      !stream.local<Convolver>().convolve(work, context.attrs<kernels::ConvAttrs>(),
                                           all_channels_last(tensors))) {
-    convolve_copies(work, result);
+    convolve_copies(work);
   }
 }
 
@@ -334,7 +352,7 @@ void convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor res
   const int64_t batch = tensors[kConvInput].shape[0];
   const int64_t largest = std::max(tensors[kConvInput].numel(), tensors[kConvOutput].numel());
   if (largest <= kMostElements || batch == 1)
-    return convolve_whole({context, tensors, epilogue}, result);
+    return convolve_whole({context, tensors, result, epilogue});
 
   // The batch goes in parts. Their weight gradients add up.
   const int64_t step = std::max<int64_t>(kMostElements / (largest / batch), 1);
@@ -346,16 +364,20 @@ void convolve(vm::KernelContext& context, const Tensors& tensors, ConvTensor res
                        batch_slice(tensors[kConvOutput], first, count)};
     ConvEpilogue own = epilogue;
     if (own.residual.present()) own.residual = batch_slice(own.residual, first, count);
-    convolve_whole({context, part, own}, result);
+    convolve_whole({context, part, result, own});
     if (result == kConvWeight && first > 0) add_elements(context, weight, later);
   }
 }
 
 void conv_with_epilogue(vm::KernelContext& context) {
   const auto operands = context.operands;
-  convolve(
-      context, {operands[1], operands[2], operands[0]}, kConvOutput,
-      {operands[3], operands[4], operands[5], context.attrs<kernels::ConvEpilogueAttrs>().relu});
+  const auto attrs = context.attrs<kernels::ConvEpilogueAttrs>();
+  ConvEpilogue epilogue{operands[3], operands[4], operands[5], attrs.relu};
+  epilogue.is_bias =
+      epilogue.shift.present() && is_16bit_float(epilogue.shift.dtype) && !epilogue.scale.present();
+  if (attrs.transposed)
+    return convolve(context, {operands[0], operands[2], operands[1]}, kConvInput, epilogue);
+  convolve(context, {operands[1], operands[2], operands[0]}, kConvOutput, epilogue);
 }
 
 void conv(vm::KernelContext& context) {

@@ -33,6 +33,14 @@ void ConvEpilogue::apply(vm::KernelContext& context, const vm::Operand& output) 
   kConvEpilogue.launch(context, grid_for(params.packs), params, output.dtype, width);
 }
 
+vm::Operand ConvEpilogue::spread_shift(const vm::Operand& output) const {
+  vm::Operand spread = shift;
+  spread.shape = output.shape;
+  spread.strides = Dims::filled(output.rank(), 0);
+  spread.strides[1] = 1;
+  return spread;
+}
+
 bool ConvEpilogue::suits_cudnn(DType dtype) const {
   return shift.present() && shift.dtype == dtype && is_aligned(shift.data) && !scale.present() &&
          is_aligned(data_or_null(residual));
@@ -43,7 +51,7 @@ ConvEpilogue ConvEpilogue::adapted_to_cudnn(vm::KernelContext& context, vm::Oper
   const int64_t run = weight.numel() / channels;
   const int widest = pack_width(weight.dtype);
   const int width = run % widest == 0 && is_aligned(weight.data) ? widest : 1;
-  ConvEpilogue rest{.shift = weight, .scale = {}, .residual = residual, .relu = relu};
+  ConvEpilogue rest{weight, {}, residual, relu, is_bias};
   rest.shift.shape = {channels};
   rest.shift.strides = {1};
   rest.shift.data = context.scratch(bytes_of(rest.shift));

@@ -18,11 +18,16 @@ struct ConvEpilogue {
   vm::Operand scale;
   vm::Operand residual;
   bool relu = false;
+  // The shift must be added before the sums are rounded.
+  bool is_bias = false;
 
   bool empty() const { return !(shift.present() || scale.present() || residual.present() || relu); }
   EpilogueOperands for_kernel() const;
   // As a kernel of its own.
   void apply(vm::KernelContext& context, const vm::Operand& output) const;
+  // The shift at each element of the output, and all the rest.
+  vm::Operand spread_shift(const vm::Operand& output) const;
+  ConvEpilogue after_shift() const { return {{}, {}, residual, relu}; }
 
   // cuDNN's precompiled engines need a shift of the output's dtype, and take no scale.
   bool suits_cudnn(DType dtype) const;

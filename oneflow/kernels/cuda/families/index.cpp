@@ -6,6 +6,7 @@
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
 #include "oneflow/kernels/cuda/families/axes.h"
+#include "oneflow/kernels/cuda/families/pointwise.h"
 #include "oneflow/kernels/reduce.h"
 #include "oneflow/vm/nested_launch.h"
 
@@ -34,7 +35,7 @@ void check_index(vm::KernelContext& context) {
       .own_bit = 1ULL << context.fault_slot,
       .record = reinterpret_cast<Long*>(board->device_record(context.fault_slot)),
       .copies = kCopies};
-  catalog::kCheckIndex.launch(context, grid_for(params.count), params);
+  catalog::kCheckIndex.launch(context, grid_for(ceil_div(params.count, kIndexRounds)), params);
 }
 
 // Moving an element needs only its size, so dtypes of one size share a kernel.
@@ -106,8 +107,9 @@ void gather(vm::KernelContext& context) {
   const int width = gathers_packs(context, axes, widest) ? widest : 1;
   axes.pack(width);
   const IndexParams params = index_params(context, output, source, axes);
-  catalog::kGather.launch(context, grid_for(params.count), params, carrier_of(output.dtype),
-                          index_count(context), width);
+  const Grid grid = grid_for(ceil_div(params.count, width == 1 ? kIndexRounds : 1));
+  catalog::kGather.launch(context, grid, params, carrier_of(output.dtype), index_count(context),
+                          width);
 }
 
 // A stable sort brings the values for each element together, in the order of their positions.
@@ -189,11 +191,25 @@ void scatter(vm::KernelContext& context) {
   } else if (is_16bit_float(dtype)) {
     add_in_float(context, axes, params);
   } else {
-    catalog::kScatter.launch(context, grid, params, dtype, value_dtype, index_count(context),
-                             attrs.accumulate);
+    catalog::kScatter.launch(context, {ceil_div(grid.x, kIndexRounds)}, params, dtype, value_dtype,
+                             index_count(context), attrs.accumulate);
   }
 }
 
+void flip(vm::KernelContext& context) {
+  vm::Operand input = context.operands[1];
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if ((context.attrs<kernels::FlipAttrs>().axes >> axis & 1U) == 0) continue;
+    const int64_t last = (input.shape[axis] - 1) * input.strides[axis];
+    input.data = input.as<std::byte>() + last * static_cast<int64_t>(item_size(input.dtype));
+    input.strides[axis] *= -1;
+  }
+  vm::Operand output = context.operands[0];
+  output.dtype = input.dtype = carrier_of(input.dtype);
+  copy_elements(context, output, input);
+}
+
+const vm::KernelRegistration flip_kernel(DeviceType::kCuda, kernels::kFlip, flip);
 const vm::KernelRegistration check_kernel(DeviceType::kCuda, kernels::kCheckIndex,
                                           check_index<true>);
 const vm::KernelRegistration screen_kernel(DeviceType::kCuda, kernels::kScreenIndex,

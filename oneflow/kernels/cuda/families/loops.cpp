@@ -21,8 +21,17 @@ static_assert(LoopParams::kAxes == kMaxAxes && kThreads == kBlockThreads &&
               std::extent_v<decltype(LoopParams::strides)> == kMaxLayouts &&
               std::extent_v<decltype(LoopParams::boxes)> == kMaxBoxes);
 
-bool reduces_columns(const Statement& statement) {
-  return statement.kind == Statement::Kind::kReduceColumns;
+// As FinishColumnsParams has them.
+struct Partials {
+  int64_t batch;
+  int64_t chunks;
+  int64_t columns;
+};
+
+Partials partials_of(const Loop& loop, const Statement& reduction) {
+  if (reduction.kind == Statement::Kind::kReduceTiles)
+    return {loop.batch() * loop.rows(), loop.tiling.tiles, 1};
+  return {loop.batch(), loop.tiling.chunks, loop.columns()};
 }
 
 DType partial_dtype(const Loop& loop, const Statement& reduction) {
@@ -35,6 +44,7 @@ LoopParams sizes_of(const Loop& loop) {
   params.team = loop.tiling.team;
   params.packs = loop.columns() / width;
   params.tail = loop.columns() % width;
+  params.tiles = loop.tiling.tiles;
   params.rows = loop.rows();
   params.chunk_rows = loop.tiling.chunk_rows;
   params.chunks = Divisor::of(loop.tiling.chunks);
@@ -63,9 +73,10 @@ class PlanLaunch {
     // All the scratch memory comes first, so that a shortage leaves the old values.
     for (const Loop& loop : call_.plan->loops) {
       for (const Statement& statement : loop.program.statements) {
-        if (!reduces_columns(statement)) continue;
-        partials_.push_back(context_.scratch(loop.batch() * loop.tiling.chunks * loop.columns() *
-                                             item_size(partial_dtype(loop, statement))));
+        if (!statement.has_partials()) continue;
+        const auto [batch, chunks, columns] = partials_of(loop, statement);
+        partials_.push_back(
+            context_.scratch(batch * chunks * columns * item_size(partial_dtype(loop, statement))));
       }
     }
     for (const Loop& loop : call_.plan->loops) launch(loop);
@@ -87,7 +98,7 @@ class PlanLaunch {
       params.starts[i] = -loop.places[i].offset;
     }
     for (const Statement& statement : loop.program.statements) {
-      if (reduces_columns(statement)) params.addresses[statement.access] = partials_[taken_++];
+      if (statement.has_partials()) params.addresses[statement.access] = partials_[taken_++];
     }
     const Tiling& tiling = loop.tiling;
     const Grid grid{tiling.tiles * loop.batch() * tiling.chunks + int{loop.program.has_tail}};
@@ -95,31 +106,34 @@ class PlanLaunch {
         &kFusedLoops, loop.hash, [&] { return loop_code(loop.program); }, grid, params);
     context_.may_have_written = true;
     for (const Statement& statement : loop.program.statements) {
-      if (reduces_columns(statement)) finish(loop, statement, params.addresses[statement.access]);
+      if (statement.has_partials()) finish(loop, statement, params.addresses[statement.access]);
     }
   }
 
   void finish(const Loop& loop, const Statement& reduction, const void* partials) {
-    // Eight neighbouring columns fill a sector.
-    constexpr uint64_t kLargestTeam = kThreads / 8;
     const Program& program = loop.program;
-    const int64_t chunks = loop.tiling.chunks;
+    const auto [batch, chunks, columns] = partials_of(loop, reduction);
+    const bool is_long = reduction.kind == Statement::Kind::kReduceTiles;
+    // Eight neighbouring columns fill a sector.
+    const uint64_t largest = is_long ? kThreads : kThreads / 8;
     const auto team =
-        static_cast<int>(std::min(std::bit_ceil<uint64_t>(ceil_div(chunks, 4)), kLargestTeam));
+        static_cast<int>(std::min(std::bit_ceil<uint64_t>(ceil_div(chunks, 4)), largest));
     FinishColumnsParams params{
         .output = address_of(loop.places[reduction.access]),
         .partials = partials,
         .guard = guard_,
-        .runs = {loop.batch() * loop.columns(), chunks, chunks, 1, {team, kThreads / team}},
-        .columns = Divisor::of(loop.columns()),
+        .runs = {batch * columns, chunks, chunks, 1, {team, is_long ? 1 : kThreads / team}},
+        .columns = Divisor::of(columns),
         .divisor = std::bit_cast<double>(loop.numbers[reduction.number]),
         .layout = {}};
     const PerAxis& strides = loop.strides[program.accesses[reduction.access].layout];
     for (int axis = 0; axis < program.rank; ++axis) {
-      if (axis >= program.column_axes && axis < program.column_axes + program.row_axes) continue;
+      const bool is_row = axis >= program.column_axes;
+      if (is_long ? !is_row : is_row && axis < program.column_axes + program.row_axes) continue;
       params.layout.sizes[params.layout.rank] = Divisor::of(loop.sizes[axis]);
       params.layout.strides[params.layout.rank++][0] = strides[axis];
     }
+    params.layout.rank = std::max(params.layout.rank, 1);
     catalog::kFinishColumns.launch(context_, grid_for(params.runs.count * team), params,
                                    reduction.dtype, partial_dtype(loop, reduction),
                                    static_cast<int>(reduction.reduction));
@@ -143,31 +157,34 @@ const vm::KernelRegistration fused_kernel(DeviceType::kCuda, kFusedLoops, fused_
 // It keeps its lists from one launch to the next, to save their allocation.
 struct LoneReductions {
   explicit LoneReductions(CudaStream& /*stream*/) {}
-  Region region{{{}}, {0, 0}, 1};
+  Region region{{{}}, {}, 1};
   Plans plans;
 };
 
 }  // namespace
 
-bool reduce_as_loop(vm::KernelContext& context) {
+bool run_as_loop(vm::KernelContext& context, const vm::KernelSpec& kernel,
+                 const vm::Attributes& attributes) {
   auto& [region, plans] = stream_of(context).local<LoneReductions>();
   // Each operand is given a storage that starts at the aligned address before it.
   constexpr uintptr_t kAlignment = 64;
-  std::array<vm::Operand, 2> operands{context.operands[0], context.operands[1]};
-  for (size_t k = 0; k < operands.size(); ++k) {
-    vm::Operand& operand = operands[k];
+  constexpr size_t kMostOperands = 3;
+  const size_t count = context.operands.size();
+  std::array<vm::Operand, kMostOperands> operands;
+  region.bytes.resize(count);
+  for (size_t k = 0; k < count; ++k) {
+    vm::Operand& operand = operands.at(k) = context.operands[k];
     const uintptr_t lead = reinterpret_cast<uintptr_t>(operand.data) % kAlignment;
     operand.data = operand.as<std::byte>() - lead;
     operand.offset = static_cast<int64_t>(lead / item_size(operand.dtype));
     region.bytes[k] = lead + extent(operand.shape, operand.strides) * item_size(operand.dtype);
   }
-  const vm::Attributes attributes(context.attrs<kernels::ReduceAttrs>());
-  region.members[0] = {&kernels::kReduce, &attributes, operands, {0, 1}};
+  region.members[0] = {&kernel, &attributes, std::span(operands).first(count), {0, 1, 2}};
   if (nest_of(region.members[0]).form == Nest::Form::kNone) return false;
   const Plan* plan = plans.find(region);
   OF_ASSERT(plan != nullptr);
-  const std::array in_order{operands[plan->operands[0].storage],
-                            operands[plan->operands[1].storage]};
+  std::array<vm::Operand, kMostOperands> in_order;
+  for (size_t k = 0; k < count; ++k) in_order[k] = operands[plan->operands[k].storage];
   PlanLaunch(context, {plan, plan->serial, {}}, in_order).run();
   return true;
 }

@@ -23,6 +23,8 @@ static_assert(kFusedOperands == PointwiseProgram::kMaxOutputs + PointwiseProgram
 
 // With a shorter side, most threads of a tile would be idle.
 constexpr int64_t kShortestTiledSide = 8;
+// A block of the strided kernel takes a smaller matrix whole, so it uses all that it fetches.
+constexpr int64_t kSmallestTiledMatrix = int64_t{kThreads} * kStridedElements;
 
 // The two sources of a launch's formula. key() tells apart those of one kFamily, in as many bits as
 // leave room for the walk.
@@ -134,7 +136,8 @@ class PointwiseLaunch {
       return 0;
     }
     for (int axis = 1; axis < axes_.rank(); ++axis) {
-      if (axes_[axis].strides[1] == 1 && axes_[axis].size >= kShortestTiledSide) return axis;
+      if (axes_[axis].strides[1] != 1 || axes_[axis].size < kShortestTiledSide) continue;
+      return axis == 1 && columns.size * axes_[1].size < kSmallestTiledMatrix ? 0 : axis;
     }
     return 0;
   }

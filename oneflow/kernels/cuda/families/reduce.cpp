@@ -103,14 +103,19 @@ Reduction reduce_chunks(vm::KernelContext& context, const Reduction& job, const 
 }
 
 void reduce(vm::KernelContext& context) {
-  if (reduce_as_loop(context)) return;
-  reduce_elements(context, context.operands[0], context.operands[1],
-                  context.attrs<kernels::ReduceAttrs>());
+  const auto attrs = context.attrs<kernels::ReduceAttrs>();
+  const vm::Operand& input = context.operands[1];
+  if (is_floating(input.dtype) && run_as_loop(context, kernels::kReduce, vm::Attributes(attrs)))
+    return;
+  reduce_elements(context, context.operands[0], input, attrs);
 }
 
 void sum_squares(vm::KernelContext& context) {
-  reduce_elements(context, context.operands[0], context.operands[1],
-                  context.attrs<kernels::ReduceAttrs>(), data_or_null(context.operands[2]));
+  const auto attrs = context.attrs<kernels::ReduceAttrs>();
+  if (run_as_loop(context, kernels::kSumSquares, vm::Attributes(attrs))) return;
+  const auto operands = context.operands;
+  reduce_elements(context, operands[0], operands[1], attrs,
+                  operands.size() > 2 ? operands[2].data : nullptr);
 }
 
 void arg_reduce(vm::KernelContext& context) {

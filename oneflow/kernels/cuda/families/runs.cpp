@@ -12,7 +12,11 @@ constexpr int64_t kFewestSteps = 4;
 constexpr int64_t kStepsWorthOneLaunch = 48;
 constexpr int64_t kFewestStepsPerChunk = 16;
 constexpr int64_t kMostStepsPerChunk = 1024;
-constexpr int64_t kBlocksPerMultiprocessor = 4;
+constexpr int64_t kLongShare = 32;
+constexpr int64_t kBlocksPerMultiprocessor = 6;
+constexpr int64_t kEnoughThreads = int64_t{1} << 18;
+// It still reads whole sectors.
+constexpr int kSmallestTeam = 8;
 
 int power_of_two(int64_t wanted, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min<int64_t>(wanted, limit))));
@@ -37,6 +41,13 @@ Runs held_rows(int64_t count, int64_t length, int steps) {
 
 Runs chunked_runs(int64_t count, int64_t length, bool adjacent, const CudaStream& stream) {
   Runs runs = whole_runs(count, length, adjacent);
+  // Members exchange more than they load, so while there are enough threads they take longer
+  // shares.
+  int& size = runs.team.size;
+  while (adjacent && size > kSmallestTeam && count * size / 2 >= kEnoughThreads &&
+         length * 2 / size <= kLongShare) {
+    size /= 2;
+  }
   const int64_t steps = ceil_div(length, runs.team.size);
   if (steps <= kStepsWorthOneLaunch) return runs;
   const int64_t to_fill = kBlocksPerMultiprocessor * stream.multiprocessors() / grid_for(runs).x;

@@ -1,6 +1,7 @@
 #include "oneflow/kernels/search.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
 #include "oneflow/kernels/cuda/families/scan.h"
@@ -57,8 +58,17 @@ void histogram(vm::KernelContext& context) {
 
 void select(vm::KernelContext& context) {
   const vm::Operand& input = context.operands[2];
+  const int64_t rows = input.shape[0];
+  if (const int64_t length = input.shape[1]; length <= kThreads / 2) {
+    const auto group = static_cast<int64_t>(std::bit_ceil<uint64_t>(length));
+    return catalog::kSort.launch(
+        context, grid_for(rows * group),
+        {nullptr, context.operands[0].as<Long>(), input.data, nullptr, rows, length,
+         Divisor::of(group), group, 0, false, context.operands[1].as<Long>()},
+        input.dtype);
+  }
   catalog::kSelectRank.launch(
-      context, {input.shape[0]},
+      context, {rows},
       {context.operands[0].as<Long>(), context.operands[1].as<Long>(), input.data, input.shape[1]},
       input.dtype);
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
+#include "oneflow/kernels/cuda/families/loops.h"
 #include "oneflow/kernels/cuda/families/runs.h"
 #include "oneflow/kernels/reduce.h"
 
@@ -35,10 +36,17 @@ void launch(vm::KernelContext& context, const catalog::SoftmaxKernels& choice,
       width);
 }
 
-void softmax(vm::KernelContext& context) { launch(context, catalog::kSoftmax, nullptr); }
+bool runs_as_loop(vm::KernelContext& context, const vm::KernelSpec& kernel) {
+  return run_as_loop(context, kernel, vm::Attributes(context.attrs<kernels::SoftmaxAttrs>()));
+}
+
+void softmax(vm::KernelContext& context) {
+  if (!runs_as_loop(context, kernels::kSoftmax)) launch(context, catalog::kSoftmax, nullptr);
+}
 
 void softmax_grad(vm::KernelContext& context) {
-  launch(context, catalog::kSoftmaxGrad, context.operands[2].data);
+  if (!runs_as_loop(context, kernels::kSoftmaxGrad))
+    launch(context, catalog::kSoftmaxGrad, context.operands[2].data);
 }
 
 const vm::KernelRegistration softmax_kernel(DeviceType::kCuda, kernels::kSoftmax, softmax);

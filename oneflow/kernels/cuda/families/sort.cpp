@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
+#include "oneflow/kernels/cuda/families/runs.h"
 #include "oneflow/kernels/cuda/families/scan.h"
 #include "oneflow/kernels/reduce.h"
 
@@ -12,6 +14,8 @@ namespace {
 constexpr int64_t kFirstGroup = 64;
 // Shorter rows are sorted as quickly as their first elements are selected.
 constexpr int64_t kLongestSorted = 512;
+// Each place that is picked costs a pass over the row.
+constexpr int64_t kMostPicked = 8;
 
 // Up to this many elements for each byte of one, merging takes fewer launches than digits do.
 constexpr int64_t kMergedPerByte = 32768;
@@ -50,7 +54,6 @@ Rows select(vm::KernelContext& context, int64_t kept, bool descending) {
 void sort_by_merging(vm::KernelContext& context, const Rows& result, Rows rows, bool descending) {
   const vm::Operand& values = context.operands[0];
   const int64_t length = rows.length;
-  const int64_t count = values.shape[0] * length;
   int merges = 0;
   while (kFirstGroup << merges < length) ++merges;
 
@@ -60,11 +63,14 @@ void sort_by_merging(vm::KernelContext& context, const Rows& result, Rows rows, 
   if (merges > 1 && result.length < length) turns[0] = scratch_rows(context, length);
   for (int pass = 0; pass <= merges; ++pass) {
     const Rows& to = pass == merges ? result : turns[(merges - pass) % 2];
-    catalog::kSort.launch(
-        context, grid_for(count),
-        {to.values, to.indices, rows.values, rows.indices, count, Divisor::of(length),
-         kFirstGroup << pass, to.length, pass > 0, descending},
-        values.dtype);
+    const auto group =
+        std::min(kFirstGroup << pass, static_cast<int64_t>(std::bit_ceil<uint64_t>(length)));
+    const int64_t threads = pass == 0 ? ceil_div(length, group) * group : length;
+    (pass == 0 ? catalog::kSort : catalog::kMerge)
+        .launch(context, grid_for(values.shape[0] * threads),
+                {to.values, to.indices, rows.values, rows.indices, values.shape[0], length,
+                 Divisor::of(threads), group, to.length, descending, nullptr},
+                values.dtype);
     rows = to;
   }
 }
@@ -126,6 +132,15 @@ void sort(vm::KernelContext& context) {
   const vm::Operand& values = context.operands[0];
   const Rows result{values.data, context.operands[1].as<Long>(), values.shape[1]};
   const bool descending = context.attrs<kernels::SortAttrs>().descending;
+  const vm::Operand& input = context.operands[2];
+  const int64_t length = input.shape[1];
+  if (length <= kSelectChunk && result.length <= std::min(length / 4, kMostPicked)) {
+    const Runs runs = held_rows(input.shape[0], length, kSelectItems);
+    return catalog::kPick.launch(context, grid_for(runs),
+                                 {result.values, result.indices, input.data, runs,
+                                  static_cast<int>(result.length), descending},
+                                 input.dtype);
+  }
   const Rows rows = select(context, result.length, descending);
   if (rows.length > kFirstGroup && rows.length <= kRadixTile)
     return sort_in_tiles(context, result, rows, descending);

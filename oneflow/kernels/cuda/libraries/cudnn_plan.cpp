@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/common/strides.h"
@@ -108,7 +109,9 @@ struct Graph {
         .build();
   }
 
-  fe::Operation describe_operation(ConvTensor result) const {
+  fe::Operation describe_operation(const ConvProblem& problem) const {
+    const ConvTensor result = problem.result;
+    const bool subtracts = !has_epilogue && (problem.flags & ConvProblem::kSubtracts) != 0;
     constexpr cudnnBackendDescriptorType_t kTypes[kConvTensors] = {
         CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
         CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
@@ -117,7 +120,7 @@ struct Graph {
     result == kConvInput ? builder.setdxDesc(input) : builder.setxDesc(input);
     result == kConvWeight ? builder.setdwDesc(weight) : builder.setwDesc(weight);
     result == kConvOutput ? builder.setyDesc(output) : builder.setdyDesc(output);
-    return builder.setcDesc(window).setAlpha(1.0).setBeta(0.0).build();
+    return builder.setcDesc(window).setAlpha(1.0).setBeta(subtracts ? -1.0 : 0.0).build();
   }
 
   // Applies `mode` to the last operation's result, and to `other` if there is one.
@@ -153,7 +156,7 @@ struct Graph {
   }
 
   fe::OperationGraph describe_whole(cudnnHandle_t handle, const ConvProblem& problem) {
-    operations.push_back(describe_operation(problem.result));
+    operations.push_back(describe_operation(problem));
     if (has_epilogue) append_epilogue(problem);
     std::vector<const fe::Operation*> listed;
     listed.reserve(operations.size());
@@ -268,13 +271,25 @@ fe::EngineConfigList candidates(const ConvProblem& problem, int architecture, Gr
     cudnnBackendDescriptor_t config = engine->get_backend_descriptor();
     // The oldest engine with an epilogue applies ReLU whether or not it was asked to.
     if (graph.has_epilogue && (!is_precompiled(engine) || index_of(config) == 0)) return true;
+    if ((problem.flags & ConvProblem::kSubtracts) != 0 && !is_precompiled(engine)) return true;
     return !is_exact_enough(problem, config) || is_faulty(problem, architecture, config);
   });
   std::stable_partition(engines.begin(), engines.end(), is_precompiled);
   return engines;
 }
 
-std::optional<ConvPlan> build_plan(cudnnHandle_t handle, const std::shared_ptr<Graph>& graph,
+// Some engines for an input's gradient leave it rounded in their workspace, and subtract only as
+// they copy it out. Those without tensor cores are slower than a convolution of widened copies.
+bool can_take_bias(const ConvProblem& problem, const fe::ManagedOpaqueDescriptor& engine,
+                   int64_t workspace_bytes) {
+  if (problem.result != kConvInput || (problem.flags & ConvProblem::kSubtracts) == 0) return true;
+  const auto result_bytes = shape_of(problem, kConvInput).product() * item_size(problem.dtype);
+  return std::cmp_less(workspace_bytes, result_bytes) &&
+         fe::hasNumericalNote<CUDNN_NUMERICAL_NOTE_TENSOR_CORE>(engine->get_backend_descriptor());
+}
+
+std::optional<ConvPlan> build_plan(cudnnHandle_t handle, const ConvProblem& problem,
+                                   const std::shared_ptr<Graph>& graph,
                                    const fe::ManagedOpaqueDescriptor& engine) {
   struct Built {
     std::shared_ptr<Graph> graph;
@@ -283,6 +298,7 @@ std::optional<ConvPlan> build_plan(cudnnHandle_t handle, const std::shared_ptr<G
   try {
     const auto built = std::make_shared<Built>(
         Built{graph, fe::ExecutionPlanBuilder().setHandle(handle).setEngineConfig(engine).build()});
+    if (!can_take_bias(problem, engine, built->plan.getWorkspaceSize())) return std::nullopt;
     return ConvPlan{.descriptor = {built, built->plan.get_raw_desc()},
                     .workspace_bytes = static_cast<size_t>(built->plan.getWorkspaceSize()),
                     .name = built->plan.getTag(),
@@ -309,7 +325,7 @@ std::optional<ConvPlan> Cudnn::choose(const ConvProblem& problem, size_t workspa
     if (graph == nullptr) continue;
     for (const fe::ManagedOpaqueDescriptor& engine :
          candidates(problem, stream_.architecture(), *graph, mode)) {
-      std::optional<ConvPlan> plan = build_plan(handle_, graph, engine);
+      std::optional<ConvPlan> plan = build_plan(handle_, problem, graph, engine);
       if (!plan || std::ranges::count(refused, plan->name) > 0) continue;
       OF_LOG(kLogSetup, "cuDNN offers ", graph->whole.getTag(), plan->name, " with ",
              format_bytes(plan->workspace_bytes), " of workspace for the input ",
@@ -335,8 +351,9 @@ std::vector<ConvPlanMaker> Cudnn::rivals(const ConvProblem& problem) const {
     for (const fe::ManagedOpaqueDescriptor& engine : engines) {
       if (place == kMostRivals || !is_precompiled(engine)) break;
       if ((shortcuts_of(engine) & ~allowed) != 0) continue;
-      ranked.emplace_back(
-          place++, [handle = handle_, graph, engine] { return build_plan(handle, graph, engine); });
+      ranked.emplace_back(place++, [handle = handle_, problem, graph, engine] {
+        return build_plan(handle, problem, graph, engine);
+      });
     }
   }
   std::stable_sort(ranked.begin(), ranked.end(),

@@ -36,13 +36,15 @@ struct ConvProblem {
   bool channels_last;
   // With kShift the convolution has an epilogue that a plan may include, and the next two may add
   // to it. Its operands have the problem's dtype, and are aligned to 16 bytes, the residual at
-  // least as the output is.
+  // least as the output is. With kSubtracts, a plan that does not include an epilogue subtracts
+  // what the result held before it rounds. Told to add, a library may round first.
   enum Flags : uint8_t {
     kNoTensorCores = 1,
     kDeterministic = 2,
     kShift = 4,
     kResidual = 8,
-    kRelu = 16
+    kRelu = 16,
+    kSubtracts = 32
   };
   uint8_t flags;
 };
