@@ -3,6 +3,9 @@
 // Factorisations of float32 or float64 matrices, in place. Every operand is contiguous and not
 // empty, and its first axis is the batch. "By columns" marks a matrix that is stored as its
 // transpose, as LAPACK has it. `info` is int32, and 0 for a matrix that went well. None is guarded.
+//
+// On CUDA, all but kCholesky and kSolveTriangle also take complex matrices, with a further axis for
+// the two parts. Eigenvectors and left singular vectors then come conjugated.
 
 #include "oneflow/vm/kernel.h"
 

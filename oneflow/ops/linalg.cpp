@@ -19,7 +19,8 @@ namespace {
 class Matrices {
  public:
   Matrices(const Tensor& like, bool square) : like_(like) {
-    OF_CHECK(like.dtype() == DType::kFloat32 || like.dtype() == DType::kFloat64,
+    const DType dtype = like.device().is_cpu() ? like.dtype() : real_dtype(like.dtype());
+    OF_CHECK(dtype == DType::kFloat32 || dtype == DType::kFloat64,
              "expected float32 or float64, but got ", like.dtype());
     OF_CHECK(like.rank() >= 2 && (!square || like.size(-1) == like.size(-2)), "expected ",
              square ? "square " : "", "matrices, but got the shape ", like.shape());
@@ -51,6 +52,11 @@ class Matrices {
     for (vm::Operand& entry : operands) {
       entry.shape = entry.shape.slice(batch_.size(), entry.rank());
       entry.shape.insert(0, batch_.product());
+      if (is_complex(entry.dtype)) {
+        entry.shape.push_back(2);
+        entry.offset *= 2;
+        entry.dtype = real_dtype(entry.dtype);
+      }
       entry.strides = contiguous_strides(entry.shape);
     }
     dispatch(like_.device(), StreamRole::kCompute, kernel, attrs, std::move(operands));
@@ -148,7 +154,7 @@ Tensor expand_reflections(const Tensor& input, const Tensor& scales) {
 TensorList eigh(const Tensor& input, bool vectors) {
   const Matrices call(input, true);
   const Tensor rows = copy_of(input);
-  const Tensor values = call.blank_each({call.rows()});
+  const Tensor values = call.blank_each({call.rows()}, real_dtype(input.dtype()));
   const Tensor info = call.info();
   call.run(kernels::kEigh, {updates(rows), writes(values), updates(info)},
            vm::Attributes(kernels::SpectrumAttrs{vectors}));
@@ -159,7 +165,7 @@ TensorList svd(const Tensor& input, bool vectors, bool full) {
   const Matrices call(input, false);
   OF_CHECK(input.numel() > 0, "expected matrices that are not empty");
   const bool square = full || std::max(call.rows(), call.columns()) <= kernels::kSmallSvd;
-  const Tensor values = call.blank_each({call.steps()});
+  const Tensor values = call.blank_each({call.steps()}, real_dtype(input.dtype()));
   const Tensor left = call.blank_each({square ? call.rows() : call.steps(), call.rows()});
   const Tensor right = call.blank_each({square ? call.columns() : call.steps(), call.columns()});
   const Tensor info = call.info();
@@ -196,9 +202,11 @@ const OpTable table{
     def("_expand_reflections(input, scales)", kHidden, expand_reflections, "`orgqr`, on a GPU.",
         kOnMatrices),
     def("_eigh(input, vectors)", kHidden, eigh,
-        "On a GPU, from the upper triangle: the eigenvalues, the eigenvectors and `info`.",
+        "On a GPU, from the upper triangle: the eigenvalues, the conjugated eigenvectors and "
+        "`info`.",
         kOnMatrices),
-    def("_svd(input, vectors, full)", kHidden, svd, "On a GPU: U, S, Vh and `info`.", kOnMatrices),
+    def("_svd(input, vectors, full)", kHidden, svd,
+        "On a GPU: the conjugate of U, S, Vh and `info`.", kOnMatrices),
 };
 
 }  // namespace

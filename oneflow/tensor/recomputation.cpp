@@ -226,6 +226,8 @@ struct StandIn {
   }
 
   std::shared_ptr<const Recipe> recipe;
+  // It keeps the inputs for a gradient that would rather read those: see before_widening().
+  std::shared_ptr<const Recipe> used_recipe;
   vm::Storage placeholder;  // which no instruction ever sees
   WeakStorage original;
   const vm::Storage* original_address;
@@ -316,6 +318,7 @@ std::optional<SavedTensor> recompute(const SavedTensor& saved) {
   const auto found = book().stand_ins.find(saved.data.storage.get());
   if (found == book().stand_ins.end()) return std::nullopt;
   StandIn& stand_in = *found->second;
+  if (stand_in.recipe != nullptr) stand_in.used_recipe = stand_in.recipe;
   stand_in.settle();
   SavedTensor result = saved;
   result.data.storage = stand_in.value;

@@ -129,6 +129,19 @@ def test_a_loss_keeps_no_float32_logits():
     loss.backward()
 
 
+@pytest.mark.cuda
+def test_nor_does_its_gradient_make_them_again():
+    logits = normal("cuda", 2048, 8192, dtype=flow.bfloat16).requires_grad_()
+    loss = loop_programs.language_loss(logits)
+    with flow.profiler.profile() as recording:
+        loss.backward()
+        flow.cuda.synchronize()
+    launches = (one for event in recording.events() for one in event.launches)
+    (gradient,) = (one for one in launches if one.kernel == "cross_entropy_grad")
+    # It reads 16 bits, and writes 16 or 32.
+    assert gradient.bytes < (4.5 if len(gradient.ops) > 1 else 6.5) * logits.numel()
+
+
 @pytest.mark.parametrize("affine", [False, True])
 @pytest.mark.parametrize("shape", [(3, 6, 5), (2, 12, 3, 4)])
 @pytest.mark.parametrize("norm", [flow._C._group_norm, flow.group_norm], ids=["sums", "usual"])

@@ -71,6 +71,27 @@ def test_decomposing(shape, dtype, device):
     assert_near(A @ linalg.pinv(A) @ A, A)
 
 
+@pytest.mark.parametrize("dtype", [flow.complex64, flow.complex128], ids=str)
+@pytest.mark.parametrize("shape", [(5, 5), (40, 9, 9), (2, 70, 70), (20, 4, 9), (90, 40)], ids=str)
+def test_decomposing_complex_matrices(shape, dtype, device):
+    A = drawn(shape, dtype, device)
+    Q, R = linalg.qr(A)
+    assert_near(Q @ R.triu(), A)
+    assert_near(Q.mH @ Q, eye_for(Q))
+    U, S, Vh = linalg.svd(A, False)
+    assert_near(U * S.unsqueeze(-2) @ Vh, A)
+    assert_near(linalg.svdvals(A), S)
+    H = A.mH @ A
+    for triangle, part in (("L", H.tril()), ("U", H.triu())):
+        values, V = linalg.eigh(part, triangle)
+        assert_near(V * values.unsqueeze(-2) @ V.mH, H)
+    square = (H * 0.3j + eye_for(H)).flip(-1)
+    expected = linalg.det(square.cpu().cdouble())
+    sign, logarithm = linalg.slogdet(square)
+    for found in (linalg.det(square), sign * logarithm.exp()):
+        assert_near((found.cpu() / expected).to(dtype), flow.ones((), dtype=dtype))
+
+
 @pytest.mark.parametrize(("batch", "size"), [(1, 4), (3, 4), (1, 100), (3, 100)])
 def test_a_failure_names_its_place(batch, size, device):
     A = flow.eye(size, device=device).repeat(batch, 1, 1)

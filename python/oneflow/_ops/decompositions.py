@@ -104,20 +104,21 @@ def _pivots_of(A: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _determinant(A: Tensor) -> Tensor:
-    if A.is_complex():
+    if A.is_complex() and A.is_cpu:
         return on_host("det", A)[0]
     diagonal, sign = _pivots_of(A)
-    return (diagonal.prod(-1, dtype=_C.float64) * sign).to(A.dtype)
+    return (diagonal.prod(-1, dtype=_C.promote_types(A.dtype, _C.float64)) * sign).to(A.dtype)
 
 
 class _LogDeterminant(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor) -> Any:
-        if A.is_complex():
+        if A.is_complex() and A.is_cpu:
             sign, logarithm = on_host("slogdet", A)
         else:
             diagonal, sign = _pivots_of(A)
-            sign, logarithm = diagonal.sign().prod(-1) * sign, diagonal.abs().log().sum(-1)
+            sign, logarithm = diagonal.sgn().prod(-1) * sign, diagonal.abs().log().sum(-1)
+        if not A.is_complex():
             ctx.mark_non_differentiable(sign)
         ctx.save_for_backward(A, sign if A.is_complex() else None)
         return sign, logarithm

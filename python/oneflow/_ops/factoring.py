@@ -1,7 +1,7 @@
 """The factorisations that `linalg` is built on, without gradients.
 
-The orthogonal ones come from NumPy's LAPACK on the CPU, and from cuSOLVER on a GPU. Those of
-complex matrices, and the eigenvalues of general ones, come from NumPy's LAPACK on both.
+The orthogonal ones come from NumPy's LAPACK on the CPU, and from cuSOLVER on a GPU. The
+eigenvalues of general matrices come from NumPy's LAPACK on both.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def on_host(name: str, A: Tensor, **options: Any) -> tuple[Tensor, ...]:
 
 def _is_for_cusolver(A: Tensor) -> bool:
     """It must not be given NaN or infinity, of which LAPACK says what PyTorch's users expect."""
-    return A.is_cuda and not A.is_complex() and A.numel() > 0 and bool(A.isfinite().all())
+    return A.is_cuda and A.numel() > 0 and bool(A.isfinite().all())
 
 
 @sees_whole_batches
@@ -87,6 +87,7 @@ def eigenpairs(A: Tensor, triangle: str, vectors: bool) -> tuple[Tensor, ...]:
     if _is_for_cusolver(A):
         values, columns, info = _C._eigh(A if triangle == "U" else A.mT, vectors)
         if not info.any():
+            columns = columns.conj() if triangle == "U" else columns
             return (values, columns.contiguous()) if vectors else (values,)
     return on_host("eigh" if vectors else "eigvalsh", A, UPLO=triangle)
 
@@ -97,7 +98,7 @@ def singular_triples(A: Tensor, full: bool, vectors: bool = True) -> tuple[Tenso
     if _is_for_cusolver(A):
         U, S, Vh, info = _C._svd(A, vectors, full)
         if not info.any():
-            return (U.contiguous(), S, Vh.contiguous()) if vectors else (S,)
+            return (U.conj().contiguous(), S, Vh.contiguous()) if vectors else (S,)
     return on_host("svd", A, full_matrices=full, compute_uv=vectors)
 
 
@@ -125,12 +126,12 @@ def product_of_reflections(
 
 @sees_whole_batches
 def orthogonal_and_triangle(A: Tensor, complete: bool) -> tuple[Tensor, ...]:
-    if A.is_complex() or not (A.is_cuda and A.numel()):
+    if not (A.is_cuda and A.numel()):
         return on_host("qr", A, mode="complete" if complete else "reduced")
     packed, scales = _C._reflect(A)
     width = A.shape[-2] if complete else scales.shape[-1]
     vectors = _C.pad(packed, (0, width - A.shape[-1]))
-    if scales[..., 0].numel() <= 8:
+    if scales[..., 0].numel() <= 8 or A.is_complex():
         Q = _C._expand_reflections(vectors, scales)
     else:
         # cuSOLVER takes a matrix at a time. In float64, the products cannot use TF32.

@@ -17,7 +17,8 @@ namespace {
 struct Batch {
   explicit Batch(vm::KernelContext& launch)
       : context(launch),
-        dtype(launch.operands[0].dtype),
+        dtype(launch.operands[0].rank() == 4 ? complex_dtype(launch.operands[0].dtype)
+                                             : launch.operands[0].dtype),
         count(static_cast<int>(launch.operands[0].shape[0])),
         columns(static_cast<int>(launch.operands[0].shape[1])),
         rows(static_cast<int>(launch.operands[0].shape[2])) {
@@ -136,10 +137,11 @@ void reflect(vm::KernelContext& context) {
 void expand_reflections(vm::KernelContext& context) {
   const Batch b(context);
   const auto steps = static_cast<int>(context.operands[1].shape[1]);
-  const auto work = b.workspace("orgqr", b.rows, b.columns, steps, b.at(0, 0), b.rows, b.at(1, 0));
+  const char* name = is_complex(b.dtype) ? "ungqr" : "orgqr";
+  const auto work = b.workspace(name, b.rows, b.columns, steps, b.at(0, 0), b.rows, b.at(1, 0));
   void* refusal = context.scratch(sizeof(int));
   for (int i = 0; i < b.count; ++i) {
-    b.solver().run(b.dtype, "orgqr", b.rows, b.columns, steps, b.at(0, i), b.rows, b.at(1, i),
+    b.solver().run(b.dtype, name, b.rows, b.columns, steps, b.at(0, i), b.rows, b.at(1, i),
                    work.data, work.size, refusal);
   }
 }
@@ -150,10 +152,11 @@ void eigh(vm::KernelContext& context) {
   const int job = context.attrs<kernels::SpectrumAttrs>().vectors ? 1 : 0;
   // The batched form came with an update of CUDA 12.6.
   if (b.count == 1 || CUDART_VERSION < 12080) {
-    const auto work = b.workspace("syevd", job, kLower, b.rows, b.at(0, 0), b.rows, b.at(1, 0));
+    const char* name = is_complex(b.dtype) ? "heevd" : "syevd";
+    const auto work = b.workspace(name, job, kLower, b.rows, b.at(0, 0), b.rows, b.at(1, 0));
     for (int i = 0; i < b.count; ++i) {
-      b.solver().run(b.dtype, "syevd", job, kLower, b.rows, b.at(0, i), b.rows, b.at(1, i),
-                     work.data, work.size, b.at(2, i));
+      b.solver().run(b.dtype, name, job, kLower, b.rows, b.at(0, i), b.rows, b.at(1, i), work.data,
+                     work.size, b.at(2, i));
     }
     return;
   }
@@ -162,15 +165,17 @@ void eigh(vm::KernelContext& context) {
   constexpr int64_t kMostElements = int64_t{1} << 26;
   const int64_t n = b.rows;
   const int64_t most = std::clamp<int64_t>(kMostElements / (n * n), 1, kMostAtOnce);
-  const cudaDataType type = b.dtype == DType::kFloat64 ? CUDA_R_64F : CUDA_R_32F;
+  const bool is_wide = real_dtype(b.dtype) == DType::kFloat64;
+  const cudaDataType real = is_wide ? CUDA_R_64F : CUDA_R_32F;
+  const cudaDataType type = !is_complex(b.dtype) ? real : is_wide ? CUDA_C_64F : CUDA_C_32F;
   size_t on_device = 0;
   size_t on_host = 0;
   b.solver().run("XsyevBatched_bufferSize", b.solver().params, job, kLower, n, type, b.at(0, 0), n,
-                 type, b.at(1, 0), type, &on_device, &on_host, std::min<int64_t>(most, b.count));
+                 real, b.at(1, 0), type, &on_device, &on_host, std::min<int64_t>(most, b.count));
   void* work = context.scratch(std::max<size_t>(on_device, 1));
   std::vector<std::byte> host_work(on_host);
   for (int i = 0; i < b.count; i += static_cast<int>(most)) {
-    b.solver().run("XsyevBatched", b.solver().params, job, kLower, n, type, b.at(0, i), n, type,
+    b.solver().run("XsyevBatched", b.solver().params, job, kLower, n, type, b.at(0, i), n, real,
                    b.at(1, i), type, work, on_device, host_work.data(), on_host, b.at(2, i),
                    std::min<int64_t>(most, b.count - i));
   }

@@ -26,7 +26,8 @@ class SolverLibrary {
   }
   template <class... Arguments>
   void run(DType dtype, std::string_view name, Arguments... arguments) const {
-    run(concat(dtype == DType::kFloat64 ? 'D' : 'S', name), arguments...);
+    const char* letters = is_complex(dtype) ? "CZ" : "SD";
+    run(concat(letters[real_dtype(dtype) == DType::kFloat64 ? 1 : 0], name), arguments...);
   }
 
  protected:
