@@ -268,6 +268,9 @@ Position VirtualMachine::submit(Worker& worker, Instruction&& instruction) {
     if (operand.present()) track(position, operand, instruction.waits);
   }
   for (const Position& wait : instruction.waits) wait.worker->hurry(wait.index);
+  if (worker.stream().role() == StreamRole::kDeviceToHost) {
+    if (Worker* compute = compute_worker(*this, worker.stream().device())) compute->note_wait();
+  }
   if (instruction.kernel->traits.checks_indices) late_errors_.note_check(position);
   if (&worker == &host_worker()) backlog_.add(position, instruction);
   worker.push(std::move(instruction));
@@ -342,7 +345,9 @@ void VirtualMachine::synchronize(Device device) {
     if (compute != nullptr) add_fence(*compute);
   }
   for (const auto& worker : workers()) {
-    if (worker->stream().device() == device) wait_complete({worker.get(), worker->submitted()});
+    if (worker->stream().device() != device) continue;
+    worker->note_wait();
+    wait_complete({worker.get(), worker->submitted()});
   }
   late_errors_.raise_known();
 }

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <thread>
 
 #include "oneflow/common/lru_cache.h"
 #include "oneflow/vm/profiling/counters.h"
@@ -82,6 +83,24 @@ TEST(Replay, RandomLoopsEqualTheirPlainRun) {
   }
   EXPECT_GT(tally["graphs_launched"], 100U);
   EXPECT_GT(tally["branches_captured"], 100U);
+}
+
+TEST(Replay, AfterAWaitTheDeviceStartsBeforeTheStepIsWhole) {
+  TestMachine machine({.idle_time = std::chrono::seconds(60)});
+  const vm::StorageRef values = machine.filled(kCompute, kCount, 1);
+  const auto submit = [&](int lines) {
+    for (int line = 0; line < lines; ++line)
+      machine.mix(kCompute, values, values, nullptr, line, true);
+  };
+  for (int step = 0; step < 20; ++step) {
+    submit(48);
+    machine.vm().synchronize(machine.compute_stream().device());
+  }
+  const Tally tally;
+  submit(6);
+  for (int look = 0; look < 2000 && tally["launches_in_graphs"] == 0; ++look)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_EQ(tally["launches_in_graphs"], 4U);
 }
 
 // A forward pass that saves its activations, a backward pass that drops them, and an update.

@@ -52,7 +52,9 @@ void wait_launched(Position position) {
 void wait_complete(Position position, bool interruptible) {
   if (known_complete(position)) return;
   OF_CHECK(!position.worker->machine().is_forked_child(), kUnfinishedAtFork);
-  for (const auto& worker : position.worker->machine().workers()) worker->note_wait();
+  // The program submits nothing while it waits.
+  for (const auto& worker : position.worker->machine().workers())
+    worker->hurry(worker->submitted());
   Timeline& timeline = position.worker->timeline();
   if (!interruptible) return host_program().block([&] { timeline.wait_complete(position.index); });
   wait_complete_quietly(position);

@@ -85,11 +85,6 @@ void Worker::hurry(uint64_t index) {
   }
 }
 
-void Worker::note_wait() {
-  hurry(submitted());
-  program_has_waited_ = true;
-}
-
 bool Worker::has_reached(uint64_t order) const {
   return (current_order_ >= order && !stream_->defers_launches) ||
          timeline_.launched() >= submitted();

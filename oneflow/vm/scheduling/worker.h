@@ -33,8 +33,9 @@ class Worker {
   // For the submitting side: somebody needs this instruction, so cuts the stream if it could still
   // be held back. See the note "Windows" in window_pass.h.
   void hurry(uint64_t index);
-  // For the submitting side: the program waits, and submits nothing meanwhile.
-  void note_wait();
+  // For the submitting side: the program asks for the device's results, and may wait for them.
+  // Whether it has to depends on timing, on which the replay's runs must not.
+  void note_wait() { program_has_waited_ = true; }
   // Whether every instruction of this stream with a lower Instruction::order has launched.
   bool has_reached(uint64_t order) const;
 
