@@ -157,11 +157,48 @@ OF_MATH T cubic_tanh(T a) {
 }
 
 template <class T>
+OF_MATH T tanh_gelu(T a) {
+  return T(0.5) * a * (T(1) + cubic_tanh(a));
+}
+
+template <class T>
 OF_MATH T tanh_gelu_slope(T a) {
   const T t = cubic_tanh(a);
   const T inner_slope = T(0.79788456080286535588) * (T(1) + T(3 * 0.044715) * a * a);
   return T(0.5) * (T(1) + t + a * (T(1) - t * t) * inner_slope);
 }
+
+#ifdef __CUDACC_RTC__
+
+// With erf and tanh, a GPU computes a GELU of 16-bit tensors slower than it moves them. These forms
+// have one exponential, which a slope shares with its value. The probabilities are within 4e-7.
+
+OF_MATH float normal_bell(float a) { return __expf(-0.5F * a * a); }
+OF_MATH float normal_pdf(float a) { return 0.39894228F * normal_bell(a); }
+
+// The tail is the bell times a polynomial in t, fitted for the least greatest error (5e-9).
+OF_MATH float normal_cdf(float a) {
+  const float t = __fdividef(1.0F, fmaf(0.275F, fabsf(a), 1.0F));
+  float sum = fmaf(-0.114858596F, t, 0.451999836F);
+  sum = fmaf(sum, t, -0.330995294F);
+  sum = fmaf(sum, t, 0.33393387F);
+  sum = fmaf(sum, t, 0.0421108263F);
+  sum = fmaf(sum, t, 0.117809361F);
+  const float tail = sum * t * normal_bell(a);
+  return a < 0 ? tail : 1.0F - tail;
+}
+
+// (1 + cubic_tanh(a)) / 2
+OF_MATH float cubic_logistic(float a) {
+  return __fdividef(1.0F, 1.0F + __expf(a * fmaf(a * a, -0.0713548163F, -1.59576912F)));
+}
+OF_MATH float tanh_gelu(float a) { return a * cubic_logistic(a); }
+OF_MATH float tanh_gelu_slope(float a) {
+  const float s = cubic_logistic(a);
+  return fmaf(a * s * (1.0F - s), fmaf(a * a, 0.214064449F, 1.59576912F), s);
+}
+
+#endif
 
 template <class T>
 OF_MATH T tanh_gelu_curvature(T a) {

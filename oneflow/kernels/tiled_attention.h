@@ -40,7 +40,9 @@ struct TiledAttentionOperand {
     kQueryGrad,
     kKeyGrad,
     kValueGrad,
-    kBackwardCount
+    // Only on a GPU, and only if a mask of floats needs a gradient: contiguous float32 [batch,
+    // heads, queries, keys]. What `causal` hides may be left as it is.
+    kScoresGrad
   };
 };
 

@@ -303,8 +303,8 @@ AttentionInputs blank_attention_gradients(const AttentionInputs& inputs) {
   return grads;
 }
 
-AttentionInputs composed_attention_gradients(const Attention& a, const Tensor& given,
-                                             const Tensor& kept) {
+TensorList composed_attention_gradients(const Attention& a, const Tensor& given,
+                                        const Tensor& kept) {
   const auto flipped = [](const Tensor& tensor) { return transpose(tensor, 2, 3); };
   const auto dropped = [&](const Tensor& tensor) {
     return kept.defined() ? pw::masked_scale(tensor, kept, 1 / (1 - a.dropout)) : tensor;
@@ -316,11 +316,11 @@ AttentionInputs composed_attention_gradients(const Attention& a, const Tensor& g
   const Tensor grad = widened_per_head(a, given);
   const Tensor weights = attention_weights(a);
   const Tensor to_weights = dropped(matmul(grad, flipped(widened_per_head(a, a.value))));
-  const Tensor to_scores =
-      weights * (to_weights - sum(to_weights * weights, Dims{3}, true)) * a.scale;
-  return {matmul(to_scores, widened_per_head(a, a.key)),
-          summed_by_group(matmul(flipped(to_scores), widened_per_head(a, a.query))),
-          summed_by_group(matmul(flipped(dropped(weights)), grad))};
+  const Tensor to_scores = weights * (to_weights - sum(to_weights * weights, Dims{3}, true));
+  const Tensor to_products = to_scores * a.scale;
+  return {matmul(to_products, widened_per_head(a, a.key)),
+          summed_by_group(matmul(flipped(to_products), widened_per_head(a, a.query))),
+          summed_by_group(matmul(flipped(dropped(weights)), grad)), to_scores};
 }
 
 Dims attention_result_strides(const Tensor& query, const Dims& shape) {

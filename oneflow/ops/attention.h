@@ -32,9 +32,9 @@ Tensor set_attention_bias(Attention& attention, const Tensor& mask);
 // pass of the split then has nothing to copy.
 AttentionInputs blank_attention_gradients(const AttentionInputs& inputs);
 // From simple ops, which can be differentiated again. The tensors have 4 dimensions. With dropout,
-// `kept` says which weights it kept.
-AttentionInputs composed_attention_gradients(const Attention& attention, const Tensor& given,
-                                             const Tensor& kept);
+// `kept` says which weights it kept. The three inputs' are followed by the scores'.
+TensorList composed_attention_gradients(const Attention& attention, const Tensor& given,
+                                        const Tensor& kept);
 // Dense strides for the result, with its axes in the query's order where rows stay whole. So the
 // result of transposed heads is contiguous once it is transposed back.
 Dims attention_result_strides(const Tensor& query, const Dims& shape);

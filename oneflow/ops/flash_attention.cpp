@@ -100,7 +100,8 @@ Inputs composed_gradients(const TensorList& tensors, const Tensor& given,
                     tensors[O::kValue], tensors[O::kBias],
                     attrs.scale,        0,
                     attrs.causal,       true};
-  return composed_attention_gradients(a, given, {});
+  const TensorList grads = composed_attention_gradients(a, given, {});
+  return {grads[0], grads[1], grads[2]};
 }
 
 void backward(Backward& step, const AttentionAttrs& attrs) {

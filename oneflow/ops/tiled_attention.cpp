@@ -8,6 +8,7 @@
 #include "oneflow/ops/pointwise.h"
 #include "oneflow/ops/random.h"
 #include "oneflow/ops/recording.h"
+#include "oneflow/ops/reduce.h"
 #include "oneflow/ops/settings.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
@@ -19,12 +20,14 @@ using kernels::TiledAttentionAttrs;
 using O = kernels::TiledAttentionOperand;
 
 // The dropout of the CPU's kernels follows a twister. The meta device draws nothing.
-bool has_tiled_kernels(const Attention& a, int64_t rows_per_key_head) {
+bool has_tiled_kernels(const Attention& a, const Tensor& mask, int64_t rows_per_key_head) {
   const Device device = a.query.device();
-  if (device.is_cpu()) return a.dropout == 0 || follows_twister(device, nullptr);
+  if (device.is_cpu())
+    return !needs_grad(mask) && (a.dropout == 0 || follows_twister(device, nullptr));
   return kernels::gpu_has_tiled_attention(
-      device, {a.query.dtype(), std::max(a.key.size(-1), a.value.size(-1)),
-               std::max(rows_per_key_head, a.key.size(-2)), needs_grad(a.query, a.key, a.value)});
+      device,
+      {a.query.dtype(), std::max(a.key.size(-1), a.value.size(-1)),
+       std::max(rows_per_key_head, a.key.size(-2)), needs_grad(a.query, a.key, a.value, mask)});
 }
 
 int64_t heads_of(const Tensor& tensor) { return tensor.rank() > 2 ? tensor.size(-3) : 1; }
@@ -54,25 +57,33 @@ Dims scores_of(const TensorList& tensors) {
   return shape;
 }
 
-AttentionInputs tiled_gradients(TensorList tensors, const Tensor& given,
-                                const TiledAttentionAttrs& attrs) {
+// Those of the three inputs, and then the scores' if it is asked for.
+TensorList tiled_gradients(TensorList tensors, const Tensor& given,
+                           const TiledAttentionAttrs& attrs, bool of_scores) {
   // Hooks on saved tensors may have changed their strides.
   for (const int k : {O::kOutput, O::kQuery, O::kKey, O::kValue})
     tensors[k] = with_whole_rows(tensors[k]);
   tensors[O::kLogSumExp] = contiguous(tensors[O::kLogSumExp]);
   const Tensor grad = with_whole_rows(given);
-  AttentionInputs grads =
+  const AttentionInputs of_inputs =
       blank_attention_gradients({tensors[O::kQuery], tensors[O::kKey], tensors[O::kValue]});
+  TensorList grads(of_inputs.begin(), of_inputs.end());
+  if (of_scores) {
+    grads.push_back(blank(scores_of(tensors), DType::kFloat32, grad.device()));
+    if (attrs.causal) fill_(grads.back(), 0);
+  }
   Operands operands;
   for (const Tensor& tensor : tensors) operands.push_back(reads(tensor));
   operands.push_back(reads(grad));
-  for (const Tensor& tensor : grads) operands.push_back(writes(tensor));
+  for (const Tensor& tensor : grads)
+    operands.push_back(operands.size() == O::kScoresGrad && attrs.causal ? updates(tensor)
+                                                                         : writes(tensor));
   dispatch(grad.device(), kernels::kTiledAttentionGrad, attrs, std::move(operands));
   return grads;
 }
 
-AttentionInputs differentiable_gradients(const TensorList& tensors, const Tensor& given,
-                                         const TiledAttentionAttrs& attrs) {
+TensorList differentiable_gradients(const TensorList& tensors, const Tensor& given,
+                                    const TiledAttentionAttrs& attrs) {
   Attention a{tensors[O::kQuery], tensors[O::kKey], tensors[O::kValue], {},
               attrs.scale,        attrs.dropout,    attrs.causal,       true};
   const Tensor& mask = tensors[O::kMask];
@@ -86,13 +97,16 @@ AttentionInputs differentiable_gradients(const TensorList& tensors, const Tensor
   return composed_attention_gradients(a, grad, kept);
 }
 
-void backward(Backward& step, const TiledAttentionAttrs& attrs) {
+void backward(Backward& step, const TiledAttentionAttrs& attrs, const Dims& scores,
+              const Dims& mask) {
+  constexpr int kMaskInput = 3;
+  const bool of_mask = step.wants(kMaskInput);
   TensorList tensors;
   for (size_t k = 0; k < O::kForwardCount; ++k) tensors.push_back(step.saved(k));
-  const AttentionInputs grads = grad_enabled()
-                                    ? differentiable_gradients(tensors, step.grad(), attrs)
-                                    : tiled_gradients(tensors, step.grad(), attrs);
-  step.results.assign(grads.begin(), grads.end());
+  const TensorList grads = grad_enabled() ? differentiable_gradients(tensors, step.grad(), attrs)
+                                          : tiled_gradients(tensors, step.grad(), attrs, of_mask);
+  std::copy_n(grads.begin(), kMaskInput, step.results.begin());
+  if (of_mask) step.results[kMaskInput] = sum_to_size(reshape(grads.back(), scores), mask);
 }
 
 }  // namespace
@@ -107,8 +121,8 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
            (heads_of(tensor) == key_heads || heads_of(tensor) == 1);
   };
   const int64_t heads = batch.size() > 0 ? batch.back() : 1;
-  if (a.dropout == 1 || needs_grad(mask) || scores.product() == 0 || !fits(a.key) ||
-      !fits(a.value) || !has_tiled_kernels(a, heads / key_heads * a.query.size(-2))) {
+  if (a.dropout == 1 || scores.product() == 0 || !fits(a.key) || !fits(a.value) ||
+      !has_tiled_kernels(a, mask, heads / key_heads * a.query.size(-2))) {
     return {};
   }
 
@@ -121,7 +135,7 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   const Tensor& query = tensors[O::kQuery] = as_operand(a.query, heads);
   tensors[O::kKey] = as_operand(a.key, key_heads);
   tensors[O::kValue] = as_operand(a.value, key_heads);
-  const bool tracked = needs_grad(a.query, a.key, a.value);
+  const bool tracked = needs_grad(a.query, a.key, a.value, mask);
   if (mask.defined()) {
     // PyTorch saves a copy of a bool mask, so programs may change theirs.
     const bool copies = tracked && mask.dtype() == DType::kBool;
@@ -148,8 +162,11 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   for (size_t k = O::kQuery; k < O::kForwardCount; ++k) operands.push_back(reads(tensors[k]));
   dispatch(device, kernels::kTiledAttention, attrs, std::move(operands));
   if (tracked) {
-    record("TiledAttentionBackward", TensorSpan(&tensors[O::kQuery], 3), {result}, tensors,
-           [attrs](Backward& step) { backward(step, attrs); });
+    record("TiledAttentionBackward", {query, tensors[O::kKey], tensors[O::kValue], mask}, {result},
+           tensors,
+           [attrs, scores, of_mask = mask.defined() ? mask.shape() : Dims()](Backward& step) {
+             backward(step, attrs, scores, of_mask);
+           });
   }
   Dims wanted = scores;
   wanted.back() = shape.back();

@@ -56,7 +56,11 @@ class Sinker {
              (passes_only_sources_ ? can_take_formula(ahead_[end_], result->storage)
                                    : can_stay_unwritten(result->storage, ahead_.subspan(end_)));
     };
-    return end_ != 0 && passes_fixed_ && std::ranges::any_of(operands_, is_spared);
+    // Two regions could sink past each other without end, but not a large and a small one.
+    const bool is_the_large_one =
+        largest_passed_ < smallest_bytes && ahead_[0].operands[0].storage->bytes >= smallest_bytes;
+    return end_ != 0 && (passes_fixed_ || is_the_large_one) &&
+           std::ranges::any_of(operands_, is_spared);
   }
 
   size_t run() {
@@ -105,6 +109,8 @@ class Sinker {
         }
         passes_fixed_ = passes_fixed_ || !has_nest(instruction);
         passes_only_sources_ = passes_only_sources_ && instruction.operands.size() == 1;
+        if (has_nest(instruction))
+          largest_passed_ = std::max(largest_passed_, instruction.operands[0].storage->bytes);
         ++passed;
       }
     }
@@ -116,6 +122,7 @@ class Sinker {
   std::vector<const Operand*> operands_;  // of the members so far
   Hoist::Members sinks_;
   bool passes_fixed_ = false;
+  size_t largest_passed_ = 0;        // of the results, in bytes
   bool passes_only_sources_ = true;  // instructions that read nothing
   size_t end_;
 };

@@ -35,15 +35,19 @@ def as_projected(tensor):
 def compare(query, key, value, mask=None, slack=1, **options):
     ours = [as_projected(x) for x in (query, key, value)]
     exact = [x.detach().double().requires_grad_() for x in (query, key, value)]
-    actual = attend(*ours, None if mask is None else to_flow(mask, "cuda"), **options)
+    our_mask = None if mask is None else to_flow(mask, "cuda")
+    actual = attend(*ours, our_mask, **options)
     if mask is not None and mask.is_floating_point():
         mask = mask.double()
     with sdpa_kernel(SDPBackend.MATH):
         expected = torch.nn.functional.scaled_dot_product_attention(*exact, mask, **options)
     seed = torch.randn(expected.shape).to(query.dtype)
+    if mask is not None and mask.requires_grad:
+        assert actual.grad_fn.name() == "TiledAttentionBackward0"
+        ours, exact = [*ours, our_mask], [*exact, mask]
     results = [actual, *flow.autograd.grad(actual, ours, to_flow(seed, "cuda"))]
     references = [expected, *torch.autograd.grad(expected, exact, seed.double())]
-    names = ("result", "query", "key", "value")
+    names = ("result", "query", "key", "value", "mask")[: len(results)]
     for name, result, reference in zip(names, results, references, strict=True):
         error = abs(as_array(result) - as_array(reference)).max()
         largest = max(reference.abs().max().item(), 1)
@@ -79,6 +83,33 @@ def test_any_mask(kind, varies, queries, keys, dtype):
     mask = seen if kind == "bool" else torch.randn(seen.shape).masked_fill(~seen, -math.inf)
     key, value = (heads(2, 2, keys, 64, dtype) for _ in range(2))
     compare(heads(2, 4, queries, 64, dtype), key, value, mask, enable_gqa=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("queries, keys", [(1, 300), (131, 67)])
+@pytest.mark.parametrize("varies", ["bhqk", "hqk", "bk"])
+def test_a_learned_mask_gets_its_gradient(varies, queries, keys, dtype):
+    sizes = dict(zip("bhqk", (2, 4, queries, keys), strict=True))
+    mask = torch.randn([size if axis in varies else 1 for axis, size in sizes.items()])
+    mask[..., 5:9] = -math.inf
+    key, value = (heads(2, 2, keys, 64, dtype) for _ in range(2))
+    query = heads(2, 4, queries, 64, dtype)
+    compare(query, key, value, mask.to(dtype).requires_grad_(), enable_gqa=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"dropout_p": 0.3}])
+def test_only_the_mask_learns_and_is_differentiable_twice(options):
+    query, key, value, seed = flow.randn(4, 2, 3, 2, 150, 16, device="cuda")
+    mask = flow.randn(3, 1, 150, 150, device="cuda", requires_grad=True)
+    result = attend(query, key, value, mask, **options)
+    (tiled,) = flow.autograd.grad(result, mask, seed, retain_graph=True)
+    (composed,) = flow.autograd.grad(result, mask, seed, create_graph=True)
+    flow.testing.assert_close(tiled, composed)
+    if not options:
+        plain = (query @ key.mT / 4 + mask).softmax(-1) @ value
+        (expected,) = flow.autograd.grad(plain, mask, seed, create_graph=True)
+        seconds = (flow.autograd.grad(x.square().sum(), mask) for x in (composed, expected))
+        flow.testing.assert_close(*seconds, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("masked", [False, True])

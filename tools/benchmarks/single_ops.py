@@ -6,6 +6,7 @@ the CPU has tools/compare_memory.py.
 
 import argparse
 import functools
+import itertools
 import json
 import math
 import multiprocessing
@@ -55,7 +56,9 @@ def seconds(library: Any, step: Callable[[], list[Any]], options: argparse.Names
     # Without events between them, oneflow would fuse the steps, and drop those that nothing reads.
     mark = library.cuda.Event(enable_timing=True).record if options.device == "cuda" else None
     best, count, end = math.inf, 1, clock() + budget
-    while clock() < end:
+    for burst in itertools.count():
+        if burst >= 3 and clock() >= end:
+            break
         start = clock()
         for _ in range(count):
             results = step()

@@ -14,6 +14,9 @@ import oneflow as flow
 from .inputs import FLOATS, NARROW_FLOATS, Arguments, Call, Input, Layout, between, call, tensor
 from .row import Form, Match, Op
 
+# Where that package is installed, it changes the order of the products and so the result's strides.
+torch.backends.opt_einsum.enabled = False
+
 REFUSALS = (RuntimeError, IndexError, TypeError, ValueError)
 
 

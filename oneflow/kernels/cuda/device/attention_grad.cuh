@@ -84,6 +84,15 @@ OF_ATTENTION_KERNEL attention_query_grad(OF_PARAMS AttentionParams p) {
       changes[n][i] =
           head.weight(scores[n][i], facts[half]) * (changes[n][i] - facts[half].mean_grad);
     });
+    if (kAddsMask && p.scores_grad != nullptr) {
+      float* rows[2];
+      unrolled<2>(
+          [&](int half) { rows[half] = p.scores_grad + head.place(own + 8 * half) * p.keys; });
+      for_each_element<kKeys>([&](int n, int i, int half, int column) {
+        const int key = first + fragment_column() + column;
+        if (own + 8 * half < p.rows && key < p.keys) rows[half][key] = changes[n][i];
+      });
+    }
     add_weighted_rows(sums, changes, keys(buffer));
     await_products<T>(sums);
   };

@@ -48,8 +48,9 @@ struct alignas(16) RowFacts {
 struct AttentionParams {
   HeadRows output, query, key, value, output_grad, query_grad, key_grad, value_grad;
   float* log_sum_exp;
-  RowFacts* facts;  // [batch * heads, rows]
-  float* partials;  // [splits, batch * heads, rows, value.size + 2]
+  RowFacts* facts;     // [batch * heads, rows]
+  float* scores_grad;  // null unless the mask needs it
+  float* partials;     // [splits, batch * heads, rows, value.size + 2]
   const void* mask;
   Long mask_strides[4];
   // A bool mask, with 64 streamed rows to a word: [batch, heads, words, own rows].

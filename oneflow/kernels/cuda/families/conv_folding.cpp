@@ -1,5 +1,6 @@
 #include "oneflow/kernels/cuda/families/conv_folding.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "oneflow/common/strides.h"
@@ -66,7 +67,8 @@ bool is_worth_folding(const kernels::ConvAttrs& attrs, const vm::Operand& input,
     return false;
   }
   const int64_t copied = folded_shape(input, weight, output.shape[3]).product();
-  return output.numel() >= kFewestOutputs && copied <= 2 * output.numel() &&
+  return output.numel() >= kFewestOutputs &&
+         copied <= 2 * std::max(output.numel(), input.numel()) &&
          copied <= std::numeric_limits<int32_t>::max();
 }
 

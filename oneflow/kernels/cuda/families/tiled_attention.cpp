@@ -104,6 +104,8 @@ class AttentionLaunch {
     p_.query_grad = rows_of(operands[O::kQueryGrad]);
     p_.key_grad = rows_of(operands[O::kKeyGrad]);
     p_.value_grad = rows_of(operands[O::kValueGrad]);
+    if (operands.size() > O::kScoresGrad)
+      p_.scores_grad = static_cast<float*>(operands[O::kScoresGrad].data);
     p_.facts = scratch<RowFacts>(p_.all_heads * p_.rows);
     const Grid by_queries = own(false, true);
     catalog::kAttentionQueryGrad.launch(context_, by_queries, p_, dtype_, units_, adds_mask_);
