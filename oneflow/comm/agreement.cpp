@@ -81,8 +81,10 @@ void wait_until_all_ready(Group& group, const AnnouncedCall& call, Deadline dead
     return missing.empty() || group.failure();
   });
   if (missing.empty()) return;
-  group.fail_with(concat(name_ranks(missing), " did not finish the work before ",
-                         call.description.text, " within ", group.describe_timeout()));
+  group.fail_with(
+      group.explain(call.description.text,
+                    concat(name_ranks(missing), " did not finish the work before it within ",
+                           group.describe_timeout())));
 }
 
 bool is_peer_ready(Group& group, const AnnouncedCall& call) {

@@ -139,7 +139,11 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   if (mask.defined()) {
     // PyTorch saves a copy of a bool mask, so programs may change theirs.
     const bool copies = tracked && mask.dtype() == DType::kBool;
-    tensors[O::kMask] = with_4_dimensions(copies ? clone(without_copies(mask)) : mask, outer,
+    // A GPU's threads read neighbouring keys together.
+    const bool reorders = !query.device().is_cpu() && mask.dtype() != DType::kBool &&
+                          mask.rank() > 0 && is_dense(mask.shape(), mask.strides());
+    const Tensor ordered = reorders ? with_whole_rows(mask) : mask;
+    tensors[O::kMask] = with_4_dimensions(copies ? clone(without_copies(mask)) : ordered, outer,
                                           scores_of(tensors).slice(1, 4));
   }
   const Device device = query.device();

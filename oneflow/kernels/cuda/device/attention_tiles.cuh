@@ -166,6 +166,18 @@ struct Head {
            query_of(row) * p.mask_strides[2] + key * p.mask_strides[3];
   }
 
+  // No read depends on a condition, so that all are in flight at once. Those past an end are of the
+  // last row or key.
+  template <class Mask, int kRows, bool kKeysOwn>
+  OF_DEVICE void add_mask(Fragment (&scores)[kRows / 8], int own, int first) const {
+    for_each_element<kRows>([&](int n, int i, int half, int column) {
+      const int mine = own + 8 * half;
+      const int other = first + fragment_column() + column;
+      scores[n][i] += read<Mask>(p.mask, mask_offset(min(kKeysOwn ? other : mine, p.rows - 1),
+                                                     min(kKeysOwn ? mine : other, p.keys - 1)));
+    });
+  }
+
   // Copies between a tile and the tensor's rows from `first` on, one element at a time.
   template <bool kQueries, bool kFetches, class T, int kRows, int kSize>
   static __noinline__ void copy_slowly(Head head, Tile<T, kRows, kSize> tile,
@@ -281,18 +293,17 @@ struct Head {
     if (!sight.is_partial) return;
     if (!kAddsMask && __all_sync(0xffffffffU, (sight.bits[0] & sight.bits[1]) == low_bits(kRows)))
       return;
+    if constexpr (kAddsMask) {
+      for_each_element<kRows>([&](int n, int i, int, int) { scores[n][i] *= p.scale; });
+      if (p.mask != nullptr && p.float_mask) {
+        add_mask<float, kRows, kKeysOwn>(scores, own, first);
+      } else if (p.mask != nullptr) {
+        add_mask<T, kRows, kKeysOwn>(scores, own, first);
+      }
+    }
     const Bits mine[2] = {sight.bits[0] >> fragment_column(), sight.bits[1] >> fragment_column()};
     for_each_element<kRows>([&](int n, int i, int half, int column) {
-      if ((mine[half] >> column & 1) == 0) {
-        scores[n][i] = lowest<float>();
-      } else if constexpr (kAddsMask) {
-        const int row = own + 8 * half;
-        const int other = first + fragment_column() + column;
-        const Long at = kKeysOwn ? mask_offset(other, row) : mask_offset(row, other);
-        scores[n][i] *= p.scale;
-        if (p.mask != nullptr)
-          scores[n][i] += p.float_mask ? read<float>(p.mask, at) : read<T>(p.mask, at);
-      }
+      if ((mine[half] >> column & 1) == 0) scores[n][i] = lowest<float>();
     });
   }
 
