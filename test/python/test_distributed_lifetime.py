@@ -97,7 +97,7 @@ def test_an_all_reduce_cut_short_by_a_stalled_rank_leaves_the_parameters(run_job
         assert parameter.tolist() == [-1] * 1000
         dist.all_gather_object(pids := [None, None], os.getpid())
         if rank == 1:
-            # This call is announced, so rank 0 launches. Here it waits for ever for its input.
+            # This call is announced, but waits for ever for its input.
             gradient = flow.empty(1000, device=device)
             dist.irecv(gradient, 0)
             step(gradient)
@@ -107,8 +107,12 @@ def test_an_all_reduce_cut_short_by_a_stalled_rank_leaves_the_parameters(run_job
             step(flow.ones(1000, device=device))
             parameter.tolist()
         assert parameter.tolist() == [-1] * 1000
-        with prompt_error("no value"):
-            parameter.grad.tolist()
+        if parameter.is_cuda:
+            # A GPU launches a collective only when all its ranks are ready.
+            assert parameter.grad.tolist() == [1] * 1000
+        else:
+            with prompt_error("no value"):
+                parameter.grad.tolist()
         os.kill(pids[1], signal.SIGCONT)
         """,
         2,

@@ -130,9 +130,10 @@ def test_a_loss_keeps_no_float32_logits():
 
 
 @pytest.mark.cuda
-def test_nor_does_its_gradient_make_them_again():
-    logits = normal("cuda", 2048, 8192, dtype=flow.bfloat16).requires_grad_()
-    loss = loop_programs.language_loss(logits)
+def test_nor_does_its_gradient_make_them_again_from_a_product():
+    hidden = normal("cuda", 2048, 8, dtype=flow.bfloat16).requires_grad_()
+    logits = hidden @ normal("cuda", 8, 8192, dtype=flow.bfloat16)
+    loss = flow.nn.functional.cross_entropy(logits.float(), flow.arange(2048, device="cuda"))
     with flow.profiler.profile() as recording:
         loss.backward()
         flow.cuda.synchronize()
