@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import random
 import re
 import warnings
 from unittest import mock
@@ -230,6 +231,7 @@ def mismatches(entry, device, dtypes, most):
             if not entry.supports_dtype(dtype, device):
                 continue
             torch.manual_seed(0)
+            random.seed(0)
             tracked = entry.supports_autograd and dtype.to_real() in (torch.float32, torch.float64)
             # `sample_inputs` would inspect the whole stack, which is slow under pytest.
             for sample in spread(entry.sample_inputs_func(entry, "cpu", dtype, tracked), most):
