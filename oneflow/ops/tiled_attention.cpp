@@ -67,17 +67,16 @@ TensorList tiled_gradients(TensorList tensors, const Tensor& given,
   const Tensor grad = with_whole_rows(given);
   const AttentionInputs of_inputs =
       blank_attention_gradients({tensors[O::kQuery], tensors[O::kKey], tensors[O::kValue]});
-  TensorList grads(of_inputs.begin(), of_inputs.end());
-  if (of_scores) {
-    grads.push_back(blank(scores_of(tensors), DType::kFloat32, grad.device()));
-    if (attrs.causal) fill_(grads.back(), 0);
-  }
   Operands operands;
   for (const Tensor& tensor : tensors) operands.push_back(reads(tensor));
   operands.push_back(reads(grad));
-  for (const Tensor& tensor : grads)
-    operands.push_back(operands.size() == O::kScoresGrad && attrs.causal ? updates(tensor)
-                                                                         : writes(tensor));
+  for (const Tensor& tensor : of_inputs) operands.push_back(writes(tensor));
+  TensorList grads(of_inputs.begin(), of_inputs.end());
+  if (of_scores) {
+    const Tensor to_scores = blank(scores_of(tensors), DType::kFloat32, grad.device());
+    operands.push_back(attrs.causal ? updates(fill_(to_scores, 0)) : writes(to_scores));
+    grads.push_back(to_scores);
+  }
   dispatch(grad.device(), kernels::kTiledAttentionGrad, attrs, std::move(operands));
   return grads;
 }
@@ -168,8 +167,8 @@ Tensor tiled_attention(const Attention& a, const Tensor& mask, const Dims& score
   if (tracked) {
     record("TiledAttentionBackward", {query, tensors[O::kKey], tensors[O::kValue], mask}, {result},
            tensors,
-           [attrs, scores, of_mask = mask.defined() ? mask.shape() : Dims()](Backward& step) {
-             backward(step, attrs, scores, of_mask);
+           [attrs, scores, mask_shape = mask.defined() ? mask.shape() : Dims()](Backward& step) {
+             backward(step, attrs, scores, mask_shape);
            });
   }
   Dims wanted = scores;

@@ -15,6 +15,7 @@
 #include "oneflow/device/cuda/stream.h"
 #include "oneflow/device/cuda_libraries.h"
 #include "oneflow/kernels/cuda/compilation/launcher.h"
+#include "oneflow/kernels/cuda/libraries/data_type.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -52,11 +53,6 @@ struct Plans : LruCache<std::string, std::unique_ptr<Plan>> {
   explicit Plans(CudaStream& /*stream*/) : LruCache(256) {}
 };
 
-cudaDataType type_of(DType dtype, bool complex) {
-  if (dtype == DType::kFloat64) return complex ? CUDA_C_64F : CUDA_R_64F;
-  return complex ? CUDA_C_32F : CUDA_R_32F;
-}
-
 std::unique_ptr<Plan> make_plan(const vm::Operand& results, const vm::Operand& signals) {
   auto plan = std::make_unique<Plan>();
   long long length = std::max(results.shape[1], signals.shape[1]);
@@ -66,8 +62,8 @@ std::unique_ptr<Plan> make_plan(const vm::Operand& results, const vm::Operand& s
   const DType dtype = signals.dtype;
   call("cufftSetAutoAllocation", plan->handle, 0);
   call("cufftXtMakePlanMany", plan->handle, 1, &length, packed, 1LL, 1LL,
-       type_of(dtype, signals.rank() == 3), packed, 1LL, 1LL, type_of(dtype, results.rank() == 3),
-       rows, &plan->workspace, type_of(dtype, true));
+       data_type(dtype, signals.rank() == 3), packed, 1LL, 1LL,
+       data_type(dtype, results.rank() == 3), rows, &plan->workspace, data_type(dtype, true));
   return plan;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
+#include "oneflow/kernels/cuda/libraries/data_type.h"
 #include "oneflow/kernels/cuda/libraries/solver_library.h"
 
 namespace oneflow::cuda {
@@ -165,9 +166,8 @@ void eigh(vm::KernelContext& context) {
   constexpr int64_t kMostElements = int64_t{1} << 26;
   const int64_t n = b.rows;
   const int64_t most = std::clamp<int64_t>(kMostElements / (n * n), 1, kMostAtOnce);
-  const bool is_wide = real_dtype(b.dtype) == DType::kFloat64;
-  const cudaDataType real = is_wide ? CUDA_R_64F : CUDA_R_32F;
-  const cudaDataType type = !is_complex(b.dtype) ? real : is_wide ? CUDA_C_64F : CUDA_C_32F;
+  const cudaDataType real = data_type(real_dtype(b.dtype));
+  const cudaDataType type = data_type(real_dtype(b.dtype), is_complex(b.dtype));
   size_t on_device = 0;
   size_t on_host = 0;
   b.solver().run("XsyevBatched_bufferSize", b.solver().params, job, kLower, n, type, b.at(0, 0), n,

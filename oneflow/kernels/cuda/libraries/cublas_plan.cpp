@@ -4,6 +4,7 @@
 
 #include "oneflow/common/error.h"
 #include "oneflow/kernels/cuda/libraries/cublas_faults.h"
+#include "oneflow/kernels/cuda/libraries/data_type.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -38,12 +39,6 @@ void set(const MatrixLayout& layout, cublasLtMatrixLayoutAttribute_t which, T va
 template <class T>
 void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t which, T value) {
   check(cublasLtMatmulPreferenceSetAttribute(preference.get(), which, &value, sizeof(T)));
-}
-
-cudaDataType_t data_type(DType dtype) {
-  if (dtype == DType::kFloat16) return CUDA_R_16F;
-  if (dtype == DType::kBFloat16) return CUDA_R_16BF;
-  return dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
 MatrixLayout describe_matrix(const StoredMatrix& matrix, const MatmulProblem& problem) {
