@@ -61,7 +61,8 @@ void run_tensor_hooks(const Hooks& hooks, TensorList& grads) {
   }
 }
 
-Tensor summed_to(const Tensor& grad, Dims shape) {
+Tensor summed_to(const Tensor& grad, Dims shape, bool in_float32) {
+  if (in_float32) return ops::sum_to_size(grad, shape, DType::kFloat32);
   if (!is_complex(grad.dtype())) return ops::sum_to_size(grad, shape);
   shape.push_back(2);
   return ops::from_pairs(ops::sum_to_size(ops::view_as_real(grad), shape));
@@ -71,9 +72,9 @@ Tensor summed_to(const Tensor& grad, Dims shape) {
 Tensor conform(Tensor grad, const Edge& edge) {
   const Node& node = *edge.node;
   // A leaf's data may have been replaced since the node was made.
-  const Node::Output wanted =
-      node.leaf.defined() ? Node::Output{node.leaf.shape(), node.leaf.dtype(), node.leaf.device()}
-                          : node.outputs[edge.slot];
+  Node::Output wanted = node.leaf.defined()
+                            ? Node::Output{node.leaf.shape(), node.leaf.dtype(), node.leaf.device()}
+                            : node.outputs[edge.slot];
   if (is_sparse(grad)) [[unlikely]] {
     grad = grad.shape() == wanted.shape
                ? ops::invoke_sparse("to", {grad, wanted.device, wanted.dtype})
@@ -87,8 +88,9 @@ Tensor conform(Tensor grad, const Edge& edge) {
     }
     OF_CHECK(broadcasts, "returned an invalid gradient: its shape is ", grad.shape(),
              ", but the input's is ", wanted.shape);
-    if (grad->global == nullptr) grad = summed_to(grad, wanted.shape);
+    if (grad->global == nullptr) grad = summed_to(grad, wanted.shape, node.takes_float32());
   }
+  if (grad.dtype() == DType::kFloat32 && node.takes_float32()) wanted.dtype = DType::kFloat32;
   if (grad->global != nullptr) [[unlikely]] {
     OF_CHECK(wanted.device == kMetaDevice,
              "the gradient of a local tensor must be local, but it is global");

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "oneflow/common/strides.h"
 #include "oneflow/kernels/batch_norm.h"
 #include "oneflow/kernels/pointwise_program.h"
 
@@ -26,6 +27,15 @@ struct ProgramCall {
 // Operands: the program's, with any strides (0 where broadcast). On the CPU, the program divides no
 // integers, so it cannot fail half way.
 inline constexpr vm::KernelSpec kFusedPointwise{"fused_pointwise"};
+
+// Operands: the program's, again and again for each entry of a list. No entry writes what another
+// uses. Those of an entry are dense, with one order in memory, and aligned to kFusedAlignment
+// bytes, except for the inputs that repeat one element, which are the same ones in every entry.
+inline constexpr vm::KernelSpec kFusedLists{"fused_lists"};
+
+inline bool is_repeated_in_list(const vm::Operand& operand) {
+  return operand.numel() > 1 && extent(operand.shape, operand.strides) == 1;
+}
 
 // It has no padding, so the same work has the same bytes.
 struct FusedBatchNormAttrs {

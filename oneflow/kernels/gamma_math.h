@@ -18,6 +18,9 @@ inline constexpr double kTwoPi = 6.28318530717958647693;
 // Neither expansion needs this many terms below kLargeShape.
 inline constexpr int kMostGammaTerms = 4000;
 inline constexpr double kLargeShape = 1e5;
+// An expansion for such a result ends at a term of this share of its sum.
+template <class Result>
+inline constexpr double kGammaTolerance = sizeof(Result) == 4 ? 1e-10 : 1e-17;
 
 // x / a - 1 - log(x / a), which is 0 where the density peaks.
 template <class T>
@@ -43,10 +46,10 @@ OF_SCALAR_MATH T gamma_density(T a, T x) {
 
 // P for x < a + 1.
 template <class T>
-OF_MATH T lower_gamma_series(T a, T x) {
+OF_MATH T lower_gamma_series(T a, T x, T tolerance) {
   T sum = 1;
   T term = 1;
-  for (int n = 1; n < kMostGammaTerms && term > sum * 1e-17; ++n) {
+  for (int n = 1; n < kMostGammaTerms && term > sum * tolerance; ++n) {
     term *= x / (a + n);
     sum += term;
   }
@@ -55,7 +58,7 @@ OF_MATH T lower_gamma_series(T a, T x) {
 
 // Q for x >= a + 1: Legendre's continued fraction, evaluated from the front by Lentz's method.
 template <class T>
-OF_MATH T upper_gamma_fraction(T a, T x) {
+OF_MATH T upper_gamma_fraction(T a, T x, T tolerance) {
   const T weight = gamma_weight(a, x);
   T fraction = x + 1 - a;
   T numerators = fraction;
@@ -66,7 +69,7 @@ OF_MATH T upper_gamma_fraction(T a, T x) {
     numerators = beside + above / numerators;
     denominators = 1 / (beside + above * denominators);
     fraction *= numerators * denominators;
-    if (fabs(numerators * denominators - 1) < 3e-16) break;
+    if (fabs(numerators * denominators - 1) < 30 * tolerance) break;
   }
   return weight / fraction;
 }
@@ -105,7 +108,7 @@ OF_MATH T gamma_tail_of_large_shape(T a, T x) {
 
 // Q if `upper`, and else P. Each method gives the one that is small, or at least not near 1.
 template <class T>
-OF_SCALAR_MATH T incomplete_gamma(T a, T x, bool upper) {
+OF_SCALAR_MATH T incomplete_gamma(T a, T x, bool upper, T tolerance) {
   const auto from_lower = [upper](T p) { return upper ? 1 - p : p; };
   const auto from_upper = [upper](T q) { return upper ? q : 1 - q; };
   const bool endless_a = !is_finite(a) && !is_nan(a);
@@ -118,9 +121,9 @@ OF_SCALAR_MATH T incomplete_gamma(T a, T x, bool upper) {
     const T tail = gamma_tail_of_large_shape(a, x);
     return x < a ? from_lower(tail) : from_upper(tail);
   }
-  if (x >= a + 1) return from_upper(upper_gamma_fraction(a, x));
+  if (x >= a + 1) return from_upper(upper_gamma_fraction(a, x, tolerance));
   if (a < 0.001) return from_upper(upper_gamma_of_small_shape(a, x));
-  return from_lower(lower_gamma_series(a, x));
+  return from_lower(lower_gamma_series(a, x, tolerance));
 }
 
 }  // namespace oneflow::math

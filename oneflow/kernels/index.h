@@ -39,6 +39,10 @@ struct IndexAttrs {
 //   output[p] = *(&source[p] + sum over k of index_k[p] * index_strides[k]).
 inline constexpr vm::KernelSpec kGather{"gather", {.light = true}};
 
+// kScreenIndex and the kGather that follows it, with the index read once. Operands: the output, the
+// 0, the source, the index, and the source's first line along the indexed axis. Only CUDA has it.
+inline constexpr vm::KernelSpec kCheckedGather{"checked_gather", {.checks_indices = true}};
+
 // Operands: destination, values, indices: the reverse of kGather. Guarded. Of several values for
 // one element the CPU keeps the last, and adds them in order; CUDA leaves the order open unless
 // `deterministic` is set.

@@ -49,6 +49,11 @@ struct SpectrumAttrs {
 // eigenvectors; the rising eigenvalues; info.
 inline constexpr vm::KernelSpec kEigh{"eigh"};
 
+// Operands: matrices by columns, which become anything; the complex eigenvalues; the eigenvectors
+// as rows, which are there even if they are not wanted; info. Of a real matrix, two conjugate
+// eigenvalues have the real and then the imaginary part of the first one's vector.
+inline constexpr vm::KernelSpec kEig{"eig"};
+
 // Operands: matrices, which become anything; the falling singular values; the left and the right
 // singular vectors, both as rows; info. The vectors' operands are there even if they are not
 // wanted.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "oneflow/vm/kernel.h"
 
 namespace oneflow::kernels {
@@ -18,7 +20,14 @@ struct MatmulAttrs {
 // contiguous bias [n] or an addend [batch, m, n] with any strides, all of one dtype: a float, or on
 // the CPU also int64. Each matrix of a and b is row-major (its last stride is 1, and the one before
 // at least the length of a row) or column-major (the reverse); that holds for axes of size 1 too. A
-// batch stride may be 0.
+// batch stride may be 0. Without a bias or addend, 16-bit factors may give a float32 output.
+//
+// On CUDA, one product of 16-bit factors without those may have one more output, in the dtype of
+// the first: the sums over k of a [m], or else of b [n]. Beside a weight's gradient, that is the
+// bias's.
+struct MatmulOperand {
+  enum : uint8_t { kOutput, kA, kB, kAddend, kSumsOfA, kSumsOfB };
+};
 inline constexpr vm::KernelSpec kMatmul{"matmul"};
 
 }  // namespace oneflow::kernels

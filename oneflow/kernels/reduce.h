@@ -69,7 +69,8 @@ struct SortAttrs {
 };
 
 // Operands: values, int64 indices, input; inner is 1. Stable in both directions; NaN is largest.
-// Outputs that are shorter than the input get the first places.
+// Outputs that are shorter than the input get the first places. On CUDA, where the values are as
+// long as the input, the indices may be left out.
 inline constexpr vm::KernelSpec kSort{"sort", {.light = true}};
 
 struct SoftmaxAttrs {

@@ -14,6 +14,10 @@ namespace oneflow::kernels {
 // are left out, and rows past the last element are not written.
 inline constexpr vm::KernelSpec kNonzero{"nonzero", {.light = true}};
 
+// Operands: a vector, a bool mask and a source of its shape. As kNonzero, but the vector gets the
+// source's elements. Only CUDA has it.
+inline constexpr vm::KernelSpec kCompact{"compact"};
+
 struct SearchAttrs {
   bool right = false;
 };
@@ -30,7 +34,7 @@ inline constexpr vm::KernelSpec kHistogram{"histogram", {.light = true}};
 
 // Operands: int64 indices and int64 ranks [outer, 1, inner], then the input [outer, length, inner],
 // of a float or int64. Each rank is below the length, and the index is the one that kSort would put
-// at that rank. On CUDA inner is 1, the length is below 2^31, and the input has any dtype.
+// at that rank. On CUDA inner is 1, and the input has any dtype.
 inline constexpr vm::KernelSpec kSelect{"select", {.light = true}};
 
 }  // namespace oneflow::kernels

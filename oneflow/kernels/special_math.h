@@ -302,41 +302,56 @@ OF_MATH T log_gamma_curvature(T x) {
   return x < T(0) ? pole * pole - result : result;
 }
 
+// x^-s. pow() takes several times as long for bits that a float's result does not have.
+template <class Result>
+OF_MATH double inverse_power(double x, double s) {
+  if (s != floor(s) || s > 8) return sizeof(Result) == 4 && x != 1 ? exp(-s * log(x)) : pow(x, -s);
+  const double inverse = 1 / x;
+  double power = inverse;
+  for (int k = 1; k < int(s); ++k) power *= inverse;
+  return power;
+}
+
 // The sum of (q + k)^-s over k from 0, by Euler and Maclaurin's formula, for s > 1 and q > 0.
-template <class T>
-OF_SCALAR_MATH T zeta_of_positive(T s, T q) {
-  const T far = q + kStirlingShift<T>;
-  const T last = pow(far, -s);
-  const auto weight = [s](int k) {
-    T product = s / 2;
-    for (int j = 1; j < 2 * k - 1; ++j) product *= (s + j) / (j + 2);
-    return product;
-  };
-  T sum = 0;
+template <class Result>
+OF_SCALAR_MATH double zeta_of_positive(double s, double q) {
+  const double far = q + kStirlingShift<Result>;
+  const double last = inverse_power<Result>(far, s);
+  double weights[9] = {0, s / 2};
+  OF_UNROLL
+  for (int k = 2; k < 9; ++k)
+    weights[k] =
+        weights[k - 1] * (s + (2 * k - 3)) * (s + (2 * k - 2)) * (1.0 / ((2 * k - 1) * 2 * k));
+  const auto weight = [&](int k) { return weights[k]; };
+  double sum = 0;
   if (last != 0)
     sum = last * (far / (s - 1) + 0.5 + far * bernoulli_series(1 / (far * far), weight));
-  for (int k = kStirlingShift<T> - 1; k >= 0; --k) sum += pow(q + k, -s);
+  for (int k = kStirlingShift<Result> - 1; k >= 0; --k) sum += inverse_power<Result>(q + k, s);
   return sum;
 }
 
-// Hurwitz's. For q < 0 the terms of negative numbers are a difference of two more such sums.
-template <class T>
-OF_SCALAR_MATH T hurwitz_zeta(T s, T q) {
-  if (s == 1) return infinity<T>();
-  if (s < 1) return not_a_number<T>();
-  if (!(q <= 0)) return zeta_of_positive(s, q);
-  const T fraction = q - floor(q);
-  if (q == floor(q)) return infinity<T>();
-  if (s != floor(s)) return not_a_number<T>();
-  const T sign = fmod(s, T(2)) == 0 ? 1 : -1;
-  return zeta_of_positive(s, fraction) + sign * zeta_of_positive(s, 1 - fraction) -
-         sign * zeta_of_positive(s, 1 - q);
+// Hurwitz's. For q < 0 the terms of negative numbers are a difference of two more such sums, which
+// may cancel.
+template <class Result>
+OF_SCALAR_MATH double hurwitz_zeta(double s, double q) {
+  if (s == 1) return infinity<double>();
+  if (s < 1) return not_a_number<double>();
+  if (!(q <= 0)) return zeta_of_positive<Result>(s, q);
+  const double fraction = q - floor(q);
+  if (q == floor(q)) return infinity<double>();
+  if (s != floor(s)) return not_a_number<double>();
+  const double sign = fmod(s, 2.0) == 0 ? 1 : -1;
+  return zeta_of_positive<double>(s, fraction) + sign * zeta_of_positive<double>(s, 1 - fraction) -
+         sign * zeta_of_positive<double>(s, 1 - q);
 }
 
-// For an order of 1 or more.
-template <class T>
-OF_SCALAR_MATH T digamma_derivative(T x, T order) {
-  return (fmod(order, T(2)) == 0 ? -1 : 1) * tgamma(order + 1) * hurwitz_zeta(order + 1, x);
+// For a whole order of 1 or more. A factorial past this one is infinite.
+template <class Result>
+OF_SCALAR_MATH double digamma_derivative(double x, double order) {
+  constexpr int kLastFactorial = 171;
+  double factor = 1;
+  for (int k = 2; k <= order && k <= kLastFactorial; ++k) factor *= -k;
+  return factor * hurwitz_zeta<Result>(order + 1, x);
 }
 
 // The modified Bessel function I of order 0 or 1, if kScaled divided by exp(|x|): its power series,
@@ -350,15 +365,20 @@ OF_MATH T bessel_i(T x) {
   OF_UNROLL
   for (int k = sizeof(T) == 4 ? 17 : 39; k > 0; --k)
     small = T(1) + quarter_square * T(1.0 / (k * (k + kOrder))) * small;
+  small *= kOrder == 0 ? T(1) : x / 2;
+  const T scale = exp(kScaled ? -size : size);
+  if (kScaled) small *= scale;
+#ifdef __CUDACC_RTC__
+  // A warp can skip what none of its threads needs.
+  if (size <= kSplit) return small;
+#endif
   const T inverse = T(1) / size;
   T large = 1;
   OF_UNROLL
   for (int k = sizeof(T) == 4 ? 12 : 23; k > 0; --k)
     large = T(1) + inverse * T(((2 * k - 1) * (2 * k - 1) - 4 * kOrder) / (8.0 * k)) * large;
-  small *= kOrder == 0 ? T(1) : x / 2;
   large *= sqrt(inverse * T(1 / kTwoPi)) * (kOrder == 0 ? T(1) : sign_of(x));
-  const T scale = exp(kScaled ? -size : size);
-  return size <= kSplit ? (kScaled ? small * scale : small) : (kScaled ? large : large * scale);
+  return size <= kSplit ? small : (kScaled ? large : large * scale);
 }
 
 #ifndef __CUDACC_RTC__

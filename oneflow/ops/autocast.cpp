@@ -77,6 +77,9 @@ class CastCache {
         return entry.cast;
     }
     Tensor result = cast(parameter, dtype, is_image);
+    // Loss scaling counts on a float16 gradient to overflow, and the CPU keeps every bit.
+    if (result->grad_fn != nullptr && dtype == DType::kBFloat16 && !parameter.device().is_cpu())
+      result->grad_fn->widens = true;
     // A region that never ends may see any number of short-lived parameters.
     if (entries_.size() >= kCapacity) clear();
     entries_.insert_or_assign(key,

@@ -172,9 +172,14 @@ Tensor draw_integers(const Tensor& target, int64_t low, uint64_t range, bool wid
 
 Tensor draw_permutation(int64_t count, Device device, const GeneratorRef& given) {
   const Tensor values = blank({count}, DType::kInt64, device);
-  // Sorting 64-bit keys: two are equal too rarely to bias the order.
-  if (!follows_twister(device, given))
-    return sort(draw_integers(values, 0, 0, true, given), 0, false).indices;
+  if (!follows_twister(device, given)) {
+    // Two keys are equal too rarely to bias the order, and each byte of them costs the sort a pass.
+    constexpr int64_t kMostWithShortKeys = int64_t{1} << 24;
+    draw_integers(values, 0, 0, true, given);
+    if (count <= kMostWithShortKeys)
+      pointwise_into(values, PointwiseOp::bitwise_right_shift, {values, 16});
+    return sort(values, 0, false).indices;
+  }
   constexpr int64_t kFewestWide = std::numeric_limits<uint32_t>::max() / 20;
   return from_twister(
       values, {.recipe = Recipe::kPermutation, .words_each = count < kFewestWide ? 1 : 2}, given);

@@ -8,6 +8,7 @@
 #include "oneflow/ops/recording.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/rules.h"
+#include "oneflow/ops/search.h"
 #include "oneflow/ops/storage_dtypes.h"
 #include "oneflow/ops/view.h"
 #include "oneflow/tensor/dispatch.h"
@@ -213,6 +214,9 @@ Tensor masked_select(const Tensor& input, const Tensor& mask) {
   OF_CHECK(mask.dtype() == DType::kBool, "expected a bool mask, but its dtype is ", mask.dtype());
   check_same_device(input, mask);
   const Dims shape = broadcast_shapes(input.shape(), mask.shape());
+  // A gradient needs the positions.
+  if (input.device().type == DeviceType::kCuda && !needs_grad(input))
+    return packed_on_gpu(expand(input, shape), expand(mask, shape));
   return index(flatten(expand(input, shape)), nonzero_by_axis(flatten(expand(mask, shape))));
 }
 

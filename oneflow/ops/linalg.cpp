@@ -161,6 +161,17 @@ TensorList eigh(const Tensor& input, bool vectors) {
   return {values, flipped(rows), info};
 }
 
+TensorList eig(const Tensor& input, bool vectors) {
+  const Matrices call(input, true);
+  const Tensor values = call.blank_each({call.rows()}, complex_dtype(real_dtype(input.dtype())));
+  const Tensor rows = call.blank_each({call.rows(), call.rows()});
+  const Tensor info = call.info();
+  call.run(kernels::kEig,
+           {updates(copy_of(flipped(input))), writes(values), writes(rows), updates(info)},
+           vm::Attributes(kernels::SpectrumAttrs{vectors}));
+  return {values, flipped(rows), info};
+}
+
 TensorList svd(const Tensor& input, bool vectors, bool full) {
   const Matrices call(input, false);
   OF_CHECK(input.numel() > 0, "expected matrices that are not empty");
@@ -204,6 +215,9 @@ const OpTable table{
     def("_eigh(input, vectors)", kHidden, eigh,
         "On a GPU, from the upper triangle: the eigenvalues, the conjugated eigenvectors and "
         "`info`.",
+        kOnMatrices),
+    def("_eig(input, vectors)", kHidden, eig,
+        "On a GPU: the eigenvalues, the eigenvectors in LAPACK's compact form, and `info`.",
         kOnMatrices),
     def("_svd(input, vectors, full)", kHidden, svd,
         "On a GPU: the conjugate of U, S, Vh and `info`.", kOnMatrices),

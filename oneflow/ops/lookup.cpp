@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "oneflow/kernels/index.h"
 #include "oneflow/ops/copy.h"
@@ -59,11 +60,18 @@ void Lookup::follow(const Tensor& index, const Tensor& source, int source_axis,
     return;
   }
   const Tensor zero = blank({}, DType::kInt64, own.device());
-  dispatch(own.device(), kernels::kScreenIndex, vm::IndexRange{size, allow_negative},
-           {writes(zero), reads(own)});
   first_limit_ = static_cast<uint32_t>(size);
   indices_ = {own, zero};
   indexed_axes_ = {source_axis, -1};
+  unscreened_ = {size, allow_negative};
+  // Whole rows move in packs, and a smaller index is checked in less time by itself.
+  if (own.device().type != DeviceType::kCuda || own.numel() != shape_.product()) screen();
+}
+
+void Lookup::screen() const {
+  if (!unscreened_) return;
+  dispatch(indices_[0].device(), kernels::kScreenIndex, *std::exchange(unscreened_, {}),
+           {writes(indices_[1]), reads(indices_[0])});
 }
 
 Lookup Lookup::reading(const Tensor& index) const {
@@ -97,6 +105,15 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
   for (vm::Operand& entry : operands) {
     if (!accumulate || is_wide_unsigned(entry.dtype)) entry.dtype = word_dtype(entry.dtype);
   }
+  if (unscreened_ && indices_.size() == 2) {
+    vm::Operand line = operands[1];
+    line.shape = {unscreened_->size};
+    line.strides = {attrs.index_strides[0]};
+    return dispatch(
+        indexed.device(), kernels::kCheckedGather, *std::exchange(unscreened_, {}),
+        {operands[0], writes(indices_[1]), operands[1], spread(reads(indices_[0])), line});
+  }
+  screen();
   for (const Tensor& index : indices_) operands.push_back(spread(reads(index)));
   dispatch(indexed.device(), gather ? kernels::kGather : kernels::kScatter, attrs,
            std::move(operands));
@@ -160,6 +177,7 @@ Tensor Lookup::read(const Tensor& source, const Dims& strides) const {
 }
 
 Tensor Lookup::write(const Tensor& target, const Tensor& values, bool accumulate) const {
+  screen();
   if (first_limit_ != 0 && may_overlap(indices_[0], target))
     return reading(clone(indices_[0])).write(target, values, accumulate);
   const bool in_float = accumulate && is_16bit_float(target.dtype());

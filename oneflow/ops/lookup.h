@@ -2,9 +2,11 @@
 
 // The one mechanism behind all indexing by tensors.
 
+#include <optional>
 #include <string_view>
 
 #include "oneflow/ops/types.h"
+#include "oneflow/vm/kernel.h"
 
 namespace oneflow::ops {
 
@@ -45,6 +47,7 @@ class Lookup {
   Tensor users_index() const { return first_limit_ != 0 ? indices_[0] : Tensor(); }
   // With `index` in place of the user's, if there is one.
   Lookup reading(const Tensor& index) const;
+  void screen() const;
   void launch(bool gather, const Tensor& indexed, const Tensor& other, bool accumulate) const;
   void add_in_float(const Tensor& target, const Tensor& values) const;
   void add_piece_in_float(const Tensor& target, const Tensor& values) const;
@@ -54,6 +57,8 @@ class Lookup {
   Dims indexed_axes_;
   TensorList indices_;
   uint32_t first_limit_ = 0;  // see kernels::IndexAttrs
+  // The check of the user's index, until it is made. A gather can make it as it reads.
+  mutable std::optional<vm::IndexRange> unscreened_;
 };
 
 }  // namespace oneflow::ops

@@ -1,5 +1,6 @@
 #include "oneflow/ops/matmul.h"
 
+#include "oneflow/common/logging.h"
 #include "oneflow/kernels/matmul.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -56,14 +57,16 @@ struct Scales {
 
 // The factors, and the bias or addend, are in the kernel's form.
 void submit(const Tensor& result, const Tensor& left, const Tensor& right, const Tensor& bias,
-            bool allow_tf32, Scales scales = {}) {
+            bool allow_tf32, Scales scales = {}, const Operands& sums = {}) {
   vm::Operand output = writes(result);
   output.shape = {left.size(0), left.size(1), right.size(2)};
   output.strides = contiguous_strides(output.shape);
+  Operands operands{output, reads(left), reads(right), reads(bias)};
+  operands.insert(operands.end(), sums.begin(), sums.end());
   dispatch(result.device(), kernels::kMatmul,
            kernels::MatmulAttrs{allow_tf32, settings().deterministic_libraries(), scales.alpha,
                                 scales.beta},
-           {output, reads(left), reads(right), reads(bias)});
+           std::move(operands));
 }
 
 // Large outer and inner products. cuBLASLt takes several times as long as moving their data would.
@@ -98,9 +101,33 @@ Tensor addend_gradient(const Tensor& grad, const Dims& shape, float beta) {
   return sum_to_size(grad.shape() == shape ? grad : to_dtype(grad, DType::kFloat32), shape) * beta;
 }
 
-// Both are matrices or both are batches of them. `bias` broadcasts to the result.
+// The gradients of a weight and of a bias along the rows, from one pass over the result's gradient.
+// Returns false, having done nothing, where they take separate kernels.
+bool add_parameter_gradients(Backward& step, Transposed t) {
+  const Tensor& grad = step.grad();
+  static const bool on = env_flag("OF_BGRAD", true);
+  if (!on || !step.wants(1) || !step.wants(2) || step.wants_float32(1) != step.wants_float32(2) ||
+      grad_enabled() || grad.device().type != DeviceType::kCuda || !is_16bit_float(grad.dtype()) ||
+      grad.rank() != 2 || grad.numel() == 0) {
+    return false;
+  }
+  const Tensor input = step.saved(0);
+  if (input.numel() == 0) return false;
+  const Tensor left = t.b ? kernel_form(grad, true) : kernel_form(input, !t.a);
+  const Tensor right = t.b ? kernel_form(input, t.a) : kernel_form(grad, false);
+  const DType dtype = step.wants_float32(1) ? DType::kFloat32 : grad.dtype();
+  step.results[1] = blank({left.size(1), right.size(2)}, dtype, grad.device());
+  step.results[2] = blank({grad.size(1)}, dtype, grad.device());
+  Operands sums(2);
+  sums[t.b ? 0 : 1] = writes(step.results[2]);
+  submit(step.results[1], left, right, {}, false, {}, sums);
+  return true;
+}
+
+// Both are matrices or both are batches of them. `bias` broadcasts to the result. Without one,
+// 16-bit factors may be asked for a result in float32.
 Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
-               const Tensor& bias = {}, Scales scales = {}) {
+               const Tensor& bias = {}, Scales scales = {}, bool in_float32 = false) {
   check_same_dtype_and_device(a, b);
   check_same_dtype_and_device(a, bias);
   const DType dtype = a.dtype();
@@ -122,10 +149,12 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
   OF_CHECK(left.size(0) == right.size(0), "the batch sizes differ: ", a.shape(), " and ",
            b.shape());
 
-  Tensor result = blank(shape.slice(3 - a.rank(), 3), dtype, a.device());
+  Tensor result =
+      blank(shape.slice(3 - a.rank(), 3), in_float32 ? DType::kFloat32 : dtype, a.device());
+  const bool is_row =
+      bias.defined() && bias.shape() == Dims{shape[2]} && scales.alpha == 1 && scales.beta == 1;
   Tensor offsets;
   if (bias.defined()) {
-    const bool is_row = bias.shape() == Dims{shape[2]} && scales.alpha == 1 && scales.beta == 1;
     offsets = is_row ? contiguous(detach(bias)) : expand(detach(bias), result.shape());
     if (!is_row && offsets.rank() == 2 && left.size(2) != 0) offsets = unsqueeze(offsets, 0);
   }
@@ -147,20 +176,20 @@ Tensor product(const Tensor& a, const Tensor& b, Transposed transposed = {},
 
   if (needs_grad(a, b, bias)) {
     const Tensor none;
-    const auto backward = [t = transposed, scales,
+    const auto backward = [t = transposed, scales, is_row,
                            bias_shape = bias.defined() ? bias.shape() : Dims{}](Backward& step) {
       const Tensor& g = step.grad();
-      const auto scaled = [&](const Tensor& x, const Tensor& y, Transposed which) {
-        return product(x, y, which, {}, {scales.alpha});
+      const auto other_factor = [&](int wanted) {
+        return to_dtype(step.saved(1 - wanted), g.dtype());
       };
-      if (step.wants(0)) {
-        const Tensor other = step.saved(1);
-        step.results[0] = t.a ? scaled(other, g, {t.b, true}) : scaled(g, other, {false, !t.b});
-      }
-      if (step.wants(1)) {
-        const Tensor other = step.saved(0);
-        step.results[1] = t.b ? scaled(g, other, {true, t.a}) : scaled(other, g, {!t.a, false});
-      }
+      const auto set = [&](int wanted, const Tensor& x, const Tensor& y, Transposed which) {
+        step.results[wanted] = product(x, y, which, {}, {scales.alpha}, step.wants_float32(wanted));
+      };
+      if (step.wants(0) && t.a) set(0, other_factor(0), g, {t.b, true});
+      if (step.wants(0) && !t.a) set(0, g, other_factor(0), {false, !t.b});
+      if (is_row && add_parameter_gradients(step, t)) return;
+      if (step.wants(1) && t.b) set(1, g, other_factor(1), {true, t.a});
+      if (step.wants(1) && !t.b) set(1, other_factor(1), g, {!t.a, false});
       if (step.wants(2)) step.results[2] = addend_gradient(g, bias_shape, scales.beta);
     };
     constexpr const char* kNames[2][2] = {{"MmBackward", "AddmmBackward"},
@@ -195,6 +224,15 @@ Tensor matmul_of_ranks(const Tensor& a, const Tensor& b) {
   return kRankB == 1 ? matmul(a, b) : product(a, b);
 }
 
+Tensor scale_and_add(Tensor result, Scalar alpha, const Tensor& input, Scalar beta, bool is_empty) {
+  // An empty sum stays 0, even if alpha is infinite.
+  if (alpha.to_double() != 1 && !is_empty) result = result * alpha;
+  // With a beta of 0, not even a NaN of `input` comes through.
+  const Tensor addend =
+      expand(beta.to_bool() ? input : pw::where(false, input, false), result.shape());
+  return pw::add_scaled(result, addend, beta);
+}
+
 template <int kRankA, int kRankB>
 Tensor add_product(const Tensor& input, const Tensor& a, const Tensor& b, Scalar beta,
                    Scalar alpha) {
@@ -214,13 +252,30 @@ Tensor add_product(const Tensor& input, const Tensor& a, const Tensor& b, Scalar
     const Tensor column = unsqueeze(expand(input, {a.size(0)}), 1);
     return reshaped_result(product(a, unsqueeze(b, 1), {}, column, scales), {a.size(0)});
   }
-  Tensor result = matmul_of_ranks<kRankA, kRankB>(a, b);
-  // An empty sum stays 0, even if alpha is infinite.
-  if (alpha.to_double() != 1 && a.numel() > 0) result = result * alpha;
-  // With a beta of 0, not even a NaN of `input` comes through.
-  const Tensor addend =
-      expand(beta.to_bool() ? input : pw::where(false, input, false), result.shape());
-  return pw::add_scaled(result, addend, beta);
+  return scale_and_add(matmul_of_ranks<kRankA, kRankB>(a, b), alpha, input, beta, a.numel() == 0);
+}
+
+void check_out_dtype(const Tensor& factor, DType dtype) {
+  OF_CHECK(dtype == factor.dtype() || (dtype == DType::kFloat32 && is_16bit_float(factor.dtype())),
+           "out_dtype must be the factors' ", factor.dtype(),
+           ", or float32 for 16-bit floats, but it is ", dtype);
+}
+
+template <int kRank>
+Tensor product_in(const Tensor& a, const Tensor& b, DType dtype) {
+  check_out_dtype(a, dtype);
+  if (dtype == a.dtype() || a.rank() != kRank || b.rank() != kRank)
+    return matmul_of_ranks<kRank, kRank>(a, b);
+  return product(a, b, {}, {}, {}, true);
+}
+
+template <int kRank>
+Tensor add_product_in(const Tensor& input, const Tensor& a, const Tensor& b, DType dtype,
+                      Scalar beta, Scalar alpha) {
+  if (dtype == a.dtype()) return add_product<kRank, kRank>(input, a, b, beta, alpha);
+  OF_CHECK(input.dtype() == dtype || input.dtype() == a.dtype(), "the input must be ", dtype,
+           " or ", a.dtype(), ", but it is ", input.dtype());
+  return scale_and_add(product_in<kRank>(a, b, dtype), alpha, input, beta, a.numel() == 0);
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& bias) {
@@ -390,7 +445,10 @@ std::optional<Value> decompose_product(const OpCall& call) {
   const Tensor& b = call.at({first + 1});
   if (a.rank() != kRankA || b.rank() != kRankB || (kRankA == 3 && a.size(0) != b.size(0)))
     return std::nullopt;
-  Tensor result = invoke("matmul", {a, b});
+  const auto factor = [&](const Tensor& given) {
+    return call.has("out_dtype") ? invoke("to", {given, call["out_dtype"]}) : given;
+  };
+  Tensor result = invoke("matmul", {factor(a), factor(b)});
   if (first == 0) return result;
   if (call.number("alpha").to_double() != 1) result = invoke("mul", {result, call["alpha"]});
   if (!call.flag("beta")) return result;
@@ -445,6 +503,14 @@ const OpTable table{
         "beta * input + alpha * (mat @ vec).", product_rules<2, 1, true>(kLoweredOnGpu)),
     def("baddbmm(input, batch1, batch2, *, beta=1, alpha=1)", kBoth, add_product<3, 3>,
         "beta * input + alpha * (batch1 @ batch2).", product_rules<3, 3, true>()),
+    def("mm(input, mat2, out_dtype)", kFunction, product_in<2>,
+        "Factors of 16 bits may give float32.", product_rules<2, 2, false>({})),
+    def("bmm(input, mat2, out_dtype)", kFunction, product_in<3>,
+        "Factors of 16 bits may give float32.", product_rules<3, 3, false>({})),
+    def("addmm(input, mat1, mat2, out_dtype, *, beta=1, alpha=1)", kFunction, add_product_in<2>,
+        "Factors of 16 bits may give float32.", product_rules<2, 2, true>({})),
+    def("baddbmm(input, batch1, batch2, out_dtype, *, beta=1, alpha=1)", kFunction,
+        add_product_in<3>, "Factors of 16 bits may give float32.", product_rules<3, 3, true>({})),
     def("linear(input, weight, bias=None)", kHidden, linear, "input @ weight.T + bias.",
         {.autocast = kLowered,
          .split = split_linear,

@@ -54,11 +54,17 @@ Tensor normal_(const Tensor& target, double mean, double deviation, const Genera
 Tensor bernoulli_(const Tensor& target, const Arg& probability, const GeneratorRef& generator) {
   if (probability.is_tensor()) {
     check_floating(probability.tensor);
-    OF_CHECK(holds_everywhere(pw::logical_and(pw::ge(probability, 0), pw::le(probability, 1))),
-             "every probability must be from 0 to 1");
+    const auto check = [&] {
+      return zero_if(all(pw::logical_and(pw::ge(probability, 0), pw::le(probability, 1))),
+                     "every probability must be from 0 to 1");
+    };
+    // The CPU refuses before it draws. A GPU checks in the pass that compares.
+    if (probability.tensor.device().is_cpu()) check();
     const DType dtype = math_dtype(probability.tensor.dtype());
-    const Tensor noise = uniform_(blank_noise(target, dtype, generator), 0, 1, generator);
-    return copy_(target, pw::lt(noise, probability));
+    const Tensor hits =
+        pw::lt(uniform_(blank_noise(target, dtype, generator), 0, 1, generator), probability);
+    return copy_(target,
+                 probability.tensor.device().is_cpu() ? hits : pw::logical_or(hits, check()));
   }
   const double p = probability.scalar.to_double();
   OF_CHECK(p >= 0 && p <= 1, "the probability must be from 0 to 1, but is ", p);

@@ -396,13 +396,14 @@ Tensor with_reduced_axes(const Tensor& result, const Tensor& input, const Axes& 
   return Reduction(input, dims, true).restore_axes(result);
 }
 
-Tensor sum_to_size(const Tensor& input, const Dims& shape) {
+Tensor sum_to_size(const Tensor& input, const Dims& shape, MaybeDType dtype) {
   const int lead = input.rank() - shape.size();
   Dims axes;
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (input.shape()[axis] != (axis < lead ? 1 : shape[axis - lead])) axes.push_back(axis);
   }
-  return reshape(axes.empty() ? input : sum(input, axes), shape);
+  return reshape(axes.empty() ? cast_if_asked(input, dtype) : sum(input, axes, false, dtype),
+                 shape);
 }
 
 int64_t reduced_count(const Tensor& input, const Axes& dims) {

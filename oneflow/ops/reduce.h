@@ -27,7 +27,7 @@ Tensor sum_of_squares(const Tensor& input, const Tensor& center, const Axes& dim
 Tensor with_reduced_axes(const Tensor& result, const Tensor& input, const Axes& dims);
 
 // Undoes broadcasting.
-Tensor sum_to_size(const Tensor& input, const Dims& shape);
+Tensor sum_to_size(const Tensor& input, const Dims& shape, std::optional<DType> dtype = {});
 // How many elements go into each result.
 int64_t reduced_count(const Tensor& input, const Axes& dims);
 

@@ -10,7 +10,7 @@
 #include "oneflow/ops/lookup.h"
 #include "oneflow/ops/reduce.h"
 #include "oneflow/ops/registry.h"
-#include "oneflow/ops/sort.h"
+#include "oneflow/ops/storage_dtypes.h"
 #include "oneflow/ops/view.h"
 
 namespace oneflow::ops {
@@ -61,13 +61,6 @@ Tensor count_bins(const Tensor& input, int64_t bins, const OptionalTensor& range
   return counts;
 }
 
-// On a GPU no more than a block takes a line.
-bool is_quicker_to_sort(const Tensor& input, int64_t length) {
-  constexpr int64_t kLengthPerLine = 16384;
-  const int64_t lines = std::clamp<int64_t>(input.numel() / length, 4, 1024);
-  return !input.device().is_cpu() && length > lines * kLengthPerLine;
-}
-
 Tensor index_at_rank(const Tensor& input, int64_t dim, const Tensor& ranks) {
   check_same_device(input, ranks);
   const int axis = wrap_dim(dim, input.rank());
@@ -76,8 +69,6 @@ Tensor index_at_rank(const Tensor& input, int64_t dim, const Tensor& ranks) {
   Dims shape = input.shape();
   shape[axis] = 1;
   OF_CHECK(ranks.shape() == shape, "the ranks have the shape ", ranks.shape(), ", not ", shape);
-  if (is_quicker_to_sort(input, input.size(axis)))
-    return gather(sort(detach(input), axis, false).indices, axis, ranks);
 
   Tensor lines = detach(input);
   int place = axis;
@@ -115,6 +106,16 @@ TensorList nonzero_by_axis(const Tensor& input) {
   TensorList axes;
   for (int axis = 0; axis < columns.size(0); ++axis) axes.push_back(select(columns, 0, axis));
   return axes;
+}
+
+Tensor packed_on_gpu(const Tensor& source, const Tensor& mask) {
+  const Tensor flags = mask_of(mask);
+  Tensor result = blank({item(sum(flags)).to_int()}, source.dtype(), source.device());
+  const Tensor elements = contiguous(detach(source));
+  Operands operands{writes(result), reads(flags), reads(elements)};
+  operands[0].dtype = operands[2].dtype = word_dtype(source.dtype());
+  dispatch(source.device(), StreamRole::kCompute, kernels::kCompact, {}, std::move(operands));
+  return result;
 }
 
 Tensor search_sorted(const Tensor& sequences, const Tensor& values, bool right, bool narrow) {

@@ -66,6 +66,19 @@ ValuesAndIndices first_in_order(const Tensor& input, int axis, int64_t count, bo
   return result;
 }
 
+// A GPU sorts a long vector in half the time and memory if it leaves the indices out.
+Tensor sorted_values(const Tensor& vector) {
+  constexpr int64_t kLong = int64_t{1} << 18;
+  if (vector.device().type != DeviceType::kCuda || vector.rank() != 1 || vector.numel() < kLong ||
+      is_storage_dtype(vector.dtype())) {
+    return sort(detach(vector), -1, false).values;
+  }
+  Tensor values = blank(vector.shape(), vector.dtype(), vector.device());
+  dispatch(vector.device(), kernels::kSort, kernels::SortAttrs{},
+           {around_axis(writes(values), 0), {}, around_axis(reads(contiguous(detach(vector))), 0)});
+  return values;
+}
+
 // max and min.
 template <bool kLargest>
 struct Extreme {
@@ -164,6 +177,7 @@ const OpTable table{
           return sort(input, dim, descending);
         },
         "Sorts along a dimension. Equal elements always keep their order.", kReduction),
+    def("_sorted_values(input)", kHidden, sorted_values, "`sort().values`, without a gradient."),
     def(
         "argsort(input, dim=-1, descending=False, *, stable=False)", kBoth,
         [](const Tensor& input, int64_t dim, bool descending, bool /*stable*/) {

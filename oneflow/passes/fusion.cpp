@@ -4,8 +4,9 @@
 // for instructions that use its results, and hoists them into it. On a GPU they are a region for
 // the compiler (fusion_regions.h, kernels/loops/). On the CPU, and around a batch norm, their
 // formulas become one PointwiseProgram (fusion_programs.h). A layer norm takes only a few fixed
-// forms (fusion_layer_norm.h). A result that the window releases, and that nothing else reads, is
-// never written and never takes memory.
+// forms (fusion_layer_norm.h). Regions that repeat on small tensors share a launch
+// (fusion_lists.h). A result that the window releases, and that nothing else reads, is never
+// written and never takes memory.
 //
 // Where a window ends can depend on timing, so nothing may show whether ops were fused. The kernels
 // keep every bit (kernels/fused.h), but for a convolution's epilogue (fusion_epilogues.h). A member
@@ -29,6 +30,7 @@
 #include "oneflow/passes/fusion_budget.h"
 #include "oneflow/passes/fusion_epilogues.h"
 #include "oneflow/passes/fusion_layer_norm.h"
+#include "oneflow/passes/fusion_lists.h"
 #include "oneflow/passes/fusion_obstacles.h"
 #include "oneflow/passes/fusion_programs.h"
 #include "oneflow/passes/fusion_regions.h"
@@ -53,6 +55,7 @@ vm::Counter fused_reductions("fusion.reduction");
 vm::Counter fused_epilogues("fusion.epilogue");
 vm::Counter sunk_regions("fusion.regions_sunk");
 vm::Counter fused_chains("fusion.pointwise");
+vm::Counter fused_lists("fusion.list");
 vm::Counter fused_batch_norms("fusion.batch_norm");
 vm::Counter fused_batch_norm_grads("fusion.batch_norm_grad");
 vm::Counter fused_layer_norms("fusion.layer_norm");
@@ -69,6 +72,7 @@ vm::Counter& counter_of(const vm::Instruction& fused) {
   }
   if (fused.is(kernels::kConvWithEpilogue) || fused.is(kernels::kCrossEntropyGrad))
     return fused_epilogues;
+  if (fused.is(kernels::kFusedLists)) return fused_lists;
   if (fused.is(kernels::kFusedBatchNorm)) return fused_batch_norms;
   if (fused.is(kernels::kFusedBatchNormGrad)) return fused_batch_norm_grads;
   if (fused.is(kernels::kLayerNorm)) return fused_layer_norms;
@@ -140,8 +144,28 @@ class FusionPass final : public vm::WindowPass {
     }
     if (regions_.is_cut_short() && can_see_more) return {.wants_longer_view = true};
     if (const size_t count = try_sinking(worker, ahead)) return {.reordered = count};
+    if (const Fusion* list = lists_.find(worker, ahead, hoist_.members())) {
+      // A single op does not hold up the start of a step for that.
+      if (can_see_more && hoist_.members().count() > 1) return {.wants_longer_view = true};
+      if (fuse_list(ahead, *list)) return {};
+    }
     fuse_region(ahead);
     return {};
+  }
+
+  // Until the list's kernel is there, each region is fused by itself.
+  bool fuse_list(std::span<vm::Instruction> ahead, const Fusion& list) {
+    const std::optional<uint32_t> id = budget_.admit(list, ahead, lists_.hoist().members());
+    if (!id) return false;
+    const size_t count = list.bound.program.outputs.size() + list.bound.program.inputs.size();
+    const auto first = std::span(list.bound.operands).first(count);
+    if (!is_prepared(*list.kernel, list.attributes(*id), first, *id)) {
+      postponed_fusions.add();
+      return false;
+    }
+    hoist_ = lists_.hoist();
+    replace(ahead, *list.kernel, list.attributes(*id), list.operands(), list.bound.unwritten);
+    return true;
   }
 
   void fuse_chain(std::span<vm::Instruction> ahead, const Fusion* fusion) {
@@ -219,6 +243,11 @@ class FusionPass final : public vm::WindowPass {
              const vm::Attributes& attributes, std::vector<vm::Operand> operands, int unwritten,
              uint64_t program) {
     if (!is_prepared(kernel, attributes, operands, program)) return postpone(ahead);
+    replace(ahead, kernel, attributes, std::move(operands), unwritten);
+  }
+
+  void replace(std::span<vm::Instruction> ahead, const vm::KernelSpec& kernel,
+               const vm::Attributes& attributes, std::vector<vm::Operand> operands, int unwritten) {
     vm::Instruction& head = ahead[0];
     replaced_.assign({{&head, head.kernel}});
     for_each_later_member(ahead, [&](vm::Instruction& member) {
@@ -261,6 +290,7 @@ class FusionPass final : public vm::WindowPass {
   LayerNormFolder folder_{hoist_};
   ProgramFinder finder_{hoist_};
   RegionFinder regions_{hoist_};
+  ListFinder lists_;
   loops::Plans plans_;
   Stream& stream_;
   FusionBudget budget_;

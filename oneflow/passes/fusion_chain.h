@@ -42,6 +42,7 @@ class Chain {
   Link link_to(const vm::Instruction& instruction) const;
   // Appends a pointwise instruction, or returns false and changes nothing.
   bool add(const vm::Instruction& instruction, const Hoist& hoist);
+  uint64_t checks() const { return checks_; }
   bool is_full() const { return program_.steps.size() >= rules_.steps; }
 
   // Whether a kernel may access the operand while the program runs.

@@ -7,13 +7,14 @@
 
 namespace oneflow::passes {
 
-void Hoist::start(vm::Worker& worker, std::span<const vm::Instruction> ahead) {
+void Hoist::start(vm::Worker& worker, std::span<const vm::Instruction> ahead,
+                  const Members& members) {
   ahead_ = ahead;
   ledger_ = worker.ledger();
   on_cpu_ = worker.stream().device().is_cpu();
   position_ = 0;
   passed_over_ = 0;
-  members_ = 1;
+  members_ = members;
   crossed_.clear();
 }
 

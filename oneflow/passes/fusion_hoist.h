@@ -28,8 +28,9 @@ class Hoist {
  public:
   using Members = std::bitset<vm::kLongestView>;
 
-  // The first instruction is a member from the start.
-  void start(vm::Worker& worker, std::span<const vm::Instruction> ahead);
+  // The first instruction is a member from the start, and others may be.
+  void start(vm::Worker& worker, std::span<const vm::Instruction> ahead,
+             const Members& members = 1);
 
   const vm::Instruction& head() const { return ahead_[0]; }
   bool on_cpu() const { return on_cpu_; }
@@ -41,6 +42,7 @@ class Hoist {
   // Makes a member of what next() has just returned.
   void take() { members_.set(position_); }
   void put_back(size_t position) { members_.reset(position); }
+  void keep_only(const Members& members) { members_ &= members; }
   bool is_at_end() const { return position_ >= ahead_.size(); }
   std::span<const vm::Instruction> rest() const { return ahead_.subspan(position_); }
   size_t position() const { return position_; }

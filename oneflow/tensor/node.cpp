@@ -29,6 +29,10 @@ bool inference_enabled() { return modes.inference; }
 
 bool set_inference_enabled(bool enabled) { return std::exchange(modes.inference, enabled); }
 
+bool Backward::wants_float32(size_t input) const {
+  return wants(input) && node_->inputs[input].node->takes_float32();
+}
+
 Tensor Backward::saved(size_t index) const {
   OF_CHECK(!node_->saved_freed,
            "trying to backward through the graph a second time, but its saved tensors have been "

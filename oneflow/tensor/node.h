@@ -58,6 +58,8 @@ class Backward {
   // Throws if it has been freed or changed in place.
   Tensor saved(size_t index) const;
   bool wants(size_t input) const { return wanted_[input]; }
+  // Whether an input of 16 bits may get its gradient in float32, and saves a cast by that.
+  bool wants_float32(size_t input) const;
   const Node& node() const { return *node_; }
 
   // One per output; undefined where none arrived.
@@ -104,6 +106,7 @@ struct Node {
   ~Node();
 
   NodeHooks& edit_hooks();
+  bool takes_float32() const { return widens && hooks == nullptr && !grad_enabled(); }
 
   const char* name;
   uint64_t sequence;  // later nodes have higher ones
@@ -114,6 +117,8 @@ struct Node {
   std::function<void(Backward&)> backward;
   // Whether `backward` is called even if no gradient has arrived.
   bool always_runs = false;
+  // Whether it only casts its gradient to float32, and so takes one that is float32 already.
+  bool widens = false;
   // A node with a leaf adds its gradient to the leaf's `grad`, and has no `backward`.
   Tensor leaf;
   std::unique_ptr<NodeHooks> hooks;

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import list_programs
 import loop_programs
 import oneflow as flow
 import recomputed_programs
@@ -29,6 +30,15 @@ def interpret(script, *arguments):
 
 def test_interpreted_plans_give_what_their_instructions_do():
     interpret(loop_programs, "0", "200")
+
+
+def test_lists_give_what_their_entries_do():
+    interpret(list_programs)
+
+
+@pytest.mark.cuda
+def test_repeated_ops_on_small_tensors_share_launches():
+    list_programs.check("cuda")
 
 
 @pytest.mark.cuda

@@ -110,3 +110,13 @@ def test_a_zero_pivot_does_not_end_the_factoring(shape, device):
     A[..., 0] = 0
     P, L, U = linalg.lu(A)
     assert_near(P @ L @ U, A)
+
+
+@pytest.mark.parametrize("dtype", [flow.float32, flow.float64, flow.complex128], ids=str)
+@pytest.mark.parametrize("shape", [(3, 20, 20), (2, 150, 150)], ids=str)
+def test_general_eigenpairs(shape, dtype, device):
+    A = drawn(shape, dtype, device)
+    values, V = linalg.eig(A)
+    assert_near(A.to(V.dtype) @ V, V * values.unsqueeze(-2))
+    assert_near(V.abs().square().sum(-2), A.real.new_ones(()))
+    assert_near(linalg.eigvals(A).abs().sort().values, values.abs().sort().values)

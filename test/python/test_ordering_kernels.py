@@ -37,6 +37,17 @@ def test_sort_is_stable_at_every_length(dtype, device):
             assert_same(ours.sort(-1, descending), theirs.sort(descending=descending, stable=True))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integers_of_any_range(dtype, device):
+    limits = torch.iinfo(getattr(torch, dtype))
+    for distinct, middle in [(1, 7), (256, limits.max - 128), (257, 0), (1 << 24, -(1 << 30))]:
+        ours, theirs = (x + middle for x in twins((270001,), dtype, device, distinct))
+        assert_same(ours.sort(-1, True), theirs.sort(descending=True, stable=True))
+        assert_same(ours.unique(), theirs.unique())
+    ours[5], ours[9] = theirs[5], theirs[9] = limits.max, limits.min
+    assert_same(ours.sort(), theirs.sort(stable=True))
+
+
 @pytest.mark.parametrize("dtype", DTYPES[:-1])
 def test_topk_and_kthvalue_pick_what_a_stable_sort_would(dtype, device):
     for number, shape in enumerate([(300, 100), (40, 600), *SHAPES[2:], (64, 20000)]):
@@ -85,6 +96,9 @@ def test_masks(shape, device):
         own, other = ours > bound, theirs > bound
         assert_same(own.nonzero(), other.nonzero())
         assert_same(ours[own], theirs[other])
+        for dtype in ("int8", "bfloat16", "float64"):
+            found = ours.to(getattr(flow, dtype)).masked_select(own)
+            assert_same(found, theirs.to(getattr(torch, dtype))[other])
         assert_same(own.nonzero_static(size=3000), other.nonzero_static(size=3000))
 
 

@@ -153,3 +153,10 @@ def test_links_resolve_and_the_readme_lists_every_page():
     ]
     assert broken == []
     assert pages - {target for target, _ in links(readme)} == set()
+
+
+def test_no_two_kernels_share_a_name():
+    """The CUDA library would refuse to load, which a machine without a GPU does not notice."""
+    sources = (path.read_text() for path in CORE.rglob("*") if path.suffix in (".cpp", ".h"))
+    names = re.findall(r'KernelSpec k\w+\{\s*"(\w+)"', "".join(sources))
+    assert len(names) == len(set(names)) > 50

@@ -48,6 +48,15 @@ void fused_pointwise(vm::KernelContext& ctx) {
   run_program(ctx, ctx.attrs<ProgramCall>(), ctx.operands);
 }
 
+// Only the tests of the GPU's passes come here.
+void fused_lists(vm::KernelContext& ctx) {
+  const auto call = ctx.attrs<ProgramCall>();
+  const size_t count = call.program().outputs.size() + call.program().inputs.size();
+  for (size_t first = 0; first < ctx.operands.size(); first += count)
+    run_program(ctx, call, ctx.operands.subspan(first, count));
+}
+
+const vm::KernelRegistration kLists{DeviceType::kCpu, kFusedLists, fused_lists};
 const vm::KernelRegistration kRegistration{DeviceType::kCpu, kFusedPointwise, fused_pointwise};
 
 }  // namespace

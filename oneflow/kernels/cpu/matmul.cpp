@@ -201,7 +201,7 @@ void matmul(vm::KernelContext& ctx) {
     addend.shape = output.shape;
     addend.strides = {0, 0, 1};
   }
-  if (is_16bit_float(output.dtype)) return multiply_in_float32(ctx, addend);
+  if (is_16bit_float(ctx.operands[1].dtype)) return multiply_in_float32(ctx, addend);
   multiply(output, ctx.operands[1], ctx.operands[2], addend, ctx.attrs<MatmulAttrs>());
 }
 

@@ -23,6 +23,7 @@ from oneflow._ops.factoring import (
     check_info,
     check_matrices,
     eigenpairs,
+    general_eigenpairs,
     identity_like,
     on_host,
     orthogonal_and_triangle,
@@ -197,7 +198,7 @@ class _Eigh(Function):
 class _Eig(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor) -> Any:
-        values, vectors = on_host("eig", A)
+        values, vectors = general_eigenpairs(A, True)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(values, vectors)
         return values, vectors
@@ -226,7 +227,7 @@ def eig(A: Tensor) -> Eigenpairs:
 def eigvals(A: Tensor) -> Tensor:
     """The complex eigenvalues of each matrix."""
     check_matrices("eigvals", A, square=True)
-    return (eig(A) if may_need_derivative(A) else on_host("eigvals", A))[0]
+    return (eig(A) if may_need_derivative(A) else general_eigenpairs(A, False))[0]
 
 
 def _triangle(op: str, A: Tensor, UPLO: str) -> str:

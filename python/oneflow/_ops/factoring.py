@@ -1,7 +1,7 @@
 """The factorisations that `linalg` is built on, without gradients.
 
-The orthogonal ones come from NumPy's LAPACK on the CPU, and from cuSOLVER on a GPU. The
-eigenvalues of general matrices come from NumPy's LAPACK on both.
+The orthogonal ones and the eigenvalues come from NumPy's LAPACK on the CPU, and from cuSOLVER on a
+GPU.
 """
 
 from __future__ import annotations
@@ -11,8 +11,12 @@ from typing import Any
 
 from oneflow import _C
 from oneflow._C import Tensor
-from oneflow._ops._composing import block_size
+from oneflow._ops._composing import block_size, in_blocks
 from oneflow._ops._unbatchable import sees_whole_batches
+
+# cuSOLVER takes one general matrix at a time, and works partly on the host itself. For a smaller
+# one, LAPACK is quicker even with the copies.
+_SMALLEST_FOR_GEEV = 128
 
 
 class LinAlgError(RuntimeError):
@@ -93,6 +97,20 @@ def eigenpairs(A: Tensor, triangle: str, vectors: bool) -> tuple[Tensor, ...]:
 
 
 @sees_whole_batches
+def general_eigenpairs(A: Tensor, vectors: bool) -> tuple[Tensor, ...]:
+    """As `eigenpairs`, of any square matrices."""
+    if A.shape[-1] >= _SMALLEST_FOR_GEEV and _is_for_cusolver(A):
+        values, columns, info = _C._eig(A, vectors)
+        if not info.any():
+            if vectors and not A.is_complex():
+                side = values.imag.sign().unsqueeze(-2)
+                real = _C.where(side < 0, columns.roll(1, -1), columns)
+                columns = _C.complex(real, _C.where(side > 0, columns.roll(-1, -1), columns * side))
+            return (values, columns.contiguous()) if vectors else (values,)
+    return on_host("eig" if vectors else "eigvals", A)
+
+
+@sees_whole_batches
 def singular_triples(A: Tensor, full: bool, vectors: bool = True) -> tuple[Tensor, ...]:
     """U, S and Vh, or only S. LAPACK also takes over where Jacobi's method does not converge."""
     if _is_for_cusolver(A):
@@ -124,6 +142,10 @@ def product_of_reflections(
     return identity_like(A) - V @ solve(steps, top)
 
 
+def _solve_unit_upper(triangle: Tensor, sides: Tensor) -> Tensor:
+    return _C._solve_triangle(triangle, sides, True, True)
+
+
 @sees_whole_batches
 def orthogonal_and_triangle(A: Tensor, complete: bool) -> tuple[Tensor, ...]:
     if not (A.is_cuda and A.numel()):
@@ -135,6 +157,12 @@ def orthogonal_and_triangle(A: Tensor, complete: bool) -> tuple[Tensor, ...]:
         Q = _C._expand_reflections(vectors, scales)
     else:
         # cuSOLVER takes a matrix at a time. In float64, the products cannot use TF32.
-        wide = vectors.double(), scales.double().unsqueeze(-1)
-        Q = product_of_reflections(*wide, lambda T, B: _C._solve_triangle(T, B, True, True))
+        def formula(*parts: Tensor) -> Tensor:
+            wide = (part.double() for part in parts)
+            return product_of_reflections(*wide, solve=_solve_unit_upper)
+
+        cost = 16 * vectors.shape[-2] * width
+        Q = in_blocks(
+            formula, vectors, scales.unsqueeze(-1), whole=[-2, -1], cost=cost, dtype=A.dtype
+        )
     return Q.to(A.dtype).contiguous(), packed[..., :width, :].triu().contiguous()

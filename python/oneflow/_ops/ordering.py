@@ -261,6 +261,8 @@ def isin(
 def _marked(items: Tensor, marks: Tensor) -> Tensor:
     """`items[marks]`, whose positions would take more memory than it does."""
     size = block_size(items)
+    if items.is_cuda and items.ndim == 1 and not items.is_global:
+        return items.masked_select(marks)
     if len(items) <= size or not items.is_cpu or items.is_global:
         return items.index_select(0, marks.nonzero().flatten())
     result, start = items.new_empty((int(marks.count_nonzero()), *items.shape[1:])), 0
@@ -278,7 +280,7 @@ def _runs(input: Tensor, dim: int | None, ordered: bool, inverse: bool, counts: 
     width = math.prod(items.shape[1:])
     order = None
     if ordered and dim is None:
-        items, order = items.sort() if inverse else (items.sort().values, None)
+        items, order = items.sort() if inverse else (_C._sorted_values(items), None)
     elif ordered:
         order = _C.arange(length, device=input.device)
         # The sort is stable, so the first column decides last.

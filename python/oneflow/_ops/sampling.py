@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -78,9 +79,14 @@ def _from_gamma_draws(
         draws: Tensor = finish(_C._log_gamma_draw(part * checked, seeds))
         return draws
 
-    # The CPU's stream gives blocks the seeds that it gives the whole. A gradient needs them again.
-    by_block = shape.is_cpu and shape.is_contiguous() and not may_need_derivative(shape)
-    seeds, cost = None if by_block else _seeds(shape, generator), None if whole else 4
+    # A gradient needs the seeds again, and the draws must not depend on whether there is one. The
+    # CPU's stream gives blocks the seeds that it gives the whole, if they are in its order.
+    seeds, cost = None, 4 * math.prod(shape.shape[dim] for dim in whole)
+    if shape.is_cuda and may_need_derivative(shape):
+        draw = functools.partial(_seeds, generator=generator)
+        seeds = in_blocks(draw, shape.detach(), whole=whole, cost=cost, dtype=_C.float64)
+    elif not shape.is_cuda and (may_need_derivative(shape) or not shape.is_contiguous()):
+        seeds = _seeds(shape, generator)
     return in_blocks(formula, shape, seeds, whole=whole, cost=cost, dtype=shape.dtype)
 
 

@@ -275,17 +275,16 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
             f"{mask.dtype} and {source.dtype}"
         )
     input, mask = _C.broadcast_tensors(input, mask)
-    if (count := int(mask.sum())) > source.numel():
-        raise RuntimeError(f"masked_scatter: {source.numel()} elements for {count} places")
     # In parts, because a mask becomes a list of int64 positions.
     parts, masks = (t.flatten().split(block_size(input)) for t in (input, mask))
-    counts = [int(each.sum()) for each in masks[:-1]]
-    sources = source.flatten().split([*counts, count - sum(counts), source.numel() - count])
-    filled = [
-        part.index_copy(0, each.nonzero().flatten(), values)
-        for part, each, values in zip(parts, masks, sources, strict=False)
-    ]
-    return (_C.cat(filled) if counts else filled[0]).view(input.shape)
+    values, filled, start = source.flatten(), [], 0
+    for part, each in zip(parts, masks, strict=True):
+        places = each.nonzero().flatten()
+        if start + len(places) > len(values):
+            raise RuntimeError(f"masked_scatter: {len(values)} elements for {mask.sum()} places")
+        filled.append(part.index_copy(0, places, values[start : start + len(places)]))
+        start += len(places)
+    return (_C.cat(filled) if len(filled) > 1 else filled[0]).view(input.shape)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

@@ -111,6 +111,7 @@ TEST(CudaCompile, AChainOfPointwiseOps) {
   expect_compiles(
       {pointwise_code(residual_program(kBFloat16), {Path::kDense, 4}, kFusedOperands),
        pointwise_code(residual_program(kFloat64), {Path::kStrided, 2, 0b10}, kFusedOperands),
+       pointwise_code(residual_program(kFloat32), {Path::kLists, 4, 0b10}, kListOperands),
        pointwise_code(residual_program(kInt16), {Path::kStrided}, kFusedOperands)});
 }
 
@@ -271,12 +272,13 @@ TEST(CudaCompile, RareScansAndScatters) {
 }
 
 TEST(CudaCompile, SortingAndSearching) {
-  Kernels kernels{catalog::kListNonzero.code()};
+  Kernels kernels{catalog::kListNonzero.code(0), catalog::kListNonzero.code(2)};
   for (const DType dtype : {kBool, kFloat16, kFloat64}) {
     kernels.insert(kernels.end(),
                    {catalog::kSortTiles.code(dtype), catalog::kCountDigits.code(dtype),
                     catalog::kMoveByDigit.code(dtype), catalog::kSelectRank.code(dtype),
-                    catalog::kSearchSorted.code(dtype), catalog::kHistogram.code(dtype)});
+                    catalog::kSelectLong.code(dtype), catalog::kSearchSorted.code(dtype),
+                    catalog::kHistogram.code(dtype)});
   }
   expect_compiles(kernels);
 }
@@ -305,6 +307,7 @@ TEST(CudaCompile, Indexing) {
                   catalog::kClearFaults.code(),
                   catalog::kCheckIndex.code(),
                   catalog::kGather.code(kInt8, 1, 16),
+                  catalog::kCheckedGather.code(kInt32),
                   catalog::kGather.code(kInt64, kMaxIndices, 1),
                   catalog::kScatter.code(kInt16, kInt16, 2, false),
                   catalog::kScatter.code(kFloat32, kBFloat16, 1, true),

@@ -14,7 +14,7 @@ MatmulProblem product(int64_t rows, int64_t columns, int64_t depth) {
   problem.right = {depth, columns, depth, 0, 256, 0};
   problem.result = {rows, columns, rows, 0, 256, 0};
   problem.batch = 1;
-  problem.dtype = DType::kBFloat16;
+  problem.dtype = problem.result_dtype = DType::kBFloat16;
   return problem;
 }
 
@@ -37,7 +37,7 @@ TEST(CublasFaults, RowsOfTwoGibibytes) {
 TEST(CublasFaults, TheBiasOfOneRowInEarlyReleases) {
   MatmulProblem problem = product(128, 1, 64);
   EXPECT_FALSE(is_faulty(problem, {}, 120803));
-  problem.bias_alignment = 256;
+  problem.vector_alignment = 256;
   EXPECT_TRUE(is_faulty(problem, {}, 120803));
   EXPECT_FALSE(is_faulty(problem, {}, 120804));
 }

@@ -80,6 +80,7 @@ struct Library final : Candidates {
   struct Plan {
     double duration;
     Flaw flaw = Flaw::kNone;
+    char engine = 'a';
   };
   explicit Library(ClockedStream& on) : stream(on) {}
 
@@ -89,7 +90,7 @@ struct Library final : Candidates {
   std::optional<std::string> build(int index) override {
     if (plans.at(index).flaw == Flaw::kDoesNotBuild) return std::nullopt;
     latest = index;
-    return concat("plan of ", plans[index].duration);
+    return concat(plans[index].engine, '_', plans[index].duration);
   }
   bool try_out() override {
     const Flaw flaw = plans[latest].flaw;
@@ -145,6 +146,23 @@ class CudaTuner : public testing::Test {
 
 TEST_F(CudaTuner, FindsTheFastestOfPlansThatAreAllQuickerThanTheirLaunches) {
   EXPECT_EQ(settle(new_process()), 2);
+}
+
+TEST_F(CudaTuner, SpendsLittleOnPlansThatClearlyLose) {
+  library_.plans.assign(9, {300});
+  library_.plans[0] = {200};
+  EXPECT_EQ(settle(new_process()), 0);
+  EXPECT_LT(stream_.host_time, 8 * 200 + 8 * 3.2 * 300);
+}
+
+TEST_F(CudaTuner, LooksPastAnEngineThatIsFarBehindButNotPastManyNearMisses) {
+  library_.plans.assign(3 * Tuner::kPatience, {300, Flaw::kNone, 'b'});
+  library_.plans.front() = {200};
+  library_.plans.back() = {100, Flaw::kNone, 'c'};
+  EXPECT_EQ(settle(new_process()), 3 * Tuner::kPatience - 1);
+  library_.name = "another problem";
+  for (Library::Plan& plan : library_.plans) plan.engine = 'a';
+  EXPECT_EQ(settle(new_process()), 0);
 }
 
 TEST_F(CudaTuner, WaitsUntilALaunchComesBackWithTheSameAddresses) {
@@ -218,7 +236,7 @@ TEST_F(CudaTuner, AStoredChoiceThatNoLongerFitsIsMadeAgain) {
 
 TEST_F(CudaTuner, ADamagedOrUnwritableCacheCostsOnlyTime) {
   settle(new_process());
-  std::ofstream(fs::directory_iterator(folder_)->path()) << "0 plan of 6";
+  std::ofstream(fs::directory_iterator(folder_)->path()) << "0 a_6";
   EXPECT_EQ(settle(new_process()), 2);
   fs::remove_all(folder_);
   std::ofstream(folder_) << "a file where the folder belongs";

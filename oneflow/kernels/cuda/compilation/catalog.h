@@ -29,6 +29,7 @@
 #include "oneflow/kernels/cuda/device/search.cuh"
 #include "oneflow/kernels/cuda/device/segment.cuh"
 #include "oneflow/kernels/cuda/device/select.cuh"
+#include "oneflow/kernels/cuda/device/select_long.cuh"
 #include "oneflow/kernels/cuda/device/softmax.cuh"
 #include "oneflow/kernels/cuda/device/sort.cuh"
 #include "oneflow/kernels/cuda/device/sweep.cuh"
@@ -92,6 +93,8 @@ inline constexpr KernelTemplate<GridSampleParams, DType, int, int, bool> kGridSa
 
 inline constexpr KernelTemplate<ArmGuardParams> kArmGuard{"index.cuh", "arm_guard"};
 inline constexpr KernelTemplate<ClearFaultsParams> kClearFaults{"index.cuh", "clear_faults"};
+inline constexpr KernelTemplate<CheckedGatherParams, DType> kCheckedGather{"index.cuh",
+                                                                           "checked_gather"};
 inline constexpr KernelTemplate<CheckIndexParams> kCheckIndex{"index.cuh", "check_index"};
 // Arguments: dtype, the number of indices, pack width.
 inline constexpr KernelTemplate<IndexParams, DType, int, int> kGather{"index.cuh", "gather"};
@@ -159,7 +162,8 @@ inline constexpr KernelTemplate<ScatterReduceParams, DType, int> kScatterReduce{
 inline constexpr KernelTemplate<ScanParams, DType, bool> kRunningExtreme{"scan.cuh",
                                                                          "running_extreme"};
 
-inline constexpr KernelTemplate<NonzeroParams> kListNonzero{"search.cuh", "list_nonzero"};
+// Arguments: the bytes of an element that it packs, or 0.
+inline constexpr KernelTemplate<NonzeroParams, int> kListNonzero{"search.cuh", "list_nonzero"};
 inline constexpr KernelTemplate<SearchParams, DType> kSearchSorted{"search.cuh", "search_sorted"};
 inline constexpr KernelTemplate<HistogramParams, DType> kHistogram{"search.cuh", "histogram"};
 
@@ -185,6 +189,8 @@ inline constexpr KernelTemplate<SortParams, DType> kMerge{"sort.cuh", "merge_gro
 inline constexpr KernelTemplate<PickParams, DType> kPick{"select.cuh", "pick_first"};
 inline constexpr KernelTemplate<SelectParams, DType> kSelect{"select.cuh", "select_first"};
 inline constexpr KernelTemplate<SelectRankParams, DType> kSelectRank{"select.cuh", "select_rank"};
+inline constexpr KernelTemplate<SelectLongParams, DType> kSelectLong{"select_long.cuh",
+                                                                     "select_long"};
 inline constexpr KernelTemplate<SortTilesParams, DType> kSortTiles{"radix_sort.cuh", "sort_tiles"};
 inline constexpr KernelTemplate<RadixParams, DType> kCountDigits{"radix_sort.cuh", "count_digits"};
 inline constexpr KernelTemplate<RadixParams, DType> kMoveByDigit{"radix_sort.cuh", "move_by_digit"};

@@ -129,7 +129,8 @@ void write_step(std::ostream& out, const Step& step, const std::string& target,
 }
 
 KernelCode pointwise_code(const PointwiseProgram& program, PointwiseWalk walk, int capacity) {
-  constexpr const char* kKernels[] = {"pointwise_dense", "pointwise_strided", "pointwise_tiled"};
+  constexpr const char* kKernels[] = {"pointwise_dense", "pointwise_strided", "pointwise_tiled",
+                                      "pointwise_lists"};
   Formula formula = formula_of(program, walk.repeat_mask);
   return {"pointwise.cuh",
           concat(kKernels[static_cast<int>(walk.path)], '<', formula.name, ", ", int{walk.width},

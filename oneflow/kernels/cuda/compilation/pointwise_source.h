@@ -13,7 +13,7 @@ namespace oneflow::cuda {
 
 // Which kernel of device/pointwise.cuh runs a program, and how it loads.
 struct PointwiseWalk {
-  enum class Path : uint8_t { kDense, kStrided, kTiled } path = Path::kDense;
+  enum class Path : uint8_t { kDense, kStrided, kTiled, kLists } path = Path::kDense;
   uint8_t width = 1;
   // Bit i is set if one element of input i serves a whole pack.
   uint16_t repeat_mask = 0;

@@ -24,6 +24,7 @@ struct RandomParams {
   void* output;
   Long count;
   random::Draw draw;
+  int rounds;  // the packs of each thread, which share the work on the key and the bounds
 };
 
 #ifdef __CUDACC_RTC__
@@ -39,13 +40,13 @@ OF_KERNEL arange(OF_PARAMS ArangeParams p) {
   }
 }
 
-// A thread turns one Philox block into its two or four neighbouring values of type Sample. In a
-// window they may come from two blocks, or from more if the runs are very short.
+// Turns one Philox block into its two or four neighbouring values of type Sample. In a window they
+// may come from two blocks, or from more if the runs are very short.
 template <class T, class Sample, int kDistribution, int kInWindow>
-OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
+OF_DEVICE void fill_pack(const RandomParams& p, Long index) {
   constexpr auto kKind = random::Distribution(kDistribution);
   constexpr int kLanes = random::kLanes<Sample>;
-  const Long first = global_thread() * kLanes;
+  const Long first = index * kLanes;
   if (first >= p.count) return;
   Sample samples[kLanes];
   if constexpr (kInWindow != 0) {
@@ -60,7 +61,7 @@ OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
       samples[lane] = drawn[position % kLanes];
     }
   } else {
-    math::sample<kKind>(p.draw, global_thread(), samples);
+    math::sample<kKind>(p.draw, index, samples);
   }
   Pack<T, kLanes> pack;
   unrolled<kLanes>([&](int lane) {
@@ -76,6 +77,14 @@ OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
   unrolled<kLanes>([&](int lane) {
     if (first + lane < p.count) static_cast<T*>(p.output)[first + lane] = pack[lane];
   });
+}
+
+template <class T, class Sample, int kDistribution, int kInWindow>
+OF_KERNEL fill_random(OF_PARAMS RandomParams p) {
+  const Long first = Long(blockIdx.x) * kThreads * p.rounds + threadIdx.x;
+#pragma unroll 1
+  for (int round = 0; round < p.rounds; ++round)
+    fill_pack<T, Sample, kDistribution, kInWindow>(p, first + round * kThreads);
 }
 
 #endif

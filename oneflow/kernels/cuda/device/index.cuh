@@ -24,16 +24,43 @@ struct ClearFaultsParams {
   unsigned long long mask;
 };
 
-struct CheckIndexParams {
-  Long* output;
-  const Long* input;
-  Long count;
+struct IndexCheck {
   Long lowest;
   Long size;
   unsigned long long* failed_bits;
   unsigned long long own_bit;
   Long* record;  // a FaultRecord: the value, then the flag
-  bool copies;   // if not, the output is one 0
+
+#ifdef __CUDACC_RTC__
+  // Of the threads that meet a bad index, only the one that sets the bit writes the record.
+  OF_DEVICE Long made_safe(Long index) const {
+    if (index >= lowest && index < size) return index < 0 ? index + size : index;
+    if ((atomicOr(failed_bits, own_bit) & own_bit) != 0) return 0;
+    record[0] = index;
+    __threadfence_system();
+    record[1] = 1;
+    return 0;
+  }
+#endif
+};
+
+struct CheckIndexParams {
+  Long* output;
+  const Long* input;
+  Long count;
+  IndexCheck check;
+  bool copies;  // if not, the output is one 0
+};
+
+struct CheckedGatherParams {
+  void* output;
+  const void* source;
+  const Long* index;
+  Long* zero;
+  Long index_stride;
+  Long count;
+  IndexCheck check;
+  Layout<3> layout;  // of the first three
 };
 
 struct IndexParams {
@@ -87,7 +114,6 @@ OF_KERNEL clear_faults(OF_PARAMS ClearFaultsParams p) {
   if (global_thread() == 0) *p.failed_bits &= ~p.mask;
 }
 
-// Of the threads that meet a bad index, only the one that sets the bit writes the record.
 OF_KERNEL check_index(OF_PARAMS CheckIndexParams p) {
   const Rounds<kIndexRounds> rounds(p.count);
   Long indices[kIndexRounds];
@@ -95,14 +121,27 @@ OF_KERNEL check_index(OF_PARAMS CheckIndexParams p) {
   unrolled<kIndexRounds>([&](int k) {
     if (!rounds.has(k)) return;
     const Long i = rounds.positions[k];
-    const Long index = indices[k];
-    const bool valid = index >= p.lowest && index < p.size;
-    if (p.copies || i == 0)
-      p.output[i] = valid && p.copies ? (index < 0 ? index + p.size : index) : 0;
-    if (valid || (atomicOr(p.failed_bits, p.own_bit) & p.own_bit) != 0) return;
-    p.record[0] = index;
-    __threadfence_system();
-    p.record[1] = 1;
+    const Long index = p.check.made_safe(indices[k]);
+    if (p.copies || i == 0) p.output[i] = p.copies ? index : 0;
+  });
+}
+
+template <class T>
+OF_KERNEL checked_gather(OF_PARAMS CheckedGatherParams p) {
+  const Rounds<kIndexRounds> rounds(p.count);
+  if (!rounds.has(0)) return;
+  if (global_thread() == 0) *p.zero = 0;
+  Long offsets[kIndexRounds][3];
+  Long indices[kIndexRounds];
+  T values[kIndexRounds];
+  p.layout.locate(rounds.positions, offsets);
+  unrolled<kIndexRounds>([&](int k) { indices[k] = p.index[offsets[k][2]]; });
+  unrolled<kIndexRounds>([&](int k) { indices[k] = p.check.made_safe(indices[k]); });
+  unrolled<kIndexRounds>([&](int k) {
+    values[k] = static_cast<const T*>(p.source)[offsets[k][1] + indices[k] * p.index_stride];
+  });
+  unrolled<kIndexRounds>([&](int k) {
+    if (rounds.has(k)) static_cast<T*>(p.output)[offsets[k][0]] = values[k];
   });
 }
 

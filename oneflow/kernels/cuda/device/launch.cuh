@@ -124,6 +124,20 @@ struct Layout {
 #ifdef __CUDACC_RTC__
 OF_DEVICE Long global_thread() { return Long(blockIdx.x) * kThreads + threadIdx.x; }
 
+// Where a grid works on a list, the entry that this block belongs to.
+OF_DEVICE int entry_of_block(const int* first_blocks, int entries) {
+  int entry = 0;
+  for (int past = entries; past - entry > 1;) {
+    const int middle = (entry + past) / 2;
+    if (first_blocks[middle] <= int(blockIdx.x)) {
+      entry = middle;
+    } else {
+      past = middle;
+    }
+  }
+  return entry;
+}
+
 // A thread's positions, where it takes several. Those past the end repeat the last, so that all can
 // be loaded at once, with no branch in between.
 template <int kRounds>

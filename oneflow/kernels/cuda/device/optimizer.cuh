@@ -124,16 +124,7 @@ OF_DEVICE void update_pack(void* const (&arrays)[kArrays], Long offset, Update u
 
 template <class List>
 OF_DEVICE int tensor_of_block(const List& list) {
-  int tensor = 0;
-  for (int past = list.count; past - tensor > 1;) {
-    const int middle = (tensor + past) / 2;
-    if (list.first_blocks[middle] <= int(blockIdx.x)) {
-      tensor = middle;
-    } else {
-      past = middle;
-    }
-  }
-  return tensor;
+  return entry_of_block(list.first_blocks, list.count);
 }
 
 // Calls update(values, whether the last array is there) for each element of the block's piece.

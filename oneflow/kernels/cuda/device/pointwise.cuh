@@ -1,6 +1,6 @@
 #pragma once
 
-// The three ways to run a Formula (see formula.cuh) over tensors. Each reads every input once and
+// The four ways to run a Formula (see formula.cuh) over tensors. Each reads every input once and
 // writes every output once. An input may be the very elements of an output: each element is read
 // before it is written, by the same thread.
 
@@ -14,6 +14,8 @@ inline constexpr int kFusedOperands = 24;
 // How many elements a thread of the strided kernel takes when it cannot take a pack.
 inline constexpr int kStridedElements = 4;
 inline constexpr int kTileSize = 32;
+inline constexpr int kListOperands = 320;
+inline constexpr int kListEntries = 64;
 
 template <int kCapacity>
 struct DenseParams {
@@ -41,6 +43,15 @@ struct TiledParams {
   Layout<kCapacity> batch;
 };
 
+// Each entry is what DenseParams describes, and has its operands one after the other.
+template <int kCapacity>
+struct ListParams {
+  FormulaArguments<kCapacity> arguments;
+  int entries;
+  int first_blocks[kListEntries];
+  Long counts[kListEntries];
+};
+
 #ifdef __CUDACC_RTC__
 
 template <class Formula, int kWidth, class Arguments, class Offset>
@@ -50,19 +61,35 @@ OF_DEVICE auto evaluate(const Arguments& arguments, Offset offset) {
 
 // Every operand is a flat, aligned array or a single element. A thread takes one pack, and the last
 // thread takes what is left over, one element at a time.
-template <class Formula, int kWidth, int kCapacity>
-OF_KERNEL pointwise_dense(OF_PARAMS DenseParams<kCapacity> p) {
-  const auto& arguments = p.arguments;
-  if (arguments.guard.tripped()) return;
-  FlatOffset<Formula> offset{global_thread() * kWidth};
-  if (offset.position + kWidth <= p.count) {
+template <class Formula, int kWidth, class Arguments>
+OF_DEVICE void run_dense(const Arguments& arguments, Long thread, Long count) {
+  FlatOffset<Formula> offset{thread * kWidth};
+  if (offset.position + kWidth <= count) {
     Formula::store(arguments, offset, evaluate<Formula, kWidth>(arguments, offset));
     return;
   }
 #pragma unroll 1
-  for (; offset.position < p.count; ++offset.position) {
+  for (; offset.position < count; ++offset.position) {
     Formula::store(arguments, offset, evaluate<Formula, 1>(arguments, offset));
   }
+}
+
+template <class Formula, int kWidth, int kCapacity>
+OF_KERNEL pointwise_dense(OF_PARAMS DenseParams<kCapacity> p) {
+  if (!p.arguments.guard.tripped())
+    run_dense<Formula, kWidth>(p.arguments, global_thread(), p.count);
+}
+
+template <class Formula, int kWidth, int kCapacity>
+OF_KERNEL pointwise_lists(OF_PARAMS ListParams<kCapacity> p) {
+  if (p.arguments.guard.tripped()) return;
+  const int entry = entry_of_block(p.first_blocks, p.entries);
+  const struct {
+    void* const* operands;
+    const unsigned (&immediates)[kImmediateWords];
+  } own{p.arguments.operands + entry * Formula::kOperands, p.arguments.immediates};
+  run_dense<Formula, kWidth>(own, global_thread() - Long(p.first_blocks[entry]) * kThreads,
+                             p.counts[entry]);
 }
 
 // Any strides. Threads follow the first output's order in memory. A thread takes one pack, or

@@ -28,11 +28,19 @@ struct SortTilesParams {
   bool descending;
 };
 
-struct RadixParams {
+struct RadixRows {
   void* values;
   void* indices;
-  const void* input;
-  const void* input_indices;  // null if they are the positions
+};
+
+struct RadixParams {
+  RadixRows input;   // without indices, they are the positions
+  RadixRows result;  // without indices, none are moved
+  // The passes before the last write these in turn, and the one just before it writes the second.
+  RadixRows turns[2];
+  // Optional: the least and the greatest element. Only the bytes of their distance take a pass,
+  // which for indices and labels is a few of the eight.
+  const void* ends;
   // [rows, tiles, 256]: the counts of the digits, and once scanned their sums up to each tile.
   Long* counts;
   Long length;
@@ -40,9 +48,7 @@ struct RadixParams {
   Divisor tiles;
   int byte;
   bool descending;
-  // Whether indices have 64 bits and not 32.
-  bool reads_wide;
-  bool writes_wide;
+  bool has_wide_turns;  // their indices have 64 bits and not 32
 };
 
 #ifdef __CUDACC_RTC__
@@ -143,29 +149,53 @@ OF_KERNEL sort_tiles(OF_PARAMS SortTilesParams p) {
   });
 }
 
+// A block's part in the pass for one byte.
+template <class T>
 struct RadixTile {
+  const RadixParams& p;
   Long row;
   Long first;  // in the row
   Long start;  // in the input
   int held;
+  Key<T> least = 0;
+  int passes_left;  // after this one; negative if it is not needed
 
-  OF_DEVICE explicit RadixTile(const RadixParams& p) : row(blockIdx.x) {
+  OF_DEVICE explicit RadixTile(const RadixParams& given) : p(given), row(blockIdx.x) {
     first = p.tiles.split(row) * kRadixTile;
     start = row * p.length + first;
     held = int(min(Long(kRadixTile), p.length - first));
+    int last = int(sizeof(T)) - 1;
+    if (p.ends != nullptr) {
+      const T* ends = static_cast<const T*>(p.ends);
+      least = key_of(ends[p.descending ? 1 : 0], p.descending);
+      const Key<T> span = key_of(ends[p.descending ? 0 : 1], p.descending) - least;
+      while (last > 0 && digit_of(span, last) == 0) --last;
+    }
+    passes_left = last - p.byte;
+  }
+
+  OF_DEVICE RadixRows source() const {
+    return p.byte == 0 ? p.input : p.turns[(passes_left + 1) % 2];
+  }
+  OF_DEVICE RadixRows target() const {
+    return passes_left == 0 ? p.result : p.turns[passes_left % 2];
+  }
+  OF_DEVICE int digit(T element) const {
+    return digit_of(key_of(element, p.descending) - least, p.byte);
   }
 };
 
 template <class T>
 OF_KERNEL count_digits(OF_PARAMS RadixParams p) {
   __shared__ unsigned counts[kThreads];
-  const RadixTile tile(p);
+  const RadixTile<T> tile(p);
+  if (tile.passes_left < 0) return;
+  const T* const input = static_cast<const T*>(tile.source().values);
   counts[threadIdx.x] = 0;
   int digits[kRadixItems];
   unrolled<kRadixItems>([&](int k) {
     const int i = min(k * kThreads + int(threadIdx.x), tile.held - 1);
-    const T element = static_cast<const T*>(p.input)[tile.start + i];
-    digits[k] = digit_of(key_of(element, p.descending), p.byte);
+    digits[k] = tile.digit(input[tile.start + i]);
   });
   __syncthreads();
   unrolled<kRadixItems>([&](int k) {
@@ -182,15 +212,19 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
   __shared__ unsigned short order[kRadixTile];
   // By digit, from a place in the ordered tile to one in the row.
   __shared__ Long shifts[kThreads];
-  const RadixTile tile(p);
+  const RadixTile<T> tile(p);
+  if (tile.passes_left < 0) return;
+  const RadixRows from = tile.source();
+  const RadixRows to = tile.target();
+  const Long kept = tile.passes_left == 0 ? p.kept : p.length;
   T* const values = reinterpret_cast<T*>(buffer);
   across_tile(tile.held,
-              [&](int i) { values[i] = static_cast<const T*>(p.input)[tile.start + i]; });
+              [&](int i) { values[i] = static_cast<const T*>(from.values)[tile.start + i]; });
   const Long in_row = p.counts[((tile.row + 1) * p.tiles.value - 1) * kThreads + threadIdx.x];
   shifts[threadIdx.x] = tile.first == 0 ? 0 : p.counts[global_thread() - kThreads];
   const int start = order_by_digit(order, tile.held, [&](int slot, int& source) {
     source = slot;
-    return digit_of(key_of(values[slot], p.descending), p.byte);
+    return tile.digit(values[slot]);
   });
   shifts[threadIdx.x] += sum_over_block(in_row).before - start;
   __syncthreads();
@@ -200,30 +234,32 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
     const int i = k * kThreads + threadIdx.x;
     if (i >= tile.held) return;
     const T value = values[order[i]];
-    digits[k] = digit_of(key_of(value, p.descending), p.byte);
+    digits[k] = tile.digit(value);
     const Long place = shifts[digits[k]] + i;
-    if (place < p.kept) static_cast<T*>(p.values)[tile.row * p.kept + place] = value;
+    if (place < kept) static_cast<T*>(to.values)[tile.row * kept + place] = value;
   });
+  if (to.indices == nullptr) return;
   __syncthreads();
 
   unsigned* const narrow = reinterpret_cast<unsigned*>(buffer);
-  const bool reads_narrow = p.input_indices != nullptr && !p.reads_wide;
+  const bool reads_wide = from.indices != nullptr && (p.byte == 0 || p.has_wide_turns);
+  const bool reads_narrow = from.indices != nullptr && !reads_wide;
   across_tile(reads_narrow ? tile.held : 0, [&](int i) {
-    narrow[i] = static_cast<const unsigned*>(p.input_indices)[tile.start + i];
+    narrow[i] = static_cast<const unsigned*>(from.indices)[tile.start + i];
   });
   __syncthreads();
   unrolled<kRadixItems>([&](int k) {
     const int i = k * kThreads + threadIdx.x;
     if (i >= tile.held) return;
     const Long place = shifts[digits[k]] + i;
-    if (place >= p.kept) return;
+    if (place >= kept) return;
     const int source = order[i];
     Long index = reads_narrow ? narrow[source] : tile.first + source;
-    if (p.reads_wide) index = static_cast<const Long*>(p.input_indices)[tile.start + source];
-    if (p.writes_wide) {
-      static_cast<Long*>(p.indices)[tile.row * p.kept + place] = index;
+    if (reads_wide) index = static_cast<const Long*>(from.indices)[tile.start + source];
+    if (tile.passes_left == 0 || p.has_wide_turns) {
+      static_cast<Long*>(to.indices)[tile.row * kept + place] = index;
     } else {
-      static_cast<unsigned*>(p.indices)[tile.row * p.kept + place] = unsigned(index);
+      static_cast<unsigned*>(to.indices)[tile.row * kept + place] = unsigned(index);
     }
   });
 }

@@ -56,8 +56,15 @@ OF_DEVICE void scan_chunk(const ScanParams& p, A identity, Op op, Term term, Put
 
   A carry = identity;
   if (p.output == nullptr) {
+    Long whole = p.runs.begin();
+    if (p.packed && end > whole) whole += (end - whole) / kItems * kItems;
+#pragma unroll 4
+    for (Long i = p.runs.begin() + member * kItems; i < whole; i += team.size * kItems) {
+      const auto pack = load<T, kItems>(input, i);
+      unrolled<kItems>([&](int k) { carry = op(carry, term(pack[k], i + k)); });
+    }
 #pragma unroll 8
-    for (Long i = p.runs.begin() + member; i < end; i += team.size)
+    for (Long i = whole + member; i < end; i += team.size)
       carry = op(carry, term(input[i * step], i));
     carry = team.reduce(carry, op);
     if (member == 0 && p.runs.active()) totals[blockIdx.y * step] = carry;

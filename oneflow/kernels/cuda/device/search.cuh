@@ -16,9 +16,10 @@ inline constexpr int kMaskItems = 16;
 inline constexpr int kSharedBins = 8192;
 
 struct NonzeroParams {
-  Long* output;  // null in the launch that counts
+  void* output;  // null in the launch that counts
   const bool* mask;
-  Long* counts;  // for each block; once scanned, up to it
+  const void* source;  // if its elements are packed, and not their coordinates
+  Long* counts;        // for each block; once scanned, up to it
   Long count;
   Long rows;
   Long row_stride;
@@ -49,6 +50,7 @@ struct HistogramParams {
 #ifdef __CUDACC_RTC__
 
 // A warp takes a stretch of the mask, and its ballots give each true element its row.
+template <int kBytes>
 OF_KERNEL list_nonzero(OF_PARAMS NonzeroParams p) {
   const int lane = threadIdx.x % kWarpSize;
   const Long first = (global_thread() - lane) * kMaskItems + lane;
@@ -69,7 +71,13 @@ OF_KERNEL list_nonzero(OF_PARAMS NonzeroParams p) {
     const Long row = next + __popc(lanes & lanes_below());
     next += __popc(lanes);
     if (!flags[k] || row >= p.rows) return;
-    Long* const coordinates = p.output + row * p.row_stride;
+    if constexpr (kBytes != 0) {
+      using Element = Pack<unsigned char, kBytes>;
+      static_cast<Element*>(p.output)[row] =
+          static_cast<const Element*>(p.source)[first + k * kWarpSize];
+      return;
+    }
+    Long* const coordinates = static_cast<Long*>(p.output) + row * p.row_stride;
     Long rest = first + k * kWarpSize;
 #pragma unroll 1
     for (int axis = p.rank - 1; axis > 0; --axis)

@@ -28,11 +28,13 @@ DType sample_dtype(random::Distribution distribution, DType output) {
 
 void fill_random(vm::KernelContext& context) {
   const vm::Operand& output = context.operands[0];
-  const RandomParams params{output.data, output.numel(), context.attrs<random::Draw>()};
+  constexpr int64_t kLarge = int64_t{1} << 21;
+  const RandomParams params{output.data, output.numel(), context.attrs<random::Draw>(),
+                            output.numel() >= kLarge ? 4 : 1};
   const DType sample = sample_dtype(params.draw.distribution, output.dtype);
   const int lanes = sample == DType::kFloat32 ? random::kLanes<float> : random::kLanes<double>;
-  catalog::kRandom.launch(context, grid_for(ceil_div(params.count, lanes)), params, output.dtype,
-                          sample, static_cast<int>(params.draw.distribution),
+  catalog::kRandom.launch(context, grid_for(ceil_div(params.count, lanes * params.rounds)), params,
+                          output.dtype, sample, static_cast<int>(params.draw.distribution),
                           params.draw.window.run != 0 ? 1 : 0);
 }
 

@@ -16,8 +16,7 @@ namespace {
 static_assert(kMaxIndices == kMaxDims);
 static_assert(offsetof(FaultRecord, value) == 0 && offsetof(FaultRecord, failed) == sizeof(Long));
 
-template <bool kCopies>
-void check_index(vm::KernelContext& context) {
+IndexCheck begin_check(vm::KernelContext& context) {
   CudaFaultBoard* board = stream_of(context).fault_board();
   OF_ASSERT(board != nullptr && context.fault_slot >= 0);
   if (const uint64_t stale = board->stale_bits(); stale != 0) {
@@ -25,16 +24,17 @@ void check_index(vm::KernelContext& context) {
     board->mark_cleared(stale);
   }
   const auto range = context.attrs<vm::IndexRange>();
-  const CheckIndexParams params{
-      .output = context.operands[0].as<Long>(),
-      .input = context.operands[1].as<Long>(),
-      .count = context.operands[1].numel(),
-      .lowest = range.allow_negative ? -range.size : 0,
-      .size = range.size,
-      .failed_bits = board->failed_bits(),
-      .own_bit = 1ULL << context.fault_slot,
-      .record = reinterpret_cast<Long*>(board->device_record(context.fault_slot)),
-      .copies = kCopies};
+  return {.lowest = range.allow_negative ? -range.size : 0,
+          .size = range.size,
+          .failed_bits = board->failed_bits(),
+          .own_bit = 1ULL << context.fault_slot,
+          .record = reinterpret_cast<Long*>(board->device_record(context.fault_slot))};
+}
+
+template <bool kCopies>
+void check_index(vm::KernelContext& context) {
+  const CheckIndexParams params{context.operands[0].as<Long>(), context.operands[1].as<Long>(),
+                                context.operands[1].numel(), begin_check(context), kCopies};
   catalog::kCheckIndex.launch(context, grid_for(ceil_div(params.count, kIndexRounds)), params);
 }
 
@@ -110,6 +110,27 @@ void gather(vm::KernelContext& context) {
   const Grid grid = grid_for(ceil_div(params.count, width == 1 ? kIndexRounds : 1));
   catalog::kGather.launch(context, grid, params, carrier_of(output.dtype), index_count(context),
                           width);
+}
+
+void checked_gather(vm::KernelContext& context) {
+  const vm::Operand& output = context.operands[0];
+  const vm::Operand& source = context.operands[2];
+  const vm::Operand& index = context.operands[3];
+  Axes<3> axes;
+  for (int axis = 0; axis < output.rank(); ++axis)
+    axes.add(output.shape[axis], {output.strides[axis], source.strides[axis], index.strides[axis]});
+  axes.coalesce();
+  CheckedGatherParams params{.output = output.data,
+                             .source = source.data,
+                             .index = index.as<Long>(),
+                             .zero = context.operands[1].as<Long>(),
+                             .index_stride = context.operands[4].strides[0],
+                             .count = axes.count(),
+                             .check = begin_check(context),
+                             .layout = {}};
+  axes.describe(params.layout);
+  catalog::kCheckedGather.launch(context, grid_for(ceil_div(params.count, kIndexRounds)), params,
+                                 carrier_of(output.dtype));
 }
 
 // A stable sort brings the values for each element together, in the order of their positions.
@@ -215,6 +236,8 @@ const vm::KernelRegistration check_kernel(DeviceType::kCuda, kernels::kCheckInde
 const vm::KernelRegistration screen_kernel(DeviceType::kCuda, kernels::kScreenIndex,
                                            check_index<false>);
 const vm::KernelRegistration gather_kernel(DeviceType::kCuda, kernels::kGather, gather);
+const vm::KernelRegistration checked_kernel(DeviceType::kCuda, kernels::kCheckedGather,
+                                            checked_gather);
 const vm::KernelRegistration scatter_kernel(DeviceType::kCuda, kernels::kScatter, scatter);
 
 }  // namespace

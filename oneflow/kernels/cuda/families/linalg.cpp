@@ -163,7 +163,7 @@ void eigh(vm::KernelContext& context) {
   }
   // Its workspace is large for each matrix, however small that is.
   constexpr int64_t kMostAtOnce = 1024;
-  constexpr int64_t kMostElements = int64_t{1} << 26;
+  constexpr int64_t kMostElements = int64_t{1} << 24;
   const int64_t n = b.rows;
   const int64_t most = std::clamp<int64_t>(kMostElements / (n * n), 1, kMostAtOnce);
   const cudaDataType real = data_type(real_dtype(b.dtype));
@@ -179,6 +179,25 @@ void eigh(vm::KernelContext& context) {
                    b.at(1, i), type, work, on_device, host_work.data(), on_host, b.at(2, i),
                    std::min<int64_t>(most, b.count - i));
   }
+}
+
+void eig(vm::KernelContext& context) {
+  const Batch b(context);
+  const int job = context.attrs<kernels::SpectrumAttrs>().vectors ? 1 : 0;
+  const int64_t n = b.rows;
+  const cudaDataType type = data_type(real_dtype(b.dtype), is_complex(b.dtype));
+  const auto run = [&](std::string_view name, int i, auto... rest) {
+    b.solver().run(name, b.solver().params, 0, job, n, type, b.at(0, i), n,
+                   data_type(real_dtype(b.dtype), true), b.at(1, i), type, nullptr, n, type,
+                   b.at(2, i), n, type, rest...);
+  };
+  size_t on_device = 0;
+  size_t on_host = 0;
+  run("Xgeev_bufferSize", 0, &on_device, &on_host);
+  void* work = context.scratch(std::max<size_t>(on_device, 1));
+  std::vector<std::byte> host_work(on_host);
+  for (int i = 0; i < b.count; ++i)
+    run("Xgeev", i, work, on_device, host_work.data(), on_host, b.at(3, i));
 }
 
 // By columns the matrix is its transpose, so the two kinds of vectors change places.
@@ -205,6 +224,7 @@ void svd(vm::KernelContext& context) {
   for (int i = 0; i < b.count; ++i) run("gesvdj", i, work, size, b.at(4, i));
 }
 
+const vm::KernelRegistration eig_kernel(DeviceType::kCuda, kernels::kEig, eig);
 const vm::KernelRegistration registrations[] = {
     {DeviceType::kCuda, kernels::kLu, lu},
     {DeviceType::kCuda, kernels::kPivotOrder, pivot_order},

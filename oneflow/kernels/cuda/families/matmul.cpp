@@ -17,6 +17,8 @@
 #include "oneflow/kernels/cuda/libraries/cublas_plan.h"
 #include "oneflow/kernels/cuda/libraries/plan_cache.h"
 #include "oneflow/kernels/cuda/libraries/tuner.h"
+#include "oneflow/kernels/reduce.h"
+#include "oneflow/vm/nested_launch.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -98,7 +100,7 @@ class MatmulCandidates final : public Candidates {
   size_t result_bytes() const {
     const StoredMatrix& result = problem_.result;
     return ((problem_.batch - 1) * result.batch_stride + result.columns * result.leading) *
-           item_size(problem_.dtype);
+           item_size(problem_.result_dtype);
   }
 
   const Cublas& cublas_;
@@ -120,18 +122,18 @@ class Multiplier {
   bool multiply(vm::KernelContext& context, const MatmulProblem& problem,
                 const MatmulAddresses& addresses) {
     if (context.stream.is_dry_run) {
-      if (!choices_.has(problem)) ask_ahead(problem, addresses.bias);
+      if (!choices_.has(problem)) ask_ahead(problem, addresses.vector);
       return true;
     }
     Workspace workspace(context);
     Choice& choice = choices_.find(problem, [&] {
-      Choice first{Cublas::describe(problem, addresses.bias), {}, {}};
+      Choice first{Cublas::describe(problem, addresses.vector), {}, {}};
       if (!problem.deterministic) {
         MatmulCandidates candidates(context, cublas_, problem, addresses, workspace, first);
         first.tuning = tuner_.start(candidates);
       }
       if (first.algorithm) return first;
-      const Advice advice = ask_ahead(problem, addresses.bias);
+      const Advice advice = ask_ahead(problem, addresses.vector);
       try {
         if (const auto& advised = advice.get(context.stream.dry_run_ahead))
           first.algorithm = cublas_.borrow(*first.product, *advised);
@@ -157,14 +159,14 @@ class Multiplier {
 
   // The heuristics take as long as a hundred launches, so one answer serves all the problems of
   // about the same sizes, unless the rounding must not depend on which came first.
-  Advice ask_ahead(const MatmulProblem& problem, const void* bias) {
+  Advice ask_ahead(const MatmulProblem& problem, const void* vector) {
     const bool is_exact = problem.deterministic || !tuner_.is_enabled();
     Advice& advice =
         advice_.insert(std::string(problem_bytes(is_exact ? problem : roughly(problem))));
     if (!advice.has_begun())
-      advice = Advice([this, problem, bias] {
+      advice = Advice([this, problem, vector] {
         const DeviceScope scope(device_.index);
-        return likely_best(*Cublas::describe(problem, bias));
+        return likely_best(*Cublas::describe(problem, vector));
       });
     return advice;
   }
@@ -193,23 +195,29 @@ float load_addend(vm::KernelContext& context, const vm::Operand& output, const v
   return beta;
 }
 
+MatmulProblem problem_of(vm::KernelContext& context, const Product& product) {
+  const vm::Operand& output = product.output;
+  const auto attrs = context.attrs<kernels::MatmulAttrs>();
+  return {.left = transposed_matrix(product.b),
+          .right = transposed_matrix(product.a),
+          .result = {output.shape[2], output.shape[1], output.strides[1], output.strides[0],
+                     alignment_of(output.data, kBestAlignment), 0},
+          .batch = output.shape[0],
+          .vector_alignment = 0,
+          .vector = {},
+          .dtype = product.a.dtype,
+          .result_dtype = output.dtype,
+          .tf32 = product.a.dtype == DType::kFloat32 && attrs.allow_tf32,
+          .accumulate = product.beta != 0,
+          .deterministic = attrs.deterministic};
+}
+
 void multiply(vm::KernelContext& context, const Product& product) {
   const vm::Operand& output = product.output;
   const vm::Operand& a = product.a;
   const vm::Operand& b = product.b;
-  const int64_t m = output.shape[1];
-  const int64_t n = output.shape[2];
   const auto attrs = context.attrs<kernels::MatmulAttrs>();
-  MatmulProblem problem{.left = transposed_matrix(b),
-                        .right = transposed_matrix(a),
-                        .result = {n, m, output.strides[1], output.strides[0],
-                                   alignment_of(output.data, kBestAlignment), 0},
-                        .batch = static_cast<uint16_t>(output.shape[0]),
-                        .bias_alignment = 0,
-                        .dtype = output.dtype,
-                        .tf32 = output.dtype == DType::kFloat32 && attrs.allow_tf32,
-                        .accumulate = product.beta != 0,
-                        .deterministic = attrs.deterministic};
+  MatmulProblem problem = problem_of(context, product);
   Multiplier& multiplier = stream_of(context).local<Multiplier>();
 
   float beta = product.beta;
@@ -217,13 +225,13 @@ void multiply(vm::KernelContext& context, const Product& product) {
     vm::Operand bias = product.bias;
     // Some kernels read the bias 16 bytes at a time, whatever address the heuristics have seen.
     if (problem.batch == 1 && is_aligned(bias.data)) {
-      problem.bias_alignment = static_cast<uint16_t>(alignment_of(bias.data, kBestAlignment));
+      problem.vector_alignment = static_cast<uint16_t>(alignment_of(bias.data, kBestAlignment));
       if (multiplier.multiply(context, problem, {output.data, b.data, a.data, bias.data})) return;
     }
     bias.shape = output.shape;
     bias.strides = {0, 0, 1};
     beta = load_addend(context, output, bias, 1);
-    problem.bias_alignment = 0;
+    problem.vector_alignment = 0;
     problem.accumulate = true;
   }
   OF_CHECK(multiplier.multiply(context, problem,
@@ -231,10 +239,35 @@ void multiply(vm::KernelContext& context, const Product& product) {
            "cuBLASLt cannot multiply ", a.shape, " by ", b.shape, " in ", output.dtype);
 }
 
+// Writes the sums of a factor. Returns whether the library has made the product along with them.
+bool multiply_with_sums(vm::KernelContext& context) {
+  using O = kernels::MatmulOperand;
+  const auto operands = context.operands;
+  const bool of_a = operands[O::kSumsOfA].present();
+  const Product product{operands[O::kOutput], operands[O::kA], operands[O::kB], {}};
+  vm::Operand sums = operands[of_a ? O::kSumsOfA : O::kSumsOfB];
+  MatmulProblem problem = problem_of(context, product);
+  problem.vector = of_a ? MatmulProblem::Vector::kSumsOfRight : MatmulProblem::Vector::kSumsOfLeft;
+  problem.vector_alignment = static_cast<uint16_t>(alignment_of(sums.data, kBestAlignment));
+  if (is_aligned(product) &&
+      stream_of(context).local<Multiplier>().multiply(
+          context, problem, {product.output.data, product.b.data, product.a.data, sums.data})) {
+    return true;
+  }
+  sums.shape = of_a ? Dims{1, sums.numel(), 1} : Dims{1, 1, sums.numel()};
+  sums.strides = {1, 1, 1};
+  const vm::Operand reduced[] = {sums, of_a ? product.a : product.b};
+  vm::NestedLaunch(context, reduced, vm::Attributes(kernels::ReduceAttrs{kernels::ReduceOp::kSum}))
+      .run(kernels::kReduce);
+  return false;
+}
+
 void matmul(vm::KernelContext& context) {
+  using O = kernels::MatmulOperand;
   const auto operands = context.operands;
   OF_ASSERT(is_floating(operands[0].dtype));
-  vm::Operand bias = operands.size() > 3 ? operands[3] : vm::Operand{};
+  if (operands.size() > O::kSumsOfA && multiply_with_sums(context)) return;
+  vm::Operand bias = operands.size() > O::kAddend ? operands[O::kAddend] : vm::Operand{};
   float beta = 0;
   if (bias.rank() == 3) {
     beta = load_addend(context, operands[0], bias, context.attrs<kernels::MatmulAttrs>().beta);

@@ -1,6 +1,7 @@
 #include "oneflow/kernels/cuda/families/matmul_alignment.h"
 
 #include <algorithm>
+#include <array>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
 #include "oneflow/kernels/cuda/families/runs.h"
@@ -27,7 +28,7 @@ Axis outer_axis(const vm::Operand& matrix) { return matrix.strides[2] == 1 ? kRo
 bool gains_from_alignment(vm::KernelContext& context, const Product& product) {
   const vm::Operand& output = product.output;
   const bool on_tensor_cores =
-      is_16bit_float(output.dtype) ||
+      is_16bit_float(product.a.dtype) ||
       (output.dtype == DType::kFloat32 && context.attrs<kernels::MatmulAttrs>().allow_tf32);
   const int64_t depth = product.a.shape[kColumns];
   return on_tensor_cores && output.shape[0] == 1 &&
@@ -66,9 +67,9 @@ vm::Operand slice(vm::Operand operand, int axis, int64_t first, int64_t count) {
 }
 
 // Shortens an axis to whole packs, and returns the part that was cut off.
-vm::Operand cut_end(vm::Operand& operand, int axis) {
+vm::Operand cut_to_packs(vm::Operand& operand, int axis, int width) {
   if (!operand.present()) return operand;
-  const int64_t rest = operand.shape[axis] % pack_width(operand.dtype);
+  const int64_t rest = operand.shape[axis] % width;
   operand.shape[axis] -= rest;
   return slice(operand, axis, operand.shape[axis], rest);
 }
@@ -76,7 +77,10 @@ vm::Operand cut_end(vm::Operand& operand, int axis) {
 // The lines of all three matrices start at aligned addresses.
 void multiply_in_parts(vm::KernelContext& context, Product product, Multiply multiply) {
   auto& [output, a, b, bias, beta] = product;
-  const int width = pack_width(output.dtype);
+  const int width = pack_width(a.dtype);
+  const auto cut_end = [width](vm::Operand& operand, int axis) {
+    return cut_to_packs(operand, axis, width);
+  };
   if (output.shape[kColumns] % width != 0) {
     multiply(context, {cut_end(output, kColumns), a, cut_end(b, kColumns), cut_end(bias, 0), beta});
   }
@@ -93,6 +97,13 @@ void multiply_in_parts(vm::KernelContext& context, Product product, Multiply mul
 }
 
 }  // namespace
+
+bool is_aligned(const Product& product) {
+  return std::ranges::all_of(std::array{&product.output, &product.a, &product.b}, [](auto* matrix) {
+    return has_aligned_lines(*matrix) &&
+           matrix->shape[inner_axis(*matrix)] % pack_width(matrix->dtype) == 0;
+  });
+}
 
 void multiply_aligned(vm::KernelContext& context, Product product, Multiply multiply) {
   if (!gains_from_alignment(context, product)) return multiply(context, product);

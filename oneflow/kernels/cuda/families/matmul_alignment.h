@@ -18,6 +18,9 @@ struct Product {
   float beta = 0;
 };
 
+// Whether it is in that form as it is.
+bool is_aligned(const Product& product);
+
 using Multiply = void (*)(vm::KernelContext&, const Product&);
 
 // Calls `multiply` on the product or, where that is faster, on aligned parts of it.

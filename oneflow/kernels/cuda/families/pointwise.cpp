@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "oneflow/kernels/cuda/compilation/launcher.h"
@@ -66,6 +67,18 @@ struct FusedOps {
   kernels::ProgramCall call;
   std::span<const vm::Operand> operands;
 };
+
+template <class Source, class Params>
+void launch_formula(CudaStream& stream, const Source& source, PointwiseWalk walk, Grid grid,
+                    const Params& params) {
+  // All that the kernel's source depends on.
+  uint64_t variant = source.key() << 2 | static_cast<uint64_t>(walk.path);
+  variant = (variant << 5 | walk.width) << PointwiseProgram::kMaxInputs | walk.repeat_mask;
+  const auto describe = [&] {
+    return pointwise_code(source.program(), walk, std::size(params.arguments.operands));
+  };
+  stream.local<Launcher>().launch(Source::kFamily, variant, describe, grid, params);
+}
 
 template <class Source>
 class PointwiseLaunch {
@@ -171,11 +184,7 @@ class PointwiseLaunch {
 
   template <class Params>
   void launch(PointwiseWalk walk, Grid grid, const Params& params) const {
-    // All that the kernel's source depends on.
-    uint64_t variant = source_.key() << 2 | static_cast<uint64_t>(walk.path);
-    variant = (variant << 5 | walk.width) << PointwiseProgram::kMaxInputs | walk.repeat_mask;
-    const auto describe = [&] { return pointwise_code(source_.program(), walk, kCapacity); };
-    stream_.local<Launcher>().launch(Source::kFamily, variant, describe, grid, params);
+    launch_formula(stream_, source_, walk, grid, params);
   }
 
   CudaStream& stream_;
@@ -195,6 +204,35 @@ void fused_pointwise(vm::KernelContext& context) {
   PointwiseLaunch(stream_of(context), source, guard_of(context)).run();
 }
 
+void fused_lists(vm::KernelContext& context) {
+  const FusedOps source{context.attrs<kernels::ProgramCall>(), {}};
+  const int count = source.outputs() + source.program().inputs.size();
+  PointwiseWalk walk{Path::kLists, kPackBytes};
+  for (int k = 0; k < count; ++k) {
+    if (kernels::is_repeated_in_list(context.operands[k])) {
+      walk.repeat_mask |= 1U << (k - source.outputs());
+    } else {
+      walk.width = std::min<int>(walk.width, pack_width(context.operands[k].dtype));
+    }
+  }
+  ListParams<kListOperands> params{};
+  params.arguments.guard = guard_of(context);
+  source.store_immediates(params.arguments.immediates);
+  int blocks = 0;
+  for (auto rest = context.operands; !rest.empty();) {
+    std::ranges::transform(rest.first(count), &params.arguments.operands[params.entries * count],
+                           &vm::Operand::data);
+    params.first_blocks[params.entries] = blocks;
+    params.counts[params.entries++] = rest[0].numel();
+    blocks += static_cast<int>(grid_for(ceil_div(rest[0].numel(), walk.width)).x);
+    rest = rest.subspan(count);
+    if (!rest.empty() && params.entries < std::min(kListEntries, kListOperands / count)) continue;
+    launch_formula(stream_of(context), source, walk, {std::exchange(blocks, 0)}, params);
+    context.may_have_written = true;
+    params.entries = 0;
+  }
+}
+
 void apply(vm::KernelContext& context, kernels::PointwiseOp op,
            std::initializer_list<vm::Operand> operands) {
   PointwiseAttrs attrs;
@@ -205,6 +243,7 @@ void apply(vm::KernelContext& context, kernels::PointwiseOp op,
 }
 
 const vm::KernelRegistration pointwise_kernel(DeviceType::kCuda, kernels::kPointwise, pointwise);
+const vm::KernelRegistration lists_kernel(DeviceType::kCuda, kernels::kFusedLists, fused_lists);
 const vm::KernelRegistration fused_kernel(DeviceType::kCuda, kernels::kFusedPointwise,
                                           fused_pointwise);
 

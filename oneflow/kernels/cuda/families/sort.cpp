@@ -3,8 +3,10 @@
 #include <limits>
 
 #include "oneflow/kernels/cuda/compilation/catalog.h"
+#include "oneflow/kernels/cuda/families/reduce.h"
 #include "oneflow/kernels/cuda/families/runs.h"
 #include "oneflow/kernels/cuda/families/scan.h"
+#include "oneflow/kernels/cuda/families/select_long.h"
 #include "oneflow/kernels/reduce.h"
 
 namespace oneflow::cuda {
@@ -16,6 +18,9 @@ constexpr int64_t kFirstGroup = 64;
 constexpr int64_t kLongestSorted = 512;
 // Each place that is picked costs a pass over the row.
 constexpr int64_t kMostPicked = 8;
+// From these on, the candidates of each chunk would be a large part of a long row.
+constexpr int64_t kManyKept = 128;
+constexpr int64_t kLongRow = 65536;
 
 // Up to this many elements for each byte of one, merging takes fewer launches than digits do.
 constexpr int64_t kMergedPerByte = 32768;
@@ -38,6 +43,15 @@ Rows scratch_rows(vm::KernelContext& context, int64_t length) {
 Rows select(vm::KernelContext& context, int64_t kept, bool descending) {
   const vm::Operand& input = context.operands[2];
   Rows rows{input.data, nullptr, input.shape[1]};
+  if (kept >= kManyKept && rows.length >= std::max(kLongRow, 2 * kept)) {
+    rows = scratch_rows(context, kept);
+    SelectLongParams params{};
+    params.values = rows.values;
+    params.indices = rows.indices;
+    params.kept = kept;
+    params.descending = descending;
+    select_from_long_rows(context, input, params);
+  }
   while (rows.length > kLongestSorted) {
     const int64_t chunks = ceil_div(rows.length, kSelectChunk);
     if (2 * chunks * kept > rows.length) break;
@@ -88,6 +102,21 @@ void sort_in_tiles(vm::KernelContext& context, const Rows& result, const Rows& r
       input.dtype);
 }
 
+// The least and the greatest of the input's integers.
+const void* ends_of(vm::KernelContext& context, vm::Operand input) {
+  const size_t bytes = item_size(input.dtype);
+  auto* ends = static_cast<std::byte*>(context.scratch(2 * bytes));
+  input.shape = {input.numel()};
+  input.strides = {1};
+  vm::Operand end = input;
+  end.shape = {1};
+  end.data = ends;
+  reduce_elements(context, end, input, {kernels::ReduceOp::kMin});
+  end.data = ends + bytes;
+  reduce_elements(context, end, input, {kernels::ReduceOp::kMax});
+  return ends;
+}
+
 void sort_by_digits(vm::KernelContext& context, const Rows& result, const Rows& rows,
                     bool descending) {
   const vm::Operand& input = context.operands[2];
@@ -97,34 +126,25 @@ void sort_by_digits(vm::KernelContext& context, const Rows& result, const Rows& 
   const Grid grid{input.shape[0] * tiles};
   const bool wide = input.shape[1] > std::numeric_limits<uint32_t>::max();
   const auto new_turn = [&] {
-    return Rows{context.scratch(count * bytes),
-                static_cast<Long*>(context.scratch(count * (wide ? 8 : 4))), rows.length};
+    return RadixRows{context.scratch(count * bytes),
+                     result.indices != nullptr ? context.scratch(count * (wide ? 8 : 4)) : nullptr};
   };
-  // Launches write these two in turn, and the last one writes the result.
-  Rows turns[2] = {result, bytes > 1 ? new_turn() : Rows{}};
-  if (bytes > 2 && result.length < rows.length) turns[0] = new_turn();
-
   RadixParams params{};
-  params.input = rows.values;
-  params.input_indices = rows.indices;
-  params.reads_wide = rows.indices != nullptr;
+  params.input = {rows.values, rows.indices};
+  params.result = params.turns[0] = {result.values, result.indices};
+  if (bytes > 1) params.turns[1] = new_turn();
+  if (bytes > 2 && result.length < rows.length) params.turns[0] = new_turn();
+  if (bytes > 2 && !is_floating(input.dtype)) params.ends = ends_of(context, input);
   params.counts = static_cast<Long*>(context.scratch(grid.x * kThreads * sizeof(Long)));
   params.length = rows.length;
+  params.kept = result.length;
   params.tiles = Divisor::of(tiles);
   params.descending = descending;
+  params.has_wide_turns = wide;
   for (; params.byte < bytes; ++params.byte) {
-    const int left = bytes - 1 - params.byte;
-    const Rows& to = left == 0 ? result : turns[left % 2];
-    params.values = to.values;
-    params.indices = to.indices;
-    params.kept = to.length;
-    params.writes_wide = wide || left == 0;
     catalog::kCountDigits.launch(context, grid, params, input.dtype);
     accumulate_counts(context, params.counts, {input.shape[0], tiles, kThreads});
     catalog::kMoveByDigit.launch(context, grid, params, input.dtype);
-    params.input = to.values;
-    params.input_indices = to.indices;
-    params.reads_wide = params.writes_wide;
   }
 }
 
@@ -134,6 +154,8 @@ void sort(vm::KernelContext& context) {
   const bool descending = context.attrs<kernels::SortAttrs>().descending;
   const vm::Operand& input = context.operands[2];
   const int64_t length = input.shape[1];
+  if (result.indices == nullptr)
+    return sort_by_digits(context, result, {input.data, nullptr, length}, descending);
   if (length <= kSelectChunk && result.length <= std::min(length / 4, kMostPicked)) {
     const Runs runs = held_rows(input.shape[0], length, kSelectItems);
     return catalog::kPick.launch(context, grid_for(runs),

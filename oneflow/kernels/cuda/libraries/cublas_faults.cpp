@@ -21,7 +21,7 @@ int64_t depth_of_a_stage(uint32_t stages) {
 // The comments give NVIDIA's numbers of the faults.
 bool is_faulty(const MatmulProblem& problem, const AlgorithmConfig& config, size_t version) {
   // 5104822
-  if (version < 120804 && problem.has_bias() &&
+  if (version < 120804 && problem.has_vector() &&
       std::min(problem.result.rows, problem.result.columns) == 1) {
     return true;
   }
@@ -29,7 +29,7 @@ bool is_faulty(const MatmulProblem& problem, const AlgorithmConfig& config, size
   // CUB-9572
   const int64_t leading =
       std::max({problem.left.leading, problem.right.leading, problem.result.leading});
-  const auto item = static_cast<int64_t>(item_size(problem.dtype));
+  const auto item = static_cast<int64_t>(item_size(problem.result_dtype));
   if (version < 130300 && leading * item > std::numeric_limits<int32_t>::max()) return true;
   // 6580689
   const int64_t depth = problem.left.transposed != 0 ? problem.left.rows : problem.left.columns;

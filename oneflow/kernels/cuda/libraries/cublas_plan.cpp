@@ -41,19 +41,19 @@ void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t whic
   check(cublasLtMatmulPreferenceSetAttribute(preference.get(), which, &value, sizeof(T)));
 }
 
-MatrixLayout describe_matrix(const StoredMatrix& matrix, const MatmulProblem& problem) {
+MatrixLayout describe_matrix(const StoredMatrix& matrix, DType dtype, int64_t batch) {
   cublasLtMatrixLayout_t created = nullptr;
-  check(cublasLtMatrixLayoutCreate(&created, data_type(problem.dtype), matrix.rows, matrix.columns,
+  check(cublasLtMatrixLayoutCreate(&created, data_type(dtype), matrix.rows, matrix.columns,
                                    matrix.leading));
   MatrixLayout layout(created);
-  if (problem.batch > 1) {
-    set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, problem.batch);
+  if (batch > 1) {
+    set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch));
     set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
   return layout;
 }
 
-Operation describe_operation(const MatmulProblem& problem, const void* bias) {
+Operation describe_operation(const MatmulProblem& problem, const void* vector) {
   const cublasComputeType_t compute = problem.dtype == DType::kFloat64 ? CUBLAS_COMPUTE_64F
                                       : problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                      : CUBLAS_COMPUTE_32F;
@@ -65,9 +65,11 @@ Operation describe_operation(const MatmulProblem& problem, const void* bias) {
   };
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, op(problem.left));
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, op(problem.right));
-  if (problem.has_bias()) {
-    set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  if (problem.has_vector()) {
+    constexpr uint32_t kEpilogues[] = {CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_BGRADA,
+                                       CUBLASLT_EPILOGUE_BGRADB};
+    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, kEpilogues[static_cast<int>(problem.vector)]);
+    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector);
   }
   return operation;
 }
@@ -129,10 +131,12 @@ Cublas::Cublas(CudaStream& stream) : stream_(stream) { check(cublasLtCreate(&han
 std::string Cublas::name_and_version() { return concat("cuBLASLt ", cublasLtGetVersion()); }
 
 std::shared_ptr<const Cublas::Description> Cublas::describe(const MatmulProblem& problem,
-                                                            const void* bias) {
-  return std::make_shared<Description>(Description{
-      problem, describe_operation(problem, bias), describe_matrix(problem.left, problem),
-      describe_matrix(problem.right, problem), describe_matrix(problem.result, problem)});
+                                                            const void* vector) {
+  return std::make_shared<Description>(
+      Description{problem, describe_operation(problem, vector),
+                  describe_matrix(problem.left, problem.dtype, problem.batch),
+                  describe_matrix(problem.right, problem.dtype, problem.batch),
+                  describe_matrix(problem.result, problem.result_dtype, problem.batch)});
 }
 
 std::vector<MatmulAlgorithm> Cublas::rank(const Description& product, int count) const {
@@ -143,7 +147,7 @@ std::vector<MatmulAlgorithm> Cublas::rank(const Description& product, int count)
       product.result.get(), product.result.get(), describe_preference(product.problem).get(), count,
       algorithms.data(), &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
-  if (status == CUBLAS_STATUS_INVALID_VALUE && product.problem.has_bias()) return {};
+  if (status == CUBLAS_STATUS_INVALID_VALUE && product.problem.has_vector()) return {};
   check(status);
   algorithms.resize(found);
   // The other fields of such a result are not valid.
@@ -175,7 +179,8 @@ std::optional<MatmulAlgorithm> Cublas::borrow(const Description& product,
 void Cublas::execute(const Description& product, const MatmulAlgorithm& algorithm,
                      const MatmulAddresses& addresses, void* workspace) const {
   const MatmulProblem& problem = product.problem;
-  if (problem.has_bias()) set(product.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.bias);
+  if (problem.has_vector())
+    set(product.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.vector);
   // The library reads them during the call, in the type that it computes in.
   const float floats[] = {addresses.alpha, problem.accumulate ? addresses.beta : 0};
   const double doubles[] = {floats[0], floats[1]};

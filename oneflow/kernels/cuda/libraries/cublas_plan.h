@@ -27,16 +27,21 @@ struct StoredMatrix {
 
 // All that the choice of an algorithm depends on.
 struct MatmulProblem {
-  bool has_bias() const { return bias_alignment != 0; }
+  // What the vector beside the matrices is.
+  enum class Vector : uint8_t { kBias, kSumsOfLeft, kSumsOfRight };
+
+  bool has_vector() const { return vector_alignment != 0; }
 
   StoredMatrix left;
   StoredMatrix right;
   StoredMatrix result;
-  uint16_t batch;
-  // 0 without a bias. The heuristics read it from the bias's address, so an algorithm is good only
-  // for addresses that are as well aligned as that one.
-  uint16_t bias_alignment;
+  int64_t batch;
+  // 0 without a vector. The heuristics read it from the vector's address, so an algorithm is good
+  // only for addresses that are as well aligned as that one.
+  uint16_t vector_alignment;
+  Vector vector;
   DType dtype;
+  DType result_dtype;  // the vector's too
   bool tf32;
   bool accumulate;
   bool deterministic;
@@ -46,7 +51,7 @@ struct MatmulAddresses {
   void* result;
   const void* left;
   const void* right;
-  const void* bias;
+  const void* vector;
   // The factors of the product and, if the problem accumulates, of what the result holds.
   float alpha = 1;
   float beta = 1;
@@ -65,7 +70,7 @@ class Cublas {
 
   static std::string name_and_version();
   static std::shared_ptr<const Description> describe(const MatmulProblem& problem,
-                                                     const void* bias);
+                                                     const void* vector);
 
   // At most `count` algorithms, in the heuristics' order. All are as exact as the problem asks,
   // and none is known to be faulty for it.

@@ -8,10 +8,13 @@
 namespace oneflow::cuda {
 namespace {
 
-// In milliseconds: the most that the host adds to a plain launch, and how long a graph should run.
-constexpr double kHostDelay = 0.05;
-constexpr double kGraphDuration = 0.3;
-constexpr double kHopelessRatio = 1.5;
+// In milliseconds: what its events add to a plain launch, and how long a graph should run.
+constexpr double kEventDelay = 0.004;
+constexpr double kGraphDuration = 0.1;
+// Most rivals lose by more than this, and a few launches show it.
+constexpr double kClearLoss = 1.1;
+// The host keeps the device busy if a launch takes the device this many times as long.
+constexpr double kHostMargin = 1.5;
 constexpr int kMostCopies = 16;
 constexpr int kRoughSamples = 2;
 constexpr int kSamples = 3;
@@ -32,9 +35,9 @@ std::unique_ptr<Graph> capture(Stream& stream, const std::function<void()>& work
 std::optional<double> LaunchTimer::measure(const std::function<bool()>& launch, double to_beat) {
   bool accepted = true;
   const auto launch_once = [&] { accepted = accepted && launch(); };
-  const double rough = shortest_of(kRoughSamples, launch_once);
+  const auto [rough, is_paced_by_host] = shortest_of(kRoughSamples, launch_once);
   if (!accepted) return std::nullopt;
-  if (rough > kHopelessRatio * to_beat + kHostDelay) return rough;
+  if (!is_paced_by_host && rough > kClearLoss * to_beat + kEventDelay) return rough;
 
   if (copies_ == 0) {
     copies_ = static_cast<int>(std::clamp<double>(kGraphDuration / rough, 1, kMostCopies));
@@ -48,23 +51,30 @@ std::optional<double> LaunchTimer::measure(const std::function<bool()>& launch, 
     if (graph == nullptr) return std::nullopt;
     work = [&] { graph->launch(); };
   }
-  const double total = shortest_of(kSamples, work);
-  return accepted ? std::optional(total / copies_) : std::nullopt;
+  const auto each_of = [&](int samples) {
+    return shortest_of(samples, work).milliseconds / copies_;
+  };
+  double time = is_paced_by_host ? each_of(1) : 0;
+  if (time <= kClearLoss * to_beat) time = each_of(kSamples);
+  return accepted ? std::optional(time) : std::nullopt;
 }
 
 // A first, untimed run loads the kernels, and keeps the device busy while the host gets ahead.
-double LaunchTimer::shortest_of(int samples, const std::function<void()>& work) {
+LaunchTimer::Timing LaunchTimer::shortest_of(int samples, const std::function<void()>& work) {
   std::vector<std::shared_ptr<Event>> marks;
+  Seconds host = Seconds::max();
   for (int run = 0; run <= samples; ++run) {
+    const Seconds began = clock_();
     work();
     marks.push_back(stream_.record(true));
+    if (run > 0) host = std::min(host, clock_() - began);
   }
   marks.back()->synchronize();
   double shortest = std::numeric_limits<double>::infinity();
   for (int run = 1; run <= samples; ++run) {
     shortest = std::min(shortest, marks[run]->milliseconds_since(*marks[run - 1]));
   }
-  return shortest;
+  return {shortest, shortest < kHostMargin * 1000 * host.count()};
 }
 
 }  // namespace oneflow::cuda

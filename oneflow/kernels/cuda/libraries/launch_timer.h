@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 
@@ -12,16 +13,25 @@ namespace oneflow::cuda {
 // also how it will run when it is replayed.
 class LaunchTimer {
  public:
-  explicit LaunchTimer(Stream& stream) : stream_(stream) {}
+  using Seconds = std::chrono::duration<double>;
+  using Clock = std::function<Seconds()>;
 
-  // The milliseconds that one launch takes; only a rough figure if that is far more than `to_beat`.
+  LaunchTimer(Stream& stream, const Clock& clock) : stream_(stream), clock_(clock) {}
+
+  // The milliseconds that one launch takes; only a rough figure if it clearly loses to `to_beat`.
   // Empty if `launch` returns false or cannot be captured. It waits for what it has timed.
   std::optional<double> measure(const std::function<bool()>& launch, double to_beat);
 
  private:
-  double shortest_of(int samples, const std::function<void()>& work);
+  struct Timing {
+    double milliseconds;
+    bool is_paced_by_host;
+  };
+
+  Timing shortest_of(int samples, const std::function<void()>& work);
 
   Stream& stream_;
+  const Clock& clock_;
   // The same for all rivals, so that each bears the same share of a graph's own cost.
   int copies_ = 0;
 };

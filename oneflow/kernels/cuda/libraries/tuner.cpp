@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <charconv>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "oneflow/common/logging.h"
 #include "oneflow/device/cuda/stream.h"
 #include "oneflow/device/logical_gpus.h"
-#include "oneflow/kernels/cuda/libraries/launch_timer.h"
 #include "oneflow/vm/profiling/counters.h"
 
 namespace oneflow::cuda {
@@ -21,6 +21,9 @@ constexpr Tuner::Seconds kTimeForFirstPlans{1};
 constexpr int kFirstPlans = 8;
 // A smaller gain is within the noise, and the heuristics' order decides.
 constexpr double kClearWin = 0.99;
+// An engine's first setting is about its best, so its others are not tried if it is this far
+// behind.
+constexpr double kHopelessEngine = 1.25;
 
 vm::Counter tuned_problems("autotune.problems_tuned");
 vm::Counter recalled_problems("autotune.problems_recalled");
@@ -121,25 +124,33 @@ void Tuner::tune(Stream& stream, Candidates& candidates) {
   // The work ahead in the stream is not the tuner's to pay for.
   stream.record(false)->synchronize();
   const Seconds began = clock_();
-  LaunchTimer timer(stream);
+  LaunchTimer timer(stream, clock_);
   double best = std::numeric_limits<double>::infinity();
   std::string winner;
+  std::map<std::string, double> engines;  // the best time of each
   int timed = 0;
+  int timed_at_best = 0;
   const auto may_go_on = [&] {
-    return clock_() - began < (timed < kFirstPlans ? kTimeForFirstPlans : kTimePerProblem);
+    return timed - timed_at_best < kPatience &&
+           clock_() - began < (timed < kFirstPlans ? kTimeForFirstPlans : kTimePerProblem);
   };
   for (int index = 0; may_go_on(); ++index) {
     try {
       if (index >= candidates.count()) break;
       const std::optional<std::string> name = candidates.build(index);
       if (!name) continue;
+      const std::string engine = name->substr(0, name->find('_'));
+      if (engines.contains(engine) && engines[engine] > kHopelessEngine * best) continue;
       const std::optional<double> time = timer.measure([&] { return candidates.try_out(); }, best);
       if (!time) continue;
       OF_LOG(kLogSetup, "plan ", index, ", ", *name, ", takes ", *time * 1000, " us");
       ++timed;
+      double& own = engines.try_emplace(engine, *time).first->second;
+      own = std::min(own, *time);
       if (*time >= kClearWin * best) continue;
       candidates.adopt();
       best = *time;
+      timed_at_best = timed;
       winner = record_of(index, *name);
     } catch (const Error& error) {
       OF_LOG(kLogSetup, "plan ", index, " cannot be timed: ", error.what());

@@ -15,10 +15,8 @@
 // and the more problems are waiting, the more often: each of them is then a smaller part of the
 // job.
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +24,7 @@
 
 #include "oneflow/common/recurrence.h"
 #include "oneflow/kernels/cuda/compilation/disk_cache.h"
+#include "oneflow/kernels/cuda/libraries/launch_timer.h"
 #include "oneflow/vm/kernel.h"
 #include "oneflow/vm/replay/signature.h"
 
@@ -58,7 +57,8 @@ class Candidates {
   virtual uint64_t addresses() const = 0;
   virtual int count() = 0;
   // Returns the plan's name, or nothing if it does not build or must not be used. The two functions
-  // below apply to the plan that was built last.
+  // below apply to the plan that was built last. Names that agree up to their first underscore are
+  // settings of one engine.
   virtual std::optional<std::string> build(int index) = 0;
   // Launches it, spoiling nothing that the real launch reads. False if it refuses the problem.
   virtual bool try_out() = 0;
@@ -86,8 +86,8 @@ struct TuningState {
 // Tunes one library's problems on one stream.
 class Tuner {
  public:
-  using Seconds = std::chrono::duration<double>;
-  using Clock = std::function<Seconds()>;
+  using Seconds = LaunchTimer::Seconds;
+  using Clock = LaunchTimer::Clock;
 
   // A problem is tuned at this launch with the same addresses,
   static constexpr size_t kSightings = 3;
@@ -95,6 +95,8 @@ class Tuner {
   static constexpr size_t kMostSightings = 256;
   // as long as fewer than this many problems are waiting.
   static constexpr size_t kProblemsOfALoop = 256;
+  // A search ends after this many plans in a row that are no faster.
+  static constexpr int kPatience = 12;
   // Tuning may take this long at a stretch, and earns that back at a share of the time that passes.
   static constexpr Seconds kAllowance{12};
   static constexpr double kShareOfTime = 0.01;
