@@ -33,12 +33,12 @@ struct TriangleAttrs {
 // Operands: right-hand sides [batch, n, count], which become the solutions, and triangles.
 inline constexpr vm::KernelSpec kSolveTriangle{"solve_triangle"};
 
-// Only CUDA has the rest.
-
 // Operands: matrices by columns, scales. A matrix becomes R, and below it the reflections' vectors.
 inline constexpr vm::KernelSpec kReflect{"reflect"};
 // Operands: such matrices, no wider than tall, which become the first columns of Q; the scales.
 inline constexpr vm::KernelSpec kExpandReflections{"expand_reflections"};
+
+// Only CUDA has the rest.
 
 struct SpectrumAttrs {
   bool vectors = true;

@@ -29,5 +29,7 @@ struct MatmulOperand {
   enum : uint8_t { kOutput, kA, kB, kAddend, kSumsOfA, kSumsOfB };
 };
 inline constexpr vm::KernelSpec kMatmul{"matmul"};
+// The same without the sums, and then ReLU. Only CUDA has it.
+inline constexpr vm::KernelSpec kMatmulWithRelu{"matmul_with_relu"};
 
 }  // namespace oneflow::kernels

@@ -209,8 +209,8 @@ const OpTable table{
         kOnMatrices),
     def("_solve_triangle(triangles, sides, upper, unit)", kHidden, solve_triangle,
         "`linalg.solve_triangular`, of equal batches.", kOnMatrices),
-    def("_reflect(input)", kHidden, reflect, "`geqrf`, on a GPU.", kOnMatrices),
-    def("_expand_reflections(input, scales)", kHidden, expand_reflections, "`orgqr`, on a GPU.",
+    def("_reflect(input)", kHidden, reflect, "`geqrf`; on the CPU, of real matrices.", kOnMatrices),
+    def("_expand_reflections(input, scales)", kHidden, expand_reflections, "`orgqr`, likewise.",
         kOnMatrices),
     def("_eigh(input, vectors)", kHidden, eigh,
         "On a GPU, from the upper triangle: the eigenvalues, the conjugated eigenvectors and "

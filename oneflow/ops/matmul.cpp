@@ -1,6 +1,5 @@
 #include "oneflow/ops/matmul.h"
 
-#include "oneflow/common/logging.h"
 #include "oneflow/kernels/matmul.h"
 #include "oneflow/ops/copy.h"
 #include "oneflow/ops/creation.h"
@@ -105,9 +104,12 @@ Tensor addend_gradient(const Tensor& grad, const Dims& shape, float beta) {
 // Returns false, having done nothing, where they take separate kernels.
 bool add_parameter_gradients(Backward& step, Transposed t) {
   const Tensor& grad = step.grad();
-  static const bool on = env_flag("OF_BGRAD", true);
-  if (!on || !step.wants(1) || !step.wants(2) || step.wants_float32(1) != step.wants_float32(2) ||
-      grad_enabled() || grad.device().type != DeviceType::kCuda || !is_16bit_float(grad.dtype()) ||
+  // Beyond this the library's sums cost as much as a kernel of their own, which may be fused with
+  // what makes the gradient.
+  constexpr int64_t kMostElements = int64_t{1} << 23;
+  if (grad.numel() > kMostElements || !step.wants(1) || !step.wants(2) ||
+      step.wants_float32(1) != step.wants_float32(2) || grad_enabled() ||
+      grad.device().type != DeviceType::kCuda || !is_16bit_float(grad.dtype()) ||
       grad.rank() != 2 || grad.numel() == 0) {
     return false;
   }

@@ -9,7 +9,7 @@
 // written and never takes memory.
 //
 // Where a window ends can depend on timing, so nothing may show whether ops were fused. The kernels
-// keep every bit (kernels/fused.h), but for a convolution's epilogue (fusion_epilogues.h). A member
+// keep every bit (kernels/fused.h), but for a library's epilogue (fusion_epilogues.h). A member
 // crosses nothing that it conflicts with (fusion_hoist.h). And a failure spoils the same results:
 // faulty operands are left alone, and a result is written only if all its writers depend on just
 // the checks that the fused instruction is (fusion_chain.h). If there is no memory for its results,
@@ -27,6 +27,7 @@
 #include "oneflow/kernels/index.h"
 #include "oneflow/kernels/layer_norm.h"
 #include "oneflow/kernels/loops/compiler.h"
+#include "oneflow/kernels/matmul.h"
 #include "oneflow/passes/fusion_budget.h"
 #include "oneflow/passes/fusion_epilogues.h"
 #include "oneflow/passes/fusion_layer_norm.h"
@@ -70,7 +71,8 @@ vm::Counter& counter_of(const vm::Instruction& fused) {
     if (std::ranges::any_of(fused.attributes.as<loops::PlanCall>().plan->loops, reduces))
       return fused_reductions;
   }
-  if (fused.is(kernels::kConvWithEpilogue) || fused.is(kernels::kCrossEntropyGrad))
+  if (fused.is(kernels::kConvWithEpilogue) || fused.is(kernels::kMatmulWithRelu) ||
+      fused.is(kernels::kCrossEntropyGrad))
     return fused_epilogues;
   if (fused.is(kernels::kFusedLists)) return fused_lists;
   if (fused.is(kernels::kFusedBatchNorm)) return fused_batch_norms;
@@ -90,7 +92,7 @@ class FusionPass final : public vm::WindowPass {
   bool may_rewrite(const vm::Instruction& front) const override {
     const bool can_lead = front.is(kernels::kPointwise) || front.is(kernels::kBatchNorm) ||
                           is_layer_norm(front) || (compiles_ && has_nest(front)) ||
-                          (stream_.is_async() && takes_epilogue(front));
+                          (stream_.is_async() && (takes_epilogue(front) || takes_relu(front)));
     // Until its waits are over, another stream may be changing its storages' state.
     return can_lead && front.waits.empty() && std::ranges::count(postponed_, front.order) == 0;
   }
@@ -124,7 +126,7 @@ class FusionPass final : public vm::WindowPass {
 
   Outcome fuse(vm::Worker& worker, std::span<vm::Instruction> ahead, bool can_see_more) {
     hoist_.start(worker, ahead);
-    if (takes_epilogue(ahead[0])) return fuse_epilogue(worker, ahead);
+    if (takes_epilogue(ahead[0]) || takes_relu(ahead[0])) return fuse_epilogue(worker, ahead);
     if (folder_.fold()) {
       const vm::Instruction& norm = folder_.norm();
       apply(ahead, *norm.kernel, norm.attributes, folder_.take_operands(), folder_.unwritten(), 0);
@@ -145,8 +147,8 @@ class FusionPass final : public vm::WindowPass {
     if (regions_.is_cut_short() && can_see_more) return {.wants_longer_view = true};
     if (const size_t count = try_sinking(worker, ahead)) return {.reordered = count};
     if (const Fusion* list = lists_.find(worker, ahead, hoist_.members())) {
-      // A single op does not hold up the start of a step for that.
-      if (can_see_more && hoist_.members().count() > 1) return {.wants_longer_view = true};
+      // Waiting for more would hold up the start of a step, but no optimizer comes first.
+      if (can_see_more && lists_.updates_in_place()) return {.wants_longer_view = true};
       if (fuse_list(ahead, *list)) return {};
     }
     fuse_region(ahead);
@@ -177,8 +179,8 @@ class FusionPass final : public vm::WindowPass {
   }
 
   Outcome fuse_epilogue(vm::Worker& worker, std::span<vm::Instruction> ahead) {
-    // A library needs a plan for each shape, so this waits until one has come back.
-    const bool has_plans = !ahead[0].is(kernels::kCrossEntropyGrad);
+    // A convolution needs a plan for each shape, so this waits until one has come back.
+    const bool has_plans = !ahead[0].is(kernels::kCrossEntropyGrad) && !takes_relu(ahead[0]);
     uint64_t shapes = 0;
     if (has_plans) {
       shapes = vm::hash_mix(0, ahead[0].operands[2].shape.product());
@@ -186,7 +188,7 @@ class FusionPass final : public vm::WindowPass {
       if (!budget_.has_come_back(shapes, ahead[0].order)) return {};
     }
     Epilogue epilogue = fold_epilogue(hoist_);
-    if (epilogue.is_blocked && worker.may_reorder()) {
+    if (epilogue.is_blocked && takes_epilogue(ahead[0]) && worker.may_reorder()) {
       if (const size_t count = sink_to_epilogue(ahead, hoist_.members()))
         return {.reordered = count};
     }

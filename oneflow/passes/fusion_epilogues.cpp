@@ -5,6 +5,7 @@
 #include "oneflow/common/strides.h"
 #include "oneflow/kernels/conv.h"
 #include "oneflow/kernels/cross_entropy.h"
+#include "oneflow/kernels/matmul.h"
 
 namespace oneflow::passes {
 namespace {
@@ -38,7 +39,7 @@ Operand as_vector(const Operand& operand) {
   return {operand.storage, operand.offset, {operand.shape[1]}, {1}, operand.dtype};
 }
 
-// These two take the op into `epilogue`, whose operand 0 is the result so far, or return false.
+// These three take the op into `epilogue`, whose operand 0 is the result so far, or return false.
 bool add_cast(Epilogue& epilogue, const PointwiseAttrs& attrs, std::span<const Operand> operands) {
   Operand& result = epilogue.operands[0];
   if (attrs.op != PointwiseOp::copy || operands.size() != 2 || result.dtype != DType::kFloat32 ||
@@ -48,6 +49,19 @@ bool add_cast(Epilogue& epilogue, const PointwiseAttrs& attrs, std::span<const O
     return false;
   }
   result.dtype = operands[0].dtype;
+  return true;
+}
+
+bool add_relu(Epilogue& epilogue, const PointwiseAttrs& attrs, std::span<const Operand> operands) {
+  const auto is_like_result = [&](const Operand& operand) {
+    return operand.dtype == epilogue.operands[0].dtype && is_whole_row_major(operand);
+  };
+  if (attrs.op != PointwiseOp::relu || attrs.dtype != epilogue.operands[0].dtype ||
+      !std::ranges::all_of(operands, is_like_result) ||
+      operands[1].storage != epilogue.operands[0].storage) {
+    return false;
+  }
+  epilogue.kernel = &kernels::kMatmulWithRelu;
   return true;
 }
 
@@ -110,9 +124,19 @@ bool takes_epilogue(const Instruction& instruction) {
          !instruction.attributes.as<kernels::ConvAttrs>().deterministic;
 }
 
+bool takes_relu(const Instruction& instruction) {
+  constexpr int64_t kFewestElements = int64_t{1} << 18;
+  return instruction.is(kernels::kMatmul) &&
+         instruction.operands.size() <= kernels::MatmulOperand::kSumsOfA &&
+         is_16bit_float(instruction.operands[0].dtype) &&
+         instruction.operands[0].numel() >= kFewestElements &&
+         !instruction.attributes.as<kernels::MatmulAttrs>().deterministic;
+}
+
 Epilogue fold_epilogue(Hoist& hoist) {
   const Instruction& head = hoist.head();
   Epilogue epilogue = unchanged(head);
+  const auto add = is_conv(head) ? add_to_conv : head.is(kernels::kMatmul) ? add_relu : add_cast;
   const std::optional<uint64_t> checks = hoist.checks_of(head);
   if (!checks || head.operands[0].storage->data != nullptr || !vm::covers_storage(head.operands[0]))
     return epilogue;
@@ -126,8 +150,7 @@ Epilogue fold_epilogue(Hoist& hoist) {
     const bool in_place = output.storage == result;
     Epilogue longer = epilogue;
     if ((!in_place && (output.storage->data != nullptr || !vm::covers_storage(output))) ||
-        !(is_conv(head) ? add_to_conv : add_cast)(longer, next->attributes.as<PointwiseAttrs>(),
-                                                  next->operands)) {
+        !add(longer, next->attributes.as<PointwiseAttrs>(), next->operands)) {
       break;
     }
     hoist.take();

@@ -4,8 +4,10 @@
 //
 //   a loss's float32 gradient -> a cast to 16 bits
 //   a 16-bit convolution -> [a scale and shift for each channel] -> [a residual] -> [ReLU]
+//   a large 16-bit product, with its bias -> ReLU
 //
-// A convolution's result is then rounded once. So that is left out where bits must repeat.
+// A convolution's result is then rounded once, and a product may sum in another order. So those are
+// left out where bits must repeat.
 
 #include <optional>
 #include <vector>
@@ -16,6 +18,8 @@ namespace oneflow::passes {
 
 // On a GPU.
 bool takes_epilogue(const vm::Instruction& instruction);
+// A product's epilogue has no other inputs, so nothing is reordered for it.
+bool takes_relu(const vm::Instruction& instruction);
 
 struct Epilogue {
   const vm::KernelSpec* kernel;

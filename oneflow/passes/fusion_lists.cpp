@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "oneflow/common/strides.h"
+#include "oneflow/passes/fusion_layer_norm.h"
+#include "oneflow/passes/fusion_regions.h"
 
 namespace oneflow::passes {
 namespace {
@@ -41,6 +43,12 @@ const Fusion* ListFinder::find(vm::Worker& worker, std::span<const Instruction> 
   if (!add_first()) return nullptr;
   gather(region);
   return hoist_.members() != region ? &fusion_ : nullptr;
+}
+
+bool ListFinder::updates_in_place() const {
+  return std::ranges::any_of(fusion_.bound.operands, [](const Operand& operand) {
+    return may_write(operand) && operand.storage->data != nullptr;
+  });
 }
 
 // It is asked before most pointwise launches, and so has to say no quickly.
@@ -102,6 +110,20 @@ void ListFinder::gather(const Hoist::Members& region) {
   hoist_.keep_only(whole);
 }
 
+// Such a result gains more by staying out of memory.
+bool ListFinder::feeds_a_region(const Operand& result) const {
+  constexpr size_t kSmallestBytes = size_t{1} << 20;
+  int passed = 0;
+  for (const Instruction& later : hoist_.rest().subspan(1)) {
+    if (result.storage->bytes < kSmallestBytes || is_barrier(later)) break;
+    if (later.released != nullptr || later.is(vm::kAbsorbed)) continue;
+    if (std::ranges::count(later.operands, result.storage, &Operand::storage) != 0)
+      return has_nest(later) || is_layer_norm(later);
+    if (++passed > kMostPassedOver) break;
+  }
+  return false;
+}
+
 bool ListFinder::add_repeat() {
   BoundProgram& all = fusion_.bound;
   if (chain_.checks() != checks_ || !chain_.finish(hoist_, bound_) ||
@@ -111,8 +133,11 @@ bool ListFinder::add_repeat() {
     return false;
   }
   size_t bytes = new_bytes_;
-  for (const Operand& operand : bound_.operands)
-    bytes += operand.storage->data == nullptr ? operand.storage->bytes : 0;
+  for (const Operand& operand : bound_.operands) {
+    if (operand.storage->data != nullptr) continue;
+    if (feeds_a_region(operand)) return false;
+    bytes += operand.storage->bytes;
+  }
   if (bytes > kMostNewBytes) return false;
   new_bytes_ = bytes;
   all.operands.insert(all.operands.end(), bound_.operands.begin(), bound_.operands.end());

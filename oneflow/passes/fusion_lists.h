@@ -21,12 +21,14 @@ class ListFinder {
   const Fusion* find(vm::Worker& worker, std::span<const vm::Instruction> ahead,
                      const Hoist::Members& region);
   const Hoist& hoist() const { return hoist_; }
+  bool updates_in_place() const;
 
  private:
   bool may_repeat(std::span<const vm::Instruction> ahead, const Hoist::Members& region);
   bool add_first();
   void gather(const Hoist::Members& region);
   bool add_repeat();
+  bool feeds_a_region(const vm::Operand& result) const;
 
   Hoist hoist_;
   Chain chain_;

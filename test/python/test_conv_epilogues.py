@@ -1,4 +1,4 @@
-"""Convolutions on the GPU with an epilogue, and on GPUs that have no bfloat16 engines."""
+"""Convolutions and products on the GPU with an epilogue, and GPUs without bfloat16 engines."""
 
 import os
 
@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import oneflow as flow
+from fusion_runs import assert_fusion_is_invisible
 
 pytestmark = pytest.mark.cuda
 
@@ -152,3 +153,26 @@ def test_bfloat16_where_cudnn_has_no_engine_for_it(run_script):
     result = run_script(source, env)
     assert result.stdout.split() == ["True"] * 3, result.stderr
     assert "in float32" in result.stderr and "in bfloat16" not in result.stderr
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float16], ids=str)
+@pytest.mark.parametrize("sizes", [(4096, 256, 1024), (64, 8192, 4096), (700, 77, 501)], ids=str)
+def test_a_product_takes_its_relu_and_keeps_a_nan(sizes, dtype, biased):
+    rows, width, height = sizes
+    flow.manual_seed(0)
+    # Small whole numbers give the same sums in any order.
+    shapes = (rows, width), (height, width), (height,)
+    x, weight, bias = (flow.randint(-1, 2, shape).to("cuda", dtype) for shape in shapes)
+    x[3, 5], x[4, 5] = float("nan"), float("inf")
+
+    def program():
+        linear = flow.nn.functional.linear
+        hidden = [linear(x, weight, bias if biased else None).relu() for _ in range(2)]
+        hidden.append(linear(x, weight).relu_())
+        kept = linear(x, weight)
+        return [*hidden, kept, kept.relu()]
+
+    counts = assert_fusion_is_invisible(program, epilogue=3)
+    assert counts["epilogue"] == 3

@@ -52,3 +52,16 @@ def test_large_scores_keep_their_weights(masked, device):
         return F.multi_head_attention_forward(x, x, x, 8, 1, *projections, attn_mask=mask)[1]
 
     flow.testing.assert_close(weights(x).double(), weights(x.double()), rtol=0, atol=2**-8)
+
+
+@pytest.mark.parametrize("sizes", [(1, 2048, 1000), (700, 515, 3), (129, 77, 333), (8, 9000, 64)])
+def test_large_products_on_the_cpu_which_may_have_bfloat16_instructions(sizes):
+    m, k, n = sizes
+    a, b, bias = drawn("cpu", (3, m, k), (3, k, n), (n,))
+    a = a / k**0.5
+    for x in (a, a.mT.contiguous().mT, a.repeat(1, 1, 2)[..., :k]):
+        for y in (b, b.mT.contiguous().mT, b[:1].expand_as(b)):
+            assert_rounded_once(flow.bmm, x, y)
+            assert_rounded_once(flow.addmm, bias, x[1], y[1])
+            wide = flow.mm(x[2], y[2], flow.float32).double()
+            flow.testing.assert_close(wide, x[2].double() @ y[2].double(), rtol=0, atol=1e-4)

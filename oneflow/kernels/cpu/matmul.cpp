@@ -6,6 +6,7 @@
 #include "oneflow/kernels/cpu/copy.h"
 #include "oneflow/kernels/cpu/fold.h"
 #include "oneflow/kernels/cpu/gemm.h"
+#include "oneflow/kernels/cpu/matmul_bfloat16.h"
 #include "oneflow/kernels/cpu/parallel.h"
 #include "oneflow/kernels/cpu/simd.h"
 #include "oneflow/kernels/cpu/tile.h"
@@ -195,6 +196,7 @@ void multiply_in_float32(vm::KernelContext& ctx, const vm::Operand& addend) {
 }
 
 void matmul(vm::KernelContext& ctx) {
+  if (multiply_in_bfloat16(ctx)) return;
   const vm::Operand& output = ctx.operands[0];
   vm::Operand addend = ctx.operands.size() > 3 ? ctx.operands[3] : vm::Operand{};
   if (addend.rank() == 1) {

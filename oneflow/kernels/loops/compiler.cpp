@@ -41,15 +41,24 @@ class Scheduler {
       : region_(region), analysis_(region), count_(static_cast<int>(region.members.size())) {}
 
   std::optional<Schedule> run() {
-    std::optional<Schedule> best = schedule(must_be_stored());
+    const MemberSet stored = must_be_stored();
+    std::optional<Schedule> best = schedule(stored);
+    const auto try_storing = [&](MemberSet members) {
+      std::optional<Schedule> rival = schedule(members);
+      if (rival && (!best || rival->cost < best->cost)) best = std::move(rival);
+    };
+    // Short reductions of each other multiply their terms. If those were too many for a loop, the
+    // blame has fallen on the innermost formula.
+    if (const MemberSet sums = short_reductions() & ~stored;
+        sums != 0 && (!best || (best->stored & sums) != 0))
+      try_storing(stored | sums);
     MemberSet tried = 0;
     for (int trial = 0; best && trial < kMostTrials; ++trial) {
       const MemberSet candidates = repeated_formulas(*best) & ~tried;
       if (candidates == 0) break;
       const MemberSet candidate = std::bit_floor(candidates);
       tried |= candidate;
-      std::optional<Schedule> rival = schedule(best->stored | candidate);
-      if (rival && rival->cost < best->cost) best = std::move(rival);
+      try_storing(best->stored | candidate);
     }
     return best;
   }
@@ -88,6 +97,13 @@ class Scheduler {
       }
     }
     return stored;
+  }
+
+  MemberSet short_reductions() const {
+    MemberSet found = 0;
+    for (int member = 0; member < count_; ++member)
+      found |= analysis_.nests[member].form == Form::kShortReduction ? only(member) : 0;
+    return found;
   }
 
   // A write to a part of a storage leaves the rest as the earlier ones made it.

@@ -20,10 +20,8 @@ namespace {
 int most_threads() {
   cpu_set_t cores{};
   sched_getaffinity(0, sizeof(cores), &cores);
-  return std::clamp(CPU_COUNT(&cores) - 2, 1, 8);
+  return std::clamp(CPU_COUNT(&cores) - 2, 1, 12);
 }
-
-constexpr int kMostThreadsForOptionalWork = 3;
 
 thread_local bool is_optional = false;
 
@@ -63,8 +61,7 @@ class Pool {
     std::unique_lock guard(mutex_);
     while (true) {
       changed_.wait(guard, [this] {
-        return !tasks_.empty() ||
-               (!optional_tasks_.empty() && running_ < kMostThreadsForOptionalWork);
+        return !tasks_.empty() || (!optional_tasks_.empty() && running_ < most_for_optional_work_);
       });
       auto& queue = tasks_.empty() ? optional_tasks_ : tasks_;
       std::function<void()> task = std::move(queue.front());
@@ -79,6 +76,7 @@ class Pool {
   }
 
   const int most_threads_ = most_threads();
+  const int most_for_optional_work_ = std::max(most_threads_ - 4, 3);
   std::mutex mutex_;
   std::condition_variable changed_;
   std::condition_variable finished_;

@@ -13,7 +13,7 @@ namespace oneflow::vm {
 // Tasks start in the order in which they were given.
 void start_preparing(std::function<void()> task);
 // The tasks that this thread gives while one of these exists are of no hurry, because a launch can
-// do without them. They come after all others, and few run at once: NVRTC's threads share a lock.
+// do without them. They come after all others, and leave some threads free for those.
 class OptionalWork {
  public:
   OptionalWork();

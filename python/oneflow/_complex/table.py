@@ -18,7 +18,7 @@ _IN_THE_CORE = """as_strided bool broadcast_tensors cat cdouble cfloat chalf clo
     contiguous cpu cuda data_ptr empty empty_like eye get_device hstack is_pinned meshgrid new_empty
     new_ones new_zeros ones ones_like pin_memory pos promote_types resize stack storage_bytes
     storage_id view vstack zero zero_grads zeros zeros_like _complex_product _lu _reflect
-    _expand_reflections _eigh _svd"""
+    _expand_reflections _eig _eigh _svd"""
 IN_THE_CORE = frozenset(_IN_THE_CORE.split())
 
 _MOVING = """adjoint as_strided_scatter as_tensor atleast_1d atleast_2d atleast_3d block_diag

@@ -1,7 +1,7 @@
 """The factorisations that `linalg` is built on, without gradients.
 
-The orthogonal ones and the eigenvalues come from NumPy's LAPACK on the CPU, and from cuSOLVER on a
-GPU.
+On a GPU the orthogonal ones and the eigenvalues come from cuSOLVER. On the CPU they come from
+NumPy's LAPACK, but for the QR decomposition of real matrices.
 """
 
 from __future__ import annotations
@@ -123,7 +123,7 @@ def singular_triples(A: Tensor, full: bool, vectors: bool = True) -> tuple[Tenso
 @sees_whole_batches
 def reflectors(A: Tensor) -> tuple[Tensor, Tensor]:
     """R with the reflections of the QR decomposition below its diagonal, and their scales."""
-    if A.is_cuda:
+    if A.is_cuda or not A.is_complex():
         packed, scales = _C._reflect(A)
         return packed, scales
     packed, scales = on_host("qr", A, mode="raw")
@@ -148,12 +148,12 @@ def _solve_unit_upper(triangle: Tensor, sides: Tensor) -> Tensor:
 
 @sees_whole_batches
 def orthogonal_and_triangle(A: Tensor, complete: bool) -> tuple[Tensor, ...]:
-    if not (A.is_cuda and A.numel()):
+    if not A.numel() or (A.is_complex() and not A.is_cuda):
         return on_host("qr", A, mode="complete" if complete else "reduced")
     packed, scales = _C._reflect(A)
     width = A.shape[-2] if complete else scales.shape[-1]
     vectors = _C.pad(packed, (0, width - A.shape[-1]))
-    if scales[..., 0].numel() <= 8 or A.is_complex():
+    if scales[..., 0].numel() <= 8 or A.is_complex() or not A.is_cuda:
         Q = _C._expand_reflections(vectors, scales)
     else:
         # cuSOLVER takes a matrix at a time. In float64, the products cannot use TF32.

@@ -50,7 +50,7 @@ def _counts(
         return finite(draws * required(op, ~draws.isnan().any(), complaint), dtype)
 
     dtype = parameters[0].dtype
-    return in_blocks(formula, *(p.detach() for p in parameters), cost=2, dtype=dtype)
+    return in_blocks(formula, *(p.detach() for p in parameters), cost=4, dtype=dtype)
 
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:

@@ -149,6 +149,14 @@ OF_KERNEL sort_tiles(OF_PARAMS SortTilesParams p) {
   });
 }
 
+// Of an address that is chosen at run time, the compiler would fear that it is in shared memory,
+// and so have one load under way at a time.
+template <class T>
+OF_DEVICE T* in_device_memory(void* address) {
+  __builtin_assume(__isGlobal(address));
+  return static_cast<T*>(address);
+}
+
 // A block's part in the pass for one byte.
 template <class T>
 struct RadixTile {
@@ -190,7 +198,7 @@ OF_KERNEL count_digits(OF_PARAMS RadixParams p) {
   __shared__ unsigned counts[kThreads];
   const RadixTile<T> tile(p);
   if (tile.passes_left < 0) return;
-  const T* const input = static_cast<const T*>(tile.source().values);
+  const T* const input = in_device_memory<T>(tile.source().values);
   counts[threadIdx.x] = 0;
   int digits[kRadixItems];
   unrolled<kRadixItems>([&](int k) {
@@ -206,7 +214,7 @@ OF_KERNEL count_digits(OF_PARAMS RadixParams p) {
 }
 
 template <class T>
-OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
+__global__ __launch_bounds__(kThreads, 3) void move_by_digit(OF_PARAMS RadixParams p) {
   // It holds the values, and then their indices if those are narrow.
   __shared__ Choose<sizeof(T) == 8, Long, unsigned> buffer[kRadixTile];
   __shared__ unsigned short order[kRadixTile];
@@ -219,7 +227,7 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
   const Long kept = tile.passes_left == 0 ? p.kept : p.length;
   T* const values = reinterpret_cast<T*>(buffer);
   across_tile(tile.held,
-              [&](int i) { values[i] = static_cast<const T*>(from.values)[tile.start + i]; });
+              [&](int i) { values[i] = in_device_memory<T>(from.values)[tile.start + i]; });
   const Long in_row = p.counts[((tile.row + 1) * p.tiles.value - 1) * kThreads + threadIdx.x];
   shifts[threadIdx.x] = tile.first == 0 ? 0 : p.counts[global_thread() - kThreads];
   const int start = order_by_digit(order, tile.held, [&](int slot, int& source) {
@@ -236,7 +244,7 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
     const T value = values[order[i]];
     digits[k] = tile.digit(value);
     const Long place = shifts[digits[k]] + i;
-    if (place < kept) static_cast<T*>(to.values)[tile.row * kept + place] = value;
+    if (place < kept) in_device_memory<T>(to.values)[tile.row * kept + place] = value;
   });
   if (to.indices == nullptr) return;
   __syncthreads();
@@ -244,9 +252,8 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
   unsigned* const narrow = reinterpret_cast<unsigned*>(buffer);
   const bool reads_wide = from.indices != nullptr && (p.byte == 0 || p.has_wide_turns);
   const bool reads_narrow = from.indices != nullptr && !reads_wide;
-  across_tile(reads_narrow ? tile.held : 0, [&](int i) {
-    narrow[i] = static_cast<const unsigned*>(from.indices)[tile.start + i];
-  });
+  across_tile(reads_narrow ? tile.held : 0,
+              [&](int i) { narrow[i] = in_device_memory<unsigned>(from.indices)[tile.start + i]; });
   __syncthreads();
   unrolled<kRadixItems>([&](int k) {
     const int i = k * kThreads + threadIdx.x;
@@ -255,11 +262,11 @@ OF_KERNEL move_by_digit(OF_PARAMS RadixParams p) {
     if (place >= kept) return;
     const int source = order[i];
     Long index = reads_narrow ? narrow[source] : tile.first + source;
-    if (reads_wide) index = static_cast<const Long*>(from.indices)[tile.start + source];
+    if (reads_wide) index = in_device_memory<Long>(from.indices)[tile.start + source];
     if (tile.passes_left == 0 || p.has_wide_turns) {
-      static_cast<Long*>(to.indices)[tile.row * kept + place] = index;
+      in_device_memory<Long>(to.indices)[tile.row * kept + place] = index;
     } else {
-      static_cast<unsigned*>(to.indices)[tile.row * kept + place] = unsigned(index);
+      in_device_memory<unsigned>(to.indices)[tile.row * kept + place] = unsigned(index);
     }
   });
 }

@@ -204,7 +204,7 @@ MatmulProblem problem_of(vm::KernelContext& context, const Product& product) {
                      alignment_of(output.data, kBestAlignment), 0},
           .batch = output.shape[0],
           .vector_alignment = 0,
-          .vector = {},
+          .epilogue = {},
           .dtype = product.a.dtype,
           .result_dtype = output.dtype,
           .tf32 = product.a.dtype == DType::kFloat32 && attrs.allow_tf32,
@@ -247,7 +247,8 @@ bool multiply_with_sums(vm::KernelContext& context) {
   const Product product{operands[O::kOutput], operands[O::kA], operands[O::kB], {}};
   vm::Operand sums = operands[of_a ? O::kSumsOfA : O::kSumsOfB];
   MatmulProblem problem = problem_of(context, product);
-  problem.vector = of_a ? MatmulProblem::Vector::kSumsOfRight : MatmulProblem::Vector::kSumsOfLeft;
+  using enum MatmulProblem::Epilogue;
+  problem.epilogue = of_a ? kSumsOfRight : kSumsOfLeft;
   problem.vector_alignment = static_cast<uint16_t>(alignment_of(sums.data, kBestAlignment));
   if (is_aligned(product) &&
       stream_of(context).local<Multiplier>().multiply(
@@ -284,6 +285,28 @@ void matmul(vm::KernelContext& context) {
   }
 }
 
+void matmul_with_relu(vm::KernelContext& context) {
+  using O = kernels::MatmulOperand;
+  const auto operands = context.operands;
+  const vm::Operand bias = operands.size() > O::kAddend ? operands[O::kAddend] : vm::Operand{};
+  const Product product{operands[O::kOutput], operands[O::kA], operands[O::kB], bias};
+  MatmulProblem problem = problem_of(context, product);
+  problem.epilogue = MatmulProblem::Epilogue::kRelu;
+  if (bias.present())
+    problem.vector_alignment = static_cast<uint16_t>(alignment_of(bias.data, kBestAlignment));
+  const MatmulAddresses addresses{product.output.data, product.b.data, product.a.data,
+                                  data_or_null(bias), context.attrs<kernels::MatmulAttrs>().alpha};
+  if (stream_of(context).architecture() >= 90 && problem.batch == 1 && bias.rank() <= 1 &&
+      is_aligned(product) && is_aligned(addresses.vector) &&
+      stream_of(context).local<Multiplier>().multiply(context, problem, addresses)) {
+    return;
+  }
+  matmul(context);
+  rectify_elements(context, product.output);
+}
+
+const vm::KernelRegistration relu_kernel(DeviceType::kCuda, kernels::kMatmulWithRelu,
+                                         matmul_with_relu);
 const vm::KernelRegistration matmul_kernel(DeviceType::kCuda, kernels::kMatmul, matmul);
 
 }  // namespace

@@ -257,6 +257,10 @@ void negate_elements(vm::KernelContext& context, const vm::Operand& to, const vm
   apply(context, kernels::PointwiseOp::neg, {to, from});
 }
 
+void rectify_elements(vm::KernelContext& context, const vm::Operand& values) {
+  apply(context, kernels::PointwiseOp::relu, {values, values});
+}
+
 void add_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from) {
   apply(context, kernels::PointwiseOp::add, {to, to, from});
 }

@@ -8,6 +8,7 @@ namespace oneflow::cuda {
 
 void copy_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
 void negate_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
+void rectify_elements(vm::KernelContext& context, const vm::Operand& values);
 void add_elements(vm::KernelContext& context, const vm::Operand& to, const vm::Operand& from);
 
 }  // namespace oneflow::cuda

@@ -25,7 +25,8 @@ bool is_faulty(const MatmulProblem& problem, const AlgorithmConfig& config, size
       std::min(problem.result.rows, problem.result.columns) == 1) {
     return true;
   }
-  if (config.id != kNewestFamily) return false;
+  // The ReLU of other kernels may turn a NaN into 0.
+  if (config.id != kNewestFamily) return problem.epilogue == MatmulProblem::Epilogue::kRelu;
   // CUB-9572
   const int64_t leading =
       std::max({problem.left.leading, problem.right.leading, problem.result.leading});

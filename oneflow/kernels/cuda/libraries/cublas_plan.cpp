@@ -65,12 +65,14 @@ Operation describe_operation(const MatmulProblem& problem, const void* vector) {
   };
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, op(problem.left));
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, op(problem.right));
-  if (problem.has_vector()) {
-    constexpr uint32_t kEpilogues[] = {CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_BGRADA,
-                                       CUBLASLT_EPILOGUE_BGRADB};
-    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, kEpilogues[static_cast<int>(problem.vector)]);
-    set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector);
-  }
+  // Without a vector, and with one.
+  constexpr uint32_t kEpilogues[][2] = {{CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
+                                        {CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_RELU_BIAS},
+                                        {0, CUBLASLT_EPILOGUE_BGRADA},
+                                        {0, CUBLASLT_EPILOGUE_BGRADB}};
+  set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+      kEpilogues[static_cast<int>(problem.epilogue)][problem.has_vector() ? 1 : 0]);
+  if (problem.has_vector()) set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, vector);
   return operation;
 }
 

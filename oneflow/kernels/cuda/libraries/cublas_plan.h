@@ -27,8 +27,8 @@ struct StoredMatrix {
 
 // All that the choice of an algorithm depends on.
 struct MatmulProblem {
-  // What the vector beside the matrices is.
-  enum class Vector : uint8_t { kBias, kSumsOfLeft, kSumsOfRight };
+  // With the first two, the vector beside the matrices is an optional bias.
+  enum class Epilogue : uint8_t { kPlain, kRelu, kSumsOfLeft, kSumsOfRight };
 
   bool has_vector() const { return vector_alignment != 0; }
 
@@ -39,7 +39,7 @@ struct MatmulProblem {
   // 0 without a vector. The heuristics read it from the vector's address, so an algorithm is good
   // only for addresses that are as well aligned as that one.
   uint16_t vector_alignment;
-  Vector vector;
+  Epilogue epilogue;
   DType dtype;
   DType result_dtype;  // the vector's too
   bool tf32;
