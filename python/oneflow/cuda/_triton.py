@@ -18,6 +18,13 @@ _BACK_ENDS = "triton.backends"
 _CACHE_BYTES = 256 << 20
 
 
+def _handle_for(hardware_index: int) -> int:
+    """Triton counts GPUs as the hardware does, where ours may be logical."""
+    current = _devices.current_device()
+    is_current = hardware_index == _C._cuda_hardware_index(current)
+    return _stream.handle_for_one_launch(current if is_current else hardware_index)
+
+
 def _beside_pytorch(driver: Any) -> Any:
     """It launches on PyTorch's stream, by default the legacy one, with which ours are ordered."""
     pytorchs_stream = driver.get_current_stream
@@ -25,7 +32,7 @@ def _beside_pytorch(driver: Any) -> Any:
     def stream(index: int) -> Any:
         # The kernel may follow addresses to tensors that are not among its arguments.
         if _devices.is_initialized():
-            _stream.handle_for_one_launch(index)
+            _handle_for(index)
         return pytorchs_stream(index)
 
     driver.get_current_stream = stream
@@ -50,8 +57,7 @@ def _driver_class(theirs: Any) -> type:
             return _C._cuda_hardware_index(_devices.current_device())
 
         def get_current_stream(self, index: int) -> int:
-            is_current = index == self.get_current_device()
-            return _stream.handle_for_one_launch(_devices.current_device() if is_current else index)
+            return _handle_for(index)
 
         def get_active_torch_device(self) -> _C.device:
             return _C.device("cuda", _devices.current_device())
