@@ -24,12 +24,22 @@ void record_cast(const Tensor& source, const Tensor& result) {
   record_linear("ToCopyBackward", source, result, [](const Tensor& grad) { return grad; });
 }
 
-Tensor cast(const Tensor& tensor, DType dtype, bool is_image) {
-  if (!is_image) return to_dtype(tensor, dtype);
+Tensor cast_image(const Tensor& tensor, DType dtype) {
   Tensor result = blank_like(tensor, dtype);
   passes::prefer_channels_last(writes(result));
   launch_pointwise(result, PointwiseOp::copy, dtype, {tensor});
   record_cast(tensor, result);
+  return result;
+}
+
+Tensor cast(const Tensor& tensor, DType dtype, bool is_image) {
+  Tensor result = is_image ? cast_image(tensor, dtype) : to_dtype(tensor, dtype);
+  // A parameter's gradient may skip the rounding. But loss scaling counts on float16 to overflow,
+  // and the CPU keeps every bit.
+  if (result->grad_fn != nullptr && tensor->requires_grad && tensor.dtype() == DType::kFloat32 &&
+      dtype == DType::kBFloat16 && !tensor.device().is_cpu()) {
+    result->grad_fn->widens = true;
+  }
   return result;
 }
 
@@ -77,9 +87,6 @@ class CastCache {
         return entry.cast;
     }
     Tensor result = cast(parameter, dtype, is_image);
-    // Loss scaling counts on a float16 gradient to overflow, and the CPU keeps every bit.
-    if (result->grad_fn != nullptr && dtype == DType::kBFloat16 && !parameter.device().is_cpu())
-      result->grad_fn->widens = true;
     // A region that never ends may see any number of short-lived parameters.
     if (entries_.size() >= kCapacity) clear();
     entries_.insert_or_assign(key,
