@@ -23,12 +23,13 @@ ENVIRONMENT = {
 }
 
 
+def has_too_few_gpus(size, device):
+    return device == "cuda" and (flow._C._cuda_logical_count() or flow.cuda.device_count() < size)
+
+
 def launcher(size, device, *options):
     """The command that starts `size` ranks here, each with a GPU of its own if there are enough."""
-    too_few = device == "cuda" and (
-        flow._C._cuda_logical_count() or flow.cuda.device_count() < size
-    )
-    share = ["--share-gpu"] if too_few else []
+    share = ["--share-gpu"] if has_too_few_gpus(size, device) else []
     module = "oneflow.distributed.launch"
     return [sys.executable, "-m", module, f"--nproc_per_node={size}", *share, *options]
 
@@ -48,14 +49,27 @@ def _running(command, output, environment):
             process.wait()
 
 
-def run(*commands, **variables):
-    """Runs the commands side by side. Returns whether all succeeded, and what they printed."""
+def _status(process, progress):
+    while True:
+        before = progress()
+        try:
+            return process.wait(TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            if progress() == before:
+                raise
+
+
+def run(*commands, progress=lambda: 0, **variables):
+    """Runs the commands side by side. Returns whether all succeeded, and what they printed.
+
+    They get more time for as long as `progress()` keeps changing.
+    """
     with tempfile.TemporaryFile("w+") as output:
         with ExitStack() as stack:
             environment = {**ENVIRONMENT, **variables}
             started = [stack.enter_context(_running(c, output, environment)) for c in commands]
             try:
-                succeeded = all(process.wait(TIME_LIMIT_SECONDS) == 0 for process in started)
+                succeeded = all(_status(process, progress) == 0 for process in started)
             except subprocess.TimeoutExpired:
                 succeeded = False
                 output.write(f"\nStopped after {TIME_LIMIT_SECONDS} s\n")
@@ -80,7 +94,9 @@ class CaseRunner:
     def _run_until_a_failure(self):
         arguments = ["-m", "rank_cases", self._device, str(self._folder), *self._waiting]
         commands = [[*command, *arguments] for command in self._launchers()]
-        succeeded, output = run(*commands, **self._variables)
+        succeeded, output = run(
+            *commands, progress=lambda: len(os.listdir(self._folder)), **self._variables
+        )
         while self._waiting:
             name = self._waiting.pop(0)
             errors = sorted(self._folder.glob(f"{name}.*.error"))

@@ -91,7 +91,8 @@ def test_random_programs_keep_their_bits(device, batch):
         inputs = [square(device, seed + i, dtype) for i in range(3)]
         row = normal(device, SIDE, dtype=dtype)
         total += assert_fusion_is_invisible(
-            lambda seed=seed, inputs=inputs, row=row: random_program(seed, inputs, row), pointwise=1
+            lambda seed=seed, inputs=inputs, row=row: random_program(seed, inputs, row),
+            instructions_absorbed=1,
         )
     assert total["results_unwritten"] >= count
 

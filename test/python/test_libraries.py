@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import oneflow as flow
+from jobs import has_too_few_gpus
 from processes import Workspace
 
 PROGRAMS = Path(__file__).with_name("libraries")
@@ -48,7 +49,7 @@ def start(workspace, name, side, device, launcher=(), arguments=()):
     env |= {"ONEFLOW_LOGICAL_GPUS": 2 if name == "two_gpus" else 1} if not launcher else {}
     # PyTorch cannot load onto the "cpu:0" that accelerate gives each of several ranks.
     env |= {"ACCELERATE_TORCH_DEVICE": "cpu"} if side == "theirs" else {}
-    if launcher and device == "cuda" and flow.cuda.device_count() < 2:
+    if launcher and has_too_few_gpus(2, device):
         launcher = (*launcher, "--share-gpu")
     program = PROGRAMS / f"with_{name}.py", workspace.folder / side, device, *arguments
     return workspace.python(*(MOCK if side == "ours" else ()), *launcher, *program, env=env)

@@ -73,8 +73,8 @@ _REAL_ONLY = """geqrf ormqr linalg.householder_product lu lu_solve lu_unpack lin
 REAL_ONLY = set(_REAL_ONLY.split())
 
 
-def _without_signs(result):
-    return [part * part for part in result]
+def _without_phases(result):
+    return [part * part.conj() for part in result]
 
 
 def _first(result):
@@ -98,7 +98,7 @@ def _without_order_and_phases(result):
 
 # For each, the part of a result that is specified.
 PARTLY_SPECIFIED = {
-    "linalg.eigh": _without_signs,
+    "linalg.eigh": _without_phases,
     "linalg.eig": _without_order_and_phases,
     "linalg.eigvals": _without_order,
     **dict.fromkeys(("svd", "linalg.svd"), _thin),
