@@ -125,6 +125,8 @@ class FusionPass final : public vm::WindowPass {
   };
 
   Outcome fuse(vm::Worker& worker, std::span<vm::Instruction> ahead, bool can_see_more) {
+    // A full region is mostly part of a longer chain, whose next one would not fit the view either.
+    if (std::exchange(was_full_, false) && can_see_more) return {.wants_longer_view = true};
     hoist_.start(worker, ahead);
     if (takes_epilogue(ahead[0]) || takes_relu(ahead[0])) return fuse_epilogue(worker, ahead);
     if (folder_.fold()) {
@@ -151,6 +153,7 @@ class FusionPass final : public vm::WindowPass {
       if (can_see_more && lists_.updates_in_place()) return {.wants_longer_view = true};
       if (fuse_list(ahead, *list)) return {};
     }
+    was_full_ = regions_.region().members.size() == loops::kMaxMembers;
     fuse_region(ahead);
     return {};
   }
@@ -298,6 +301,7 @@ class FusionPass final : public vm::WindowPass {
   FusionBudget budget_;
   bool compiles_;
   bool waits_;  // for a fused kernel to be compiled, where it could launch the members meanwhile
+  bool was_full_ = false;
   LruCache<uint64_t, bool> prepared_{4 * kernels::kMaxPrograms};
   std::vector<uint64_t> postponed_;  // Instruction::order
   uint64_t postponed_head_ = 0;

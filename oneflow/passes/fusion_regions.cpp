@@ -5,6 +5,7 @@
 
 #include "oneflow/common/strides.h"
 #include "oneflow/kernels/batch_norm.h"
+#include "oneflow/vm/replay/signature.h"
 
 namespace oneflow::passes {
 namespace {
@@ -34,7 +35,9 @@ bool RegionFinder::find(vm::Worker& worker, std::span<const Instruction> ahead) 
   for (const bool cautious : {false, true}) {
     hoist_.start(worker, ahead);
     candidates_.clear();
+    groups_.clear();
     uses_.clear();
+    slots_ = {};
     words_ = 0;
     is_cut_short_ = false;
     feeds_batch_norm_ = false;
@@ -50,10 +53,10 @@ void RegionFinder::gather(bool cautious) {
   for (int gap = 0; gap < kLongestGap && hoist_.passed_over() <= kMostPassedOver; ++gap) {
     const Instruction* instruction = hoist_.next();
     if (instruction == nullptr) {
-      is_cut_short_ = hoist_.is_at_end() && std::popcount(candidates_[0].group) > 1;
+      is_cut_short_ = hoist_.is_at_end() && std::popcount(groups_[0]) > 1;
       return;
     }
-    const Set before = candidates_[0].group;
+    const Set before = groups_[0];
     if (consider(*instruction, cautious)) {
       hoist_.take();
     } else if (instruction->is(kernels::kBatchNormGrad)) {
@@ -63,13 +66,20 @@ void RegionFinder::gather(bool cautious) {
           feeds_batch_norm_ = true;
       }
     }
-    if (candidates_[0].group != before) gap = -1;
+    if (groups_[0] != before) gap = -1;
   }
 }
 
+uint8_t& RegionFinder::slot_for(const vm::Storage* storage) {
+  static_assert(loops::kMaxStorages < std::tuple_size_v<decltype(slots_)>);
+  auto place = static_cast<uint8_t>(vm::hash_mix(0, storage) >> 56);
+  while (slots_[place] != 0 && uses_[slots_[place] - 1].storage != storage) ++place;
+  return slots_[place];
+}
+
 RegionFinder::Use* RegionFinder::find_use(const vm::Storage* storage) {
-  const auto found = std::ranges::find(uses_, storage, &Use::storage);
-  return found != uses_.end() ? &*found : nullptr;
+  const uint8_t slot = slot_for(storage);
+  return slot != 0 ? &uses_[slot - 1] : nullptr;
 }
 
 bool RegionFinder::consider(const Instruction& instruction, bool cautious) {
@@ -117,10 +127,17 @@ bool RegionFinder::is_small_piece_of_a_result(const Instruction& instruction) co
 
 void RegionFinder::link(const Instruction& instruction, uint64_t checks) {
   const int number = static_cast<int>(candidates_.size());
+  Candidate& candidate = candidates_.emplace_back(Candidate{&instruction, checks, {}});
   Set linked = 0;
-  for (const Operand& operand : instruction.operands) {
-    Use* use = find_use(operand.storage);
-    if (use == nullptr) use = &uses_.emplace_back(Use{operand.storage});
+  for (size_t k = 0; k < instruction.operands.size(); ++k) {
+    const Operand& operand = instruction.operands[k];
+    uint8_t& slot = slot_for(operand.storage);
+    if (slot == 0) {
+      uses_.push_back({operand.storage});
+      slot = static_cast<uint8_t>(uses_.size());
+    }
+    candidate.uses[k] = slot - 1;
+    Use* use = &uses_[slot - 1];
     if (use->writer >= 0) linked |= Set{1} << use->writer;
     if (may_write(operand)) {
       linked |= std::exchange(use->readers, 0);
@@ -135,10 +152,11 @@ void RegionFinder::link(const Instruction& instruction, uint64_t checks) {
     use->passed_over = hoist_.passed_over();
   }
   Set group = Set{1} << number;
-  candidates_.push_back({&instruction, group, checks});
-  for (; linked != 0; linked &= linked - 1) group |= candidates_[std::countr_zero(linked)].group;
-  for (Set rest = group; rest != 0; rest &= rest - 1)
-    candidates_[std::countr_zero(rest)].group = group;
+  std::erase_if(groups_, [&](Set other) {
+    if ((other & linked) != 0) group |= other;
+    return (other & linked) != 0;
+  });
+  groups_.insert((group & 1) != 0 ? groups_.begin() : groups_.end(), group);
 }
 
 void RegionFinder::describe_region(std::span<const Instruction> ahead) {
@@ -152,19 +170,19 @@ void RegionFinder::describe_region(std::span<const Instruction> ahead) {
   region_.alive.reset();
   for (const Candidate& candidate : candidates_) {
     const Instruction& instruction = *candidate.instruction;
-    if ((candidate.group & 1) == 0) {
+    if ((groups_[0] >> (&candidate - candidates_.data()) & 1) == 0) {
       hoist_.put_back(&instruction - ahead.data());
       continue;
     }
     members_.push_back(&candidate);
     loops::Member& member = region_.members.emplace_back(member_for(instruction));
     for (size_t k = 0; k < instruction.operands.size(); ++k) {
-      vm::Storage* storage = instruction.operands[k].storage;
-      const auto number = std::ranges::find(storages_, storage) - storages_.begin();
+      int& number = uses_[candidate.uses[k]].number;
+      if (number < 0) {
+        number = static_cast<int>(storages_.size());
+        region_.bytes.push_back(storages_.emplace_back(instruction.operands[k].storage)->bytes);
+      }
       member.storages[k] = static_cast<uint8_t>(number);
-      if (number < std::ssize(storages_)) continue;
-      storages_.push_back(storage);
-      region_.bytes.push_back(storage->bytes);
     }
     if (region_.alive[member.storages[0]]) continue;
     region_.alive.set(member.storages[0]);

@@ -2,6 +2,7 @@
 
 // Chooses the instructions of a window that the fusion compiler takes together with the first.
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -36,8 +37,8 @@ class RegionFinder {
 
   struct Candidate {
     const vm::Instruction* instruction;
-    Set group;
     uint64_t checks;
+    std::array<uint8_t, kernels::loops::kMaxMemberOperands> uses;  // of its operands
   };
   struct Use {
     const vm::Storage* storage;
@@ -45,19 +46,23 @@ class RegionFinder {
     Set readers = 0;        // since then
     int large_reader = -1;  // the latest that read all of it, with nothing passed over since
     int passed_over = 0;
+    int number = -1;  // in the region
   };
 
   void gather(bool cautious);
   bool consider(const vm::Instruction& instruction, bool cautious);
   bool is_small_piece_of_a_result(const vm::Instruction& instruction) const;
   void link(const vm::Instruction& instruction, uint64_t checks);
+  uint8_t& slot_for(const vm::Storage* storage);
   Use* find_use(const vm::Storage* storage);
   void describe_region(std::span<const vm::Instruction> ahead);
   bool fails_as_its_members_would() const;
 
   Hoist& hoist_;
   std::vector<Candidate> candidates_;
+  std::vector<Set> groups_;  // of connected candidates; the first has the head
   std::vector<Use> uses_;
+  std::array<uint8_t, 256> slots_{};  // a hash table of places in `uses_`, counted from 1
   int words_ = 0;
   bool is_cut_short_ = false;
   bool feeds_batch_norm_ = false;

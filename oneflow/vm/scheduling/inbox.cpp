@@ -24,6 +24,28 @@ void relax() {
 #endif
 }
 
+// Starts taking these bytes from the other thread's cache. That can take as long as half an op.
+void claim(const void* first, size_t bytes) {
+  constexpr size_t kLineBytes = 64;
+  for (size_t offset = 0; offset < bytes + kLineBytes; offset += kLineBytes) {
+    const char* line = static_cast<const char*>(first) + std::min(offset, bytes - 1);
+#ifdef __x86_64__
+    asm("prefetchw %0" ::"m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+}
+
+// Frees the last. The one that is freed next but one will be written as soon as it is reused.
+template <class Block, class Claim>
+void free_one(std::vector<Block>& blocks, Claim claim_block) {
+  constexpr size_t kAhead = 2;
+  if (blocks.empty()) return;
+  blocks.pop_back();
+  if (blocks.size() >= kAhead) claim_block(blocks[blocks.size() - kAhead]);
+}
+
 }  // namespace
 
 uint64_t Inbox::push(Instruction&& instruction) {
@@ -32,13 +54,19 @@ uint64_t Inbox::push(Instruction&& instruction) {
   queue_.push_back(std::move(instruction));
   const uint64_t index = submitted_.load(std::memory_order_relaxed) + 1;
   submitted_.store(index, std::memory_order_release);
+  if (queue_.size() + 2 < queue_.capacity())
+    claim(queue_.data() + queue_.size() + 2, sizeof(Instruction));
   if (being_freed_.operands.empty()) being_freed_.operands.swap(returned_.operands);
   if (being_freed_.storages.empty()) being_freed_.storages.swap(returned_.storages);
   wake(guard);
 
   // One at a time, so that malloc hands the same block out again from its cache.
-  if (!is_release && !being_freed_.operands.empty()) being_freed_.operands.pop_back();
-  if (is_release && !being_freed_.storages.empty()) being_freed_.storages.pop_back();
+  if (is_release) {
+    free_one(being_freed_.storages, [](const auto& next) { claim(next.get(), sizeof(Storage)); });
+  } else {
+    free_one(being_freed_.operands,
+             [](const auto& next) { claim(next.data(), next.capacity() * sizeof(Operand)); });
+  }
   return index;
 }
 
