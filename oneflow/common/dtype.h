@@ -112,6 +112,11 @@ constexpr DType math_dtype(DType dtype) {
   return is_floating(dtype) && item_size(dtype) <= 2 ? DType::kFloat32 : dtype;
 }
 
+// The same in a kernel's formula, which is compiled for three types only.
+constexpr DType compute_dtype(DType dtype) {
+  return is_floating(dtype) ? math_dtype(dtype) : DType::kInt64;
+}
+
 // The dtype of a complex number's parts. Any other dtype is its own.
 DType real_dtype(DType dtype);
 // The smallest complex dtype whose parts hold a floating or complex `dtype`.

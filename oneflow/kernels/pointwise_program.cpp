@@ -23,7 +23,7 @@ bool is_immediate(const PointwiseAttrs& attrs, int argument) {
 }
 
 int words_each(const PointwiseAttrs& attrs) {
-  return static_cast<int>(item_size(formula_dtype(attrs.dtype)) / sizeof(uint32_t));
+  return static_cast<int>(item_size(compute_dtype(attrs.dtype)) / sizeof(uint32_t));
 }
 
 struct ProgramTable {
@@ -63,7 +63,7 @@ void store_immediates(const PointwiseAttrs& attrs, uint32_t* words) {
     // A fill has no formula, and so no detour through T.
     const Scalar& given = attrs.immediates[i];
     const Scalar value = attrs.op == PointwiseOp::copy ? given.rounded_to(attrs.dtype) : given;
-    value.store(words, formula_dtype(attrs.dtype));
+    value.store(words, compute_dtype(attrs.dtype));
     words += words_each(attrs);
   }
 }

@@ -68,11 +68,6 @@ struct PointwiseProgram {
   bool operator==(const PointwiseProgram&) const = default;
 };
 
-// The type T of a formula.
-constexpr DType formula_dtype(DType dtype) {
-  return is_floating(dtype) ? math_dtype(dtype) : DType::kInt64;
-}
-
 // On the CPU, such an op fails if it works on integers and meets a divisor of 0.
 constexpr bool divides(PointwiseOp op) {
   return op == PointwiseOp::floor_divide || op == PointwiseOp::trunc_divide ||

@@ -34,7 +34,7 @@ Tensor scatter_reduce(const Tensor& input, int64_t dim, const Tensor& index, con
   if (source.numel() == 0) return clone(detach(input));
   OF_CHECK_AS(kIndex, input.size(axis) > 0, "cannot index dimension ", axis, ", which has size 0");
 
-  const DType dtype = is_floating(input.dtype()) ? math_dtype(input.dtype()) : DType::kInt64;
+  const DType dtype = compute_dtype(input.dtype());
   const Tensor result = copy_(blank(shape, dtype, input.device()), detach(input));
   const bool stays = source.device().is_cpu() && is_16bit_float(source.dtype());
   const Tensor values = contiguous(stays ? detach(source) : to_dtype(detach(source), dtype));

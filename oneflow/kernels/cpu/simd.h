@@ -46,11 +46,6 @@ inline bool has_avx2() {
 #endif
 }
 
-// Arithmetic is compiled for three types only; the other dtypes are converted on the way.
-constexpr DType compute_dtype(DType dtype) {
-  return is_floating(dtype) ? math_dtype(dtype) : DType::kInt64;
-}
-
 template <class T>
 inline constexpr DType kDTypeOf = std::is_same_v<T, float>    ? DType::kFloat32
                                   : std::is_same_v<T, double> ? DType::kFloat64

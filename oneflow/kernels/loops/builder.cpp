@@ -226,7 +226,7 @@ Builder::Value Builder::evaluate_term(int member, const Placement& placement, co
   view.offset += offset;
   Value term = read(view, box, member);
   if (term == kFailed) return kFailed;
-  term = cast(term, formula_dtype(view.dtype));
+  term = cast(term, compute_dtype(view.dtype));
   if (given.kernel->id != kSumSquares.id) return term;
   if (given.operands.size() > 2) {
     const Value center = read_operand(member, 2, placement, box);

@@ -139,7 +139,7 @@ class Interpreter {
 
   void compute(const Statement& statement, int index) {
     PointwiseAttrs attrs{statement.op, statement.op_dtype, statement.immediate_mask, {}};
-    const DType type = formula_dtype(attrs.dtype);
+    const DType type = compute_dtype(attrs.dtype);
     for (int i = 0, word = statement.first_word; i < kMaxPointwiseArgs; ++i) {
       if ((attrs.immediate_mask >> i & 1) == 0) continue;
       uint32_t words[2]{};

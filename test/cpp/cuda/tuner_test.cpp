@@ -152,7 +152,7 @@ TEST_F(CudaTuner, SpendsLittleOnPlansThatClearlyLose) {
   library_.plans.assign(9, {300});
   library_.plans[0] = {200};
   EXPECT_EQ(settle(new_process()), 0);
-  EXPECT_LT(stream_.host_time, 8 * 200 + 8 * 3.2 * 300);
+  EXPECT_LT(stream_.host_time, 3.2 * (200 + 8 * 300));
 }
 
 TEST_F(CudaTuner, LooksPastAnEngineThatIsFarBehindButNotPastManyNearMisses) {

@@ -13,7 +13,6 @@
 namespace oneflow::cuda {
 namespace {
 
-using kernels::formula_dtype;
 using kernels::PointwiseProgram;
 using Step = PointwiseProgram::Step;
 using Value = PointwiseProgram::Value;
@@ -112,7 +111,7 @@ void write_step(std::ostream& out, const Step& step, const std::string& target,
     return concat("cuda::immediate<T>(", immediates, ", ", int{value.index}, ')');
   };
   const kernels::PointwiseInfo& info = kernels::info_of(step.op);
-  out << "      {\n        using T = " << spell(formula_dtype(step.dtype)) << ";\n";
+  out << "      {\n        using T = " << spell(compute_dtype(step.dtype)) << ";\n";
   std::string value = info.formula;
   if (step.op == kernels::PointwiseOp::copy) {
     // A detour through T could change the bits of a NaN.

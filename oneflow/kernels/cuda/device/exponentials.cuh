@@ -25,7 +25,12 @@ OF_DEVICE Exponentials<Math<T>> sum_exponentials(const Team& team, const T* row,
     A raised = peak;
     unrolled<kLanes>([&](int lane) { raised = fmax(raised, cast<A>(pack[lane])); });
     A part = 0;
-    unrolled<kLanes>([&](int lane) { part += exp(cast<A>(pack[lane]) - raised); });
+    unrolled<kLanes>([&](int lane) {
+      // For 16 bits, exp() would take longer than the memory does. The quick one is within a few
+      // units of float32's last place for the terms that count.
+      const A gap = cast<A>(pack[lane]) - raised;
+      part += kIs16BitFloat<T> ? A(__expf(float(gap))) : exp(gap);
+    });
     total = fma(total, exp(peak - raised), part);
     peak = raised;
   });

@@ -4,7 +4,6 @@
 #include "oneflow/kernels/cuda/families/axes.h"
 #include "oneflow/kernels/cuda/families/loops.h"
 #include "oneflow/kernels/cuda/families/runs.h"
-#include "oneflow/kernels/pointwise_program.h"
 
 namespace oneflow::cuda {
 namespace {
@@ -85,7 +84,7 @@ void launch(vm::KernelContext& context, Reduction job, const ReducePlan& plan) {
 Reduction reduce_chunks(vm::KernelContext& context, const Reduction& job, const ReducePlan& plan) {
   const int64_t outputs = job.kept.count();
   Reduction first = job;
-  first.output_dtype = kernels::formula_dtype(job.input_dtype);
+  first.output_dtype = compute_dtype(job.input_dtype);
   first.output = context.scratch(plan.runs.chunks * outputs * item_size(first.output_dtype));
   first.attrs.divisor = 1;
   // The centers lie as the results do, which are flat already.

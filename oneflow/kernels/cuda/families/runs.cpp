@@ -13,7 +13,8 @@ constexpr int64_t kStepsWorthOneLaunch = 48;
 constexpr int64_t kFewestStepsPerChunk = 16;
 constexpr int64_t kMostStepsPerChunk = 1024;
 constexpr int64_t kLongShare = 32;
-constexpr int64_t kBlocksPerMultiprocessor = 6;
+// As many as have room for their registers, so that the whole grid runs at once.
+constexpr int64_t kBlocksPerMultiprocessor = 4;
 constexpr int64_t kEnoughThreads = int64_t{1} << 18;
 // It still reads whole sectors.
 constexpr int kSmallestTeam = 8;

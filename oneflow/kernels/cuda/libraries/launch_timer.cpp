@@ -51,6 +51,8 @@ std::optional<double> LaunchTimer::measure(const std::function<bool()>& launch, 
     if (graph == nullptr) return std::nullopt;
     work = [&] { graph->launch(); };
   }
+  // A graph of one long launch would only measure the same again.
+  if (copies_ == 1 && !is_paced_by_host) return accepted ? std::optional(rough) : std::nullopt;
   const auto each_of = [&](int samples) {
     return shortest_of(samples, work).milliseconds / copies_;
   };
