@@ -157,9 +157,8 @@ def orthogonal_and_triangle(A: Tensor, complete: bool) -> tuple[Tensor, ...]:
         Q = _C._expand_reflections(vectors, scales)
     else:
         # cuSOLVER takes a matrix at a time. In float64, the products cannot use TF32.
-        def formula(*parts: Tensor) -> Tensor:
-            wide = (part.double() for part in parts)
-            return product_of_reflections(*wide, solve=_solve_unit_upper)
+        def formula(matrices: Tensor, column: Tensor) -> Tensor:
+            return product_of_reflections(matrices.double(), column.double(), _solve_unit_upper)
 
         cost = 16 * vectors.shape[-2] * width
         Q = in_blocks(
