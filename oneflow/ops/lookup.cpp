@@ -70,7 +70,9 @@ void Lookup::follow(const Tensor& index, const Tensor& source, int source_axis,
 
 void Lookup::screen() const {
   if (!unscreened_) return;
-  dispatch(indices_[0].device(), kernels::kScreenIndex, *std::exchange(unscreened_, {}),
+  const vm::IndexRange range = *unscreened_;
+  unscreened_.reset();
+  dispatch(indices_[0].device(), kernels::kScreenIndex, range,
            {writes(indices_[1]), reads(indices_[0])});
 }
 
@@ -106,11 +108,13 @@ void Lookup::launch(bool gather, const Tensor& indexed, const Tensor& other,
     if (!accumulate || is_wide_unsigned(entry.dtype)) entry.dtype = word_dtype(entry.dtype);
   }
   if (unscreened_ && indices_.size() == 2) {
+    const vm::IndexRange range = *unscreened_;
+    unscreened_.reset();
     vm::Operand line = operands[1];
-    line.shape = {unscreened_->size};
+    line.shape = {range.size};
     line.strides = {attrs.index_strides[0]};
     return dispatch(
-        indexed.device(), kernels::kCheckedGather, *std::exchange(unscreened_, {}),
+        indexed.device(), kernels::kCheckedGather, range,
         {operands[0], writes(indices_[1]), operands[1], spread(reads(indices_[0])), line});
   }
   screen();
