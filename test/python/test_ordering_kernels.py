@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import oneflow as flow
+from oneflow._ops._composing import block_size
 
 
 def twins(shape, dtype, device, distinct=1 << 20, nans=False):
@@ -123,3 +124,16 @@ def test_extremes_of_a_permuted_tensor(device):
     for dim in range(3):
         assert_same(ours.min(dim), theirs.min(dim))
         assert ours.max(dim, True).values.is_contiguous()
+
+
+def test_masked_scatter_across_several_blocks():
+    length = 3 * block_size(flow.empty(0)) + 5
+    found = []
+    for lib in (flow, torch):
+        places = lib.arange(length)
+        source = places.float().requires_grad_()
+        result = lib.zeros(length).masked_scatter(places % 3 == 0, source)
+        found.append((result.detach(), *lib.autograd.grad(result, source, -places.float())))
+    assert_same(*found)
+    with pytest.raises(RuntimeError, match=f"4 elements for {length} places"):
+        flow.zeros(length).masked_scatter(flow.ones(length).bool(), flow.ones(4))

@@ -277,13 +277,17 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     input, mask = _C.broadcast_tensors(input, mask)
     # In parts, because a mask becomes a list of int64 positions.
     parts, masks = (t.flatten().split(block_size(input)) for t in (input, mask))
-    values, filled, start = source.flatten(), [], 0
-    for part, each in zip(parts, masks, strict=True):
-        places = each.nonzero().flatten()
-        if start + len(places) > len(values):
-            raise RuntimeError(f"masked_scatter: {len(values)} elements for {mask.sum()} places")
-        filled.append(part.index_copy(0, places, values[start : start + len(places)]))
-        start += len(places)
+    last = masks[-1].nonzero().flatten()
+    counts = [*(int(each.sum()) for each in masks[:-1]), len(last)]
+    if (count := sum(counts)) > source.numel():
+        raise RuntimeError(f"masked_scatter: {source.numel()} elements for {count} places")
+    # The gradient of each of several slices would be as large as the source.
+    *sources, end, _ = source.flatten().split([*counts, source.numel() - count])
+    filled = [
+        part.index_copy(0, each.nonzero().flatten(), values)
+        for part, each, values in zip(parts[:-1], masks[:-1], sources, strict=True)
+    ]
+    filled.append(parts[-1].index_copy(0, last, end))
     return (_C.cat(filled) if len(filled) > 1 else filled[0]).view(input.shape)
 
 
