@@ -59,6 +59,7 @@ struct PointwiseProgram {
   ShortList<Step, kMaxSteps> steps;
   ShortList<Value, kMaxOutputs> outputs;  // inputs or steps
 
+  int operand_count() const { return outputs.size() + inputs.size(); }
   DType dtype_of(Value value) const {
     return value.kind == Value::Kind::kInput ? inputs[value.index] : steps[value.index].result;
   }

@@ -162,8 +162,7 @@ class FusionPass final : public vm::WindowPass {
   bool fuse_list(std::span<vm::Instruction> ahead, const Fusion& list) {
     const std::optional<uint32_t> id = budget_.admit(list, ahead, lists_.hoist().members());
     if (!id) return false;
-    const size_t count = list.bound.program.outputs.size() + list.bound.program.inputs.size();
-    const auto first = std::span(list.bound.operands).first(count);
+    const auto first = std::span(list.bound.operands).first(list.bound.program.operand_count());
     if (!is_prepared(*list.kernel, list.attributes(*id), first, *id)) {
       postponed_fusions.add();
       return false;

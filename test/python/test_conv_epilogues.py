@@ -155,7 +155,6 @@ def test_bfloat16_where_cudnn_has_no_engine_for_it(run_script):
     assert "in float32" in result.stderr and "in bfloat16" not in result.stderr
 
 
-@pytest.mark.cuda
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize("dtype", [flow.bfloat16, flow.float16], ids=str)
 @pytest.mark.parametrize("sizes", [(4096, 256, 1024), (64, 8192, 4096), (700, 77, 501)], ids=str)

@@ -51,7 +51,7 @@ void fused_pointwise(vm::KernelContext& ctx) {
 // Only the tests of the GPU's passes come here.
 void fused_lists(vm::KernelContext& ctx) {
   const auto call = ctx.attrs<ProgramCall>();
-  const size_t count = call.program().outputs.size() + call.program().inputs.size();
+  const size_t count = call.program().operand_count();
   for (size_t first = 0; first < ctx.operands.size(); first += count)
     run_program(ctx, call, ctx.operands.subspan(first, count));
 }

@@ -88,7 +88,7 @@ struct Formula {
 
 Formula formula_of(const PointwiseProgram& program, unsigned repeat_mask) {
   std::ostringstream members;
-  members << "  static constexpr int kOperands = " << program.outputs.size() + program.inputs.size()
+  members << "  static constexpr int kOperands = " << program.operand_count()
           << ";\n  static constexpr unsigned kRepeats = " << (repeat_mask << program.outputs.size())
           << ";\n";
   write_packs(members, program);

@@ -224,7 +224,6 @@ void svd(vm::KernelContext& context) {
   for (int i = 0; i < b.count; ++i) run("gesvdj", i, work, size, b.at(4, i));
 }
 
-const vm::KernelRegistration eig_kernel(DeviceType::kCuda, kernels::kEig, eig);
 const vm::KernelRegistration registrations[] = {
     {DeviceType::kCuda, kernels::kLu, lu},
     {DeviceType::kCuda, kernels::kPivotOrder, pivot_order},
@@ -233,6 +232,7 @@ const vm::KernelRegistration registrations[] = {
     {DeviceType::kCuda, kernels::kReflect, reflect},
     {DeviceType::kCuda, kernels::kExpandReflections, expand_reflections},
     {DeviceType::kCuda, kernels::kEigh, eigh},
+    {DeviceType::kCuda, kernels::kEig, eig},
     {DeviceType::kCuda, kernels::kSvd, svd},
 };
 

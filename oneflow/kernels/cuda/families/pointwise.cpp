@@ -206,7 +206,7 @@ void fused_pointwise(vm::KernelContext& context) {
 
 void fused_lists(vm::KernelContext& context) {
   const FusedOps source{context.attrs<kernels::ProgramCall>(), {}};
-  const int count = source.outputs() + source.program().inputs.size();
+  const int count = source.program().operand_count();
   PointwiseWalk walk{Path::kLists, kPackBytes};
   for (int k = 0; k < count; ++k) {
     if (kernels::is_repeated_in_list(context.operands[k])) {
